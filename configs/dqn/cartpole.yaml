@@ -1,0 +1,5 @@
+model:
+  class_path: lit_rl.DQN
+  init_args:
+    env: CartPole-v1
+    total_steps: 50_000

@@ -1,0 +1,108 @@
+"""Deep deterministic policy gradient (Lillicrap et al. 2016)."""
+
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import mse_loss
+
+from lit_rl import checks
+from lit_rl.core.replay_module import ReplayModule
+from lit_rl.core.steps import Descend, Follow, Loss, UpdateStep
+from lit_rl.data.batches import Transitions
+from lit_rl.data.collector import Step
+from lit_rl.envs.actions import BoundedBoxActions
+from lit_rl.envs.make import EnvSpec
+from lit_rl.envs.observations import Arrays
+from lit_rl.functional.returns import td_target
+from lit_rl.functional.schedules import linear
+from lit_rl.nn.networks import frozen_copy
+from lit_rl.nn.noise import GaussianNoise, OrnsteinUhlenbeckNoise
+from lit_rl.nn.preprocess import Observation
+
+
+class DDPG(ReplayModule):
+    """A deterministic actor that climbs a learned critic, for Box actions.
+
+    Actions and noise are in units in which the space's bounds are -1 and 1.
+
+    Args:
+        tau: How far the target networks move at each of their updates.
+        target_update_interval: Updates between those moves.
+        critic_learning_rate: The critic's own step size. `learning_rate` by default.
+        noise: Independent Gaussian noise, or Ornstein-Uhlenbeck noise, which drifts.
+        noise_scale: The noise's sigma at the start.
+        noise_final_scale: The floor to which sigma falls. Half of `noise_scale` by default.
+        noise_decay_fraction: The part of the run over which it falls.
+        ou_theta: How strongly Ornstein-Uhlenbeck noise is pulled back to 0.
+        ou_dt: Its time step.
+    """
+
+    action_kinds = (BoundedBoxActions,)
+
+    def __init__(
+        self,
+        env: EnvSpec,
+        *,
+        tau: float = 0.005,
+        target_update_interval: int = 1,
+        critic_learning_rate: float | None = None,
+        noise: Literal["gaussian", "ou"] = "gaussian",
+        noise_scale: float = 0.2,
+        noise_final_scale: float | None = None,
+        noise_decay_fraction: float = 0.5,
+        ou_theta: float = 0.15,
+        ou_dt: float = 0.01,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(env, **kwargs)
+        self.tau = checks.rate("tau", tau)
+        self.target_update_interval = checks.count("target_update_interval", target_update_interval)
+        self.critic_learning_rate = checks.optional(checks.positive, "critic_learning_rate", critic_learning_rate)
+        self.initial_scale = checks.non_negative("noise_scale", noise_scale)
+        final_scale = self.initial_scale / 2 if noise_final_scale is None else noise_final_scale
+        self.final_scale = checks.non_negative("noise_final_scale", final_scale)
+        self.noise_decay_fraction = checks.fraction("noise_decay_fraction", noise_decay_fraction)
+        shape = (self.num_envs, self.actions.size)
+        drift = checks.fraction("ou_theta", ou_theta), checks.rate("ou_dt", ou_dt)
+        drifts = checks.one_of("noise", noise, ("gaussian", "ou")) == "ou"
+        self.noise = OrnsteinUhlenbeckNoise(shape, *drift) if drifts else GaussianNoise(shape)
+
+        self.actor = self.network(self.actions.size)
+        self.critic = self.network(1, extra_inputs=self.actions.size)
+        self.actor_target, self.critic_target = frozen_copy(self.actor), frozen_copy(self.critic)
+
+    @property
+    def noise_scale(self) -> float:
+        return linear(self.initial_scale, self.final_scale, self.progress, self.noise_decay_fraction)
+
+    def act(self, obs: Observation) -> Tensor:
+        return self.actor(obs).tanh()
+
+    def behave(self, obs: Arrays) -> np.ndarray:
+        noisy = self.greedy(obs) + self.noise_scale * self.noise.sample(self.rng)
+        return np.minimum(np.maximum(noisy, -1.0), 1.0)
+
+    def on_env_step(self, step: Step) -> None:
+        self.noise.reset(step.ended)
+
+    def update_steps(self) -> list[UpdateStep]:
+        return [
+            Descend("critic", self.critic, self.critic_loss, self.critic_learning_rate),
+            Descend("actor", self.actor, self.actor_loss),
+            Follow(self.critic_target, self.critic, self.tau, every=self.target_update_interval),
+            Follow(self.actor_target, self.actor, self.tau, every=self.target_update_interval),
+        ]
+
+    def critic_loss(self, batch: Transitions) -> Loss:
+        with torch.no_grad():
+            next_value = self.critic_target(batch.next_obs, self.actor_target(batch.next_obs).tanh()).squeeze(-1)
+        q = self.critic(batch.obs, batch.action).squeeze(-1)
+        return mse_loss(q, td_target(batch.reward, batch.discount, next_value))
+
+    def actor_loss(self, batch: Transitions) -> Loss:
+        return -self.critic(batch.obs, self.act(batch.obs)).mean()
+
+    def schedule_metrics(self) -> dict[str, float]:
+        return {"train/noise_scale": self.noise_scale}

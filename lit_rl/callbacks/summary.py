@@ -1,0 +1,42 @@
+"""`summary.json`."""
+
+import json
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import Callback, Trainer
+
+from lit_rl.core.module import RLModule
+from lit_rl.files import replacing
+
+
+def summarize(module: RLModule) -> dict[str, Any]:
+    reporter = module.reporter
+    return {
+        "env_steps": module.env_steps,
+        "episodes": reporter.episodes.count,
+        "updates": reporter.updates,
+        "seconds": round(reporter.seconds, 3),
+        "return_mean": reporter.episodes.return_mean,
+    }
+
+
+class RunSummary(Callback):
+    """Writes a run's totals when it ends, however it ends."""
+
+    def __init__(self, run_dir: str | PathLike[str]) -> None:
+        self.path = Path(run_dir, "summary.json")
+        self._training = False
+
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        self._training = True
+
+    def on_train_end(self, trainer: Trainer, module: Any) -> None:
+        self._training = False
+        with replacing(self.path) as path:
+            path.write_text(json.dumps(summarize(module), indent=2) + "\n")
+
+    def on_exception(self, trainer: Trainer, module: Any, exception: BaseException) -> None:
+        if self._training:
+            self.on_train_end(trainer, module)

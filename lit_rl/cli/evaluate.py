@@ -1,0 +1,46 @@
+"""`lit-rl evaluate`."""
+
+import argparse
+import json
+import sys
+from contextlib import closing, redirect_stdout
+
+from lit_rl import checks
+from lit_rl.core import checkpoint
+from lit_rl.core.evaluation import Evaluator
+from lit_rl.core.learner import limit_threads, useful_threads
+from lit_rl.core.policy import load_module
+from lit_rl.core.seeds import Stream, seed_for
+
+
+def _number(text: str) -> float:
+    return int(text) if text.isdigit() else float(text)
+
+
+def evaluate(args: list[str]) -> None:
+    """Play a trained policy without exploration, and report its returns."""
+    parser = argparse.ArgumentParser(prog="lit-rl evaluate", description=evaluate.__doc__)
+    parser.add_argument("run", help="a run folder, for its best checkpoint, or a checkpoint file")
+    parser.add_argument("--episodes", type=_number, default=100, help="how many to play (default: 100)")
+    parser.add_argument(
+        "--seed", type=_number, default=0, help="picks the episodes, apart from training's (default: 0)"
+    )
+    parser.add_argument("--env", help="an environment id to play in place of the run's own")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    options = parser.parse_args(args)
+    episodes = checks.count("--episodes", options.episodes)
+    seed = seed_for(checks.count("--seed", options.seed, minimum=0), Stream.TEST_ENVS)
+
+    path = checkpoint.find_policy(options.run)
+    overrides = {} if options.env is None else {"env": options.env}
+    with redirect_stdout(sys.stderr):  # Whatever the environment prints must not spoil the JSON.
+        module = load_module(checkpoint.read(path), **overrides)
+        with limit_threads(useful_threads(module, module.eval_num_envs)), closing(Evaluator(module, episodes)) as play:
+            result = play(seed)
+    if options.json:
+        print(json.dumps(result))
+    else:
+        print(
+            f"{path}: return {result['return_mean']:.2f} ± {result['return_std']:.2f} over {episodes} episodes, "
+            f"of {result['length_mean']:.1f} steps on average"
+        )

@@ -1,0 +1,44 @@
+"""The entry point: picks the command, and turns lit_rl's errors into one message."""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from tqdm import tqdm
+
+from lit_rl.cli.evaluate import evaluate
+from lit_rl.cli.train import train
+from lit_rl.errors import ConfigError, LitRLError
+
+COMMANDS = {"train": train, "evaluate": evaluate}
+
+
+class _AboveProgressBar(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write(record.getMessage(), file=sys.stderr)
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    args = sys.argv[1:] if args is None else args
+    listing = "\n".join(f"  {name:10}{command.__doc__}" for name, command in COMMANDS.items())
+    parser = argparse.ArgumentParser(
+        prog="lit-rl",
+        description=f"Reinforcement learning as PyTorch Lightning modules.\n\ncommands:\n{listing}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("command", choices=COMMANDS, help="each has its own --help")
+    command = COMMANDS[parser.parse_args(args[:1]).command]
+
+    sys.path.append(os.getcwd())  # so that `my_module:MyEnv-v0` and class paths find the user's own files
+    log = logging.getLogger("lit_rl")
+    log.handlers, log.propagate = [_AboveProgressBar()], False
+    log.setLevel(logging.INFO)
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    try:
+        command(list(args[1:]))
+    except LitRLError as error:
+        log.error("Error: %s", error)
+        sys.exit(2 if isinstance(error, ConfigError) else 1)

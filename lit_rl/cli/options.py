@@ -1,0 +1,88 @@
+"""Which options `lit-rl train` has, and its help."""
+
+import inspect
+import shutil
+import textwrap
+from collections.abc import Iterator
+from typing import Any
+
+import docstring_parser
+from lightning.pytorch import Trainer
+
+import lit_rl
+from lit_rl.cli.configs import bundled_names
+from lit_rl.core.agent import Agent
+
+ALGORITHMS: dict[str, type[Agent]] = {
+    name: value for name, value in vars(lit_rl).items() if isinstance(value, type) and issubclass(value, Agent)
+}
+
+OWN_OPTIONS = {
+    "config FILE": "A YAML file, or the name of a bundled config. Repeat it to stack configs: later options win.",
+    "model NAME": "The algorithm: {algorithms}, or the class path of your own.",
+    "run_dir DIR": "Where the run goes. A new folder under runs/ by default.",
+    "resume DIR": "Go on with the run in this folder. Other options override its config.",
+    "seed_everything N": "The seed. By default a random one, which config.yaml records.",
+    "print_config": "Print the full config, and stop.",
+    "trainer.* VALUE": "Any argument of Lightning's Trainer, such as accelerator, precision, max_time or callbacks.",
+    "trainer.logger.project NAME": "The W&B project. `--trainer.logger false` turns W&B off.",
+}
+
+USAGE = """\
+Train an agent, and leave a run folder and a W&B run.
+
+examples:
+  lit-rl train --config dqn/cartpole
+  lit-rl train --config ddpg/pendulum --model.gamma 0.98 --trainer.precision bf16-mixed
+  lit-rl train --model DQN --model.env my_module:MyEnv-v0 --model.total_steps 1e5
+  lit-rl train --resume runs/my-run --model.total_steps 2e5
+  lit-rl train --model DQN --help
+"""
+
+
+def model_options(algorithm: type[Agent]) -> dict[str, tuple[Any, str]]:
+    """The default and the description of each setting, those that all algorithms share first."""
+    options: dict[str, tuple[Any, str]] = {}
+    for cls in reversed([cls for cls in algorithm.__mro__ if issubclass(cls, Agent)]):
+        docs = {param.arg_name: param.description for param in docstring_parser.parse(cls.__doc__ or "").params}
+        for name, parameter in inspect.signature(cls).parameters.items():
+            if parameter.kind is not parameter.VAR_KEYWORD:
+                options[name] = parameter.default, docs.get(name) or options.get(name, (None, ""))[1]
+    return options
+
+
+def known_options(algorithm: str | None) -> list[str]:
+    names = [option.split()[0] for option in OWN_OPTIONS if "." not in option]
+    names += [f"model.{name}" for name in model_options(ALGORITHMS.get(algorithm or "", Agent))]
+    return names + [f"trainer.{name}" for name in inspect.signature(Trainer).parameters]
+
+
+def help_text(algorithm: str | None) -> str:
+    own = {option: text.format(algorithms=", ".join(ALGORITHMS)) for option, text in OWN_OPTIONS.items()}
+    model = {
+        f"model.{name}{_show_default(default)}": text
+        for name, (default, text) in model_options(ALGORITHMS.get(algorithm or "", Agent)).items()
+    }
+    whose = algorithm if algorithm in ALGORITHMS else "every algorithm (name one before --help for its own)"
+    bundled = _wrap(", ".join(bundled_names()), "  ", "  ")
+    sections = [USAGE, "options:", *_table(own), f"\noptions of {whose}, with defaults:", *_table(model)]
+    return "\n".join([*sections, "\nbundled configs:", bundled])
+
+
+def _show_default(default: Any) -> str:
+    if default in (None, (), inspect.Parameter.empty):
+        return ""
+    if isinstance(default, tuple):
+        return f" [{','.join(map(str, default))}]"
+    return f" {str(default).lower() if isinstance(default, bool) else default}"
+
+
+def _table(rows: dict[str, str]) -> Iterator[str]:
+    width = max(map(len, rows)) + 6
+    for option, text in rows.items():
+        yield _wrap(" ".join(text.split()), f"  --{option}".ljust(width), " " * width)
+
+
+def _wrap(text: str, first: str, rest: str) -> str:
+    columns = max(shutil.get_terminal_size((120, 24)).columns, 80)
+    return textwrap.fill(text, columns, initial_indent=first, subsequent_indent=rest)

@@ -1,0 +1,102 @@
+"""Options and configs to a model, by LightningCLI."""
+
+import re
+import secrets
+from typing import Any, NoReturn
+
+import jsonargparse
+import yaml
+from lightning.pytorch import Trainer
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+
+from lit_rl.cli.configs import EXPONENT, find_config, load_yaml, read_config
+from lit_rl.cli.messages import condense
+from lit_rl.cli.options import ALGORITHMS
+from lit_rl.core.module import RLModule
+from lit_rl.errors import ConfigError
+
+jsonargparse.set_loader("lit_rl", load_yaml, exceptions=(yaml.YAMLError,))
+
+TRAINER_DEFAULTS = {
+    "accelerator": "cpu",  # Small networks are faster there than on a GPU.
+    "devices": 1,
+    "enable_model_summary": False,
+    "logger": {"class_path": "lightning.pytorch.loggers.WandbLogger"},
+}
+
+
+class Options:
+    """A command line in the form that jsonargparse needs, and the bundled algorithm that it names, if any."""
+
+    def __init__(self, args: list[str]) -> None:
+        self.args: list[str] = []
+        self.algorithm: str | None = None
+        words = [word for arg in args for word in (arg.split("=", 1) if re.match(r"--[\w.+]+=", arg) else [arg])]
+        for option, word in zip(["", *words], words, strict=False):
+            if option in ("-c", "--config"):
+                word = str(path := find_config(word))
+                model = read_config(path).get("model")
+                self._note(model.get("class_path") if isinstance(model, dict) else model)
+            elif option == "--model":
+                self._note(word)
+            elif EXPONENT.fullmatch(word):
+                word = str(load_yaml(word))
+            if option.startswith("--") and word[:1] == "-" and not word[1:2].isalpha() and word[:2] != "--":
+                self.args[-1] += f"={word}"  # or argparse takes a negative number such as -1e-3 for an option
+            else:
+                self.args.append(word)
+
+    def _note(self, class_path: Any) -> None:
+        if isinstance(class_path, str):
+            name = class_path.removeprefix("lit_rl.")
+            self.algorithm = name if name in ALGORITHMS else None
+
+
+class _Parser(LightningArgumentParser):
+    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        raise jsonargparse.ArgumentError(None, message) from ex
+
+
+class TrainCLI(LightningCLI):
+    """Parses the options, seeds, and builds the model. The Trainer waits until the run folder is known."""
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        super().__init__(
+            RLModule,
+            subclass_mode_model=True,
+            run=False,
+            save_config_callback=None,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+            parser_class=_Parser,
+            parser_kwargs={"prog": "lit-rl train", "parser_mode": "lit_rl", "allow_abbrev": False},
+        )
+
+    def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_lightning_class_args(Trainer, "trainer")
+        parser.set_defaults({f"trainer.{name}": value for name, value in TRAINER_DEFAULTS.items()})
+        parser.add_lightning_class_args(RLModule, "model", subclass_mode=True)
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        try:
+            self.config = parser.parse_args(self.options.args)
+        except jsonargparse.ArgumentError as error:
+            raise ConfigError(condense(str(error), self.options.algorithm)) from error
+        if isinstance(self.config.seed_everything, bool):  # For `true`, Lightning would pick 0 every time.
+            self.config.seed_everything = secrets.randbelow(2**32)
+        if not 0 <= self.config.seed_everything < 2**32:
+            raise ConfigError(f"seed_everything must be from 0 to {2**32 - 1}, but is {self.config.seed_everything}.")
+
+    def instantiate_classes(self) -> None:
+        self.model = self.instantiate("model", self.config.model)
+
+    def instantiate(self, key: str, settings: jsonargparse.Namespace) -> Any:
+        """The model, or the Trainer's arguments, from their part of a config."""
+        try:
+            return self.parser.instantiate(jsonargparse.Namespace(**{key: settings}), instantiate_groups=False)[key]
+        except ValueError as error:
+            # jsonargparse wraps whatever a constructor raises in a list of the types that it tried.
+            if key == "model" and error.__cause__ is not None and not isinstance(error, ConfigError):
+                raise error.__cause__ from None
+            raise ConfigError(f"{key}{condense(str(error), None)}") from error

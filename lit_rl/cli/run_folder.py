@@ -1,0 +1,60 @@
+"""Choosing the folder of a new run, or finding that of an old one."""
+
+import re
+import secrets
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from lit_rl.core import checkpoint
+from lit_rl.errors import ConfigError
+
+CONFIG = "config.yaml"
+
+
+def new_folder(given: Path | None, algorithm: str, env: Any) -> Path:
+    """The folder for a new run, which must not hold one yet. It is not created."""
+    if given is None:
+        task = re.sub(r"\W+", "-", str(env).rpartition(":")[2])
+        return Path("runs", f"{algorithm}-{task}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}".lower())
+    if any(
+        (given / name).exists() for name in (CONFIG, "metrics.csv", "summary.json", checkpoint.LAST, checkpoint.BEST)
+    ):
+        raise ConfigError(f"{given} already holds a run. Go on with it by --resume {given}, or give another --run_dir.")
+    return given
+
+
+def create(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot create the run folder {folder}: {error.strerror}. Give another --run_dir."
+        ) from error
+
+
+@dataclass
+class Resumed:
+    """What the command needs to know of a run before Lightning loads its checkpoint."""
+
+    folder: Path
+    checkpoint: Path
+    env_steps: int
+    logged_steps: int  # the `env_steps` of the last row of metrics
+    wandb_id: str | None
+
+
+def find_run(path: Path) -> Resumed:
+    """From a run folder, or from a checkpoint inside one."""
+    file = path if path.is_file() else path / checkpoint.LAST
+    if not file.is_file():
+        raise ConfigError(f"There is nothing to resume: {file} does not exist.")
+    folder = next((parent for parent in file.parents if (parent / CONFIG).is_file()), None) if file == path else path
+    if folder is None or not (folder / CONFIG).is_file():
+        raise ConfigError(f"Cannot resume from {path}: its run folder's {CONFIG} is missing.")
+    saved = checkpoint.read(file)
+    own = saved[checkpoint.KEY]
+    logged_steps = checkpoint.training_state(saved)["reporter"]["latest"]["env_steps"]
+    wandb_id = saved["callbacks"].get("WandbRun", {}).get("id")
+    return Resumed(folder, file, own["env_steps"], logged_steps, wandb_id)

@@ -1,0 +1,132 @@
+"""`lit-rl train`."""
+
+import argparse
+import logging
+import shlex
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.loggers import WandbLogger
+from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
+
+from lit_rl.callbacks import EnvStepProgressBar, MetricsFile, RunCheckpoints, RunSummary, WandbRun
+from lit_rl.cli import run_folder, wandb_setup
+from lit_rl.cli.configs import dump_yaml, load_yaml
+from lit_rl.cli.options import help_text
+from lit_rl.cli.parser import Options, TrainCLI
+from lit_rl.core import checkpoint
+from lit_rl.core.module import RLModule
+from lit_rl.errors import ConfigError
+from lit_rl.files import replacing
+
+log = logging.getLogger("lit_rl")
+
+
+def train(args: list[str]) -> None:
+    """Train an agent from a config or from options."""
+    # These say where a run goes, not what it is, so they stay out of the config.
+    parser = argparse.ArgumentParser(prog="lit-rl train", add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser.add_argument("--run_dir", type=lambda text: Path(text).expanduser())
+    parser.add_argument("--resume", type=lambda text: Path(text).expanduser())
+    parser.add_argument("-h", "--help", action="store_true")
+    try:
+        own, args = parser.parse_known_args(args)
+    except argparse.ArgumentError as error:
+        raise ConfigError(f"{error}.") from error
+
+    resumed = None if own.resume is None else run_folder.find_run(own.resume)
+    if resumed is not None:
+        if own.run_dir is not None and own.run_dir.resolve() != resumed.folder.resolve():
+            raise ConfigError("A resumed run stays in its folder. Drop --run_dir, or copy the folder and resume that.")
+        args = ["--config", str(resumed.folder / run_folder.CONFIG), *args]
+    options = Options(args)
+    if own.help:
+        print(help_text(options.algorithm))
+        return
+
+    cli = TrainCLI(options)
+    model = cli.model
+    folder = resumed.folder if resumed else run_folder.new_folder(own.run_dir, type(model).__name__, model.hparams.env)
+    try:
+        _fit(_make_trainer(cli, folder, resumed), model, folder, resumed)
+    except MisconfigurationException as error:
+        raise ConfigError(str(error)) from error
+
+
+def _make_trainer(cli: TrainCLI, folder: Path, resumed: run_folder.Resumed | None) -> Trainer:
+    """The user's Trainer, with the callbacks and loggers that fill a run folder."""
+    config = _resolved_config(cli)
+    settings = cli.config.trainer.clone()
+    if settings.fast_dev_run:  # It leaves nothing behind, as in Lightning.
+        settings.logger = False
+    for spec in _as_list(settings.logger):
+        if wandb_setup.is_wandb(spec):
+            wandb_setup.configure(spec, folder, resumed.wandb_id if resumed else None)
+    arguments = vars(cli.instantiate("trainer", settings))
+
+    loggers, callbacks = _as_list(arguments["logger"]), _as_list(arguments["callbacks"])
+    if settings.enable_progress_bar is not False and not any(isinstance(each, ProgressBar) for each in callbacks):
+        callbacks.append(EnvStepProgressBar())
+    if not settings.fast_dev_run:
+        beside_model = {key: value for key, value in config.items() if key != "model"}
+        callbacks += [WandbRun(logger, beside_model) for logger in loggers if isinstance(logger, WandbLogger)]
+        callbacks += [_SaveConfig(folder, config), RunSummary(folder)]
+        if settings.enable_checkpointing is not False:
+            callbacks.append(RunCheckpoints(folder))
+    loggers.append(MetricsFile(folder, resumed.logged_steps if resumed else None))
+    root = settings.default_root_dir or folder
+    try:
+        return Trainer(**arguments | {"logger": loggers, "callbacks": callbacks, "default_root_dir": root})
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"trainer: {error}") from error
+
+
+def _resolved_config(cli: TrainCLI) -> dict[str, Any]:
+    config = load_yaml(cli.parser.dump(cli.config, skip_none=False))
+    for spec in filter(wandb_setup.is_wandb, _as_list(config["trainer"]["logger"])):
+        # Without the arguments that are not set, so that the file still reads once W&B has dropped one.
+        spec["init_args"] = {name: value for name, value in spec["init_args"].items() if value is not None}
+    return config
+
+
+def _as_list(value: Any) -> list[Any]:
+    return [] if value is None or isinstance(value, bool) else list(value) if isinstance(value, list) else [value]
+
+
+class _SaveConfig(Callback):
+    """Writes `config.yaml` only once training starts, so that a refused command leaves the folder as it was."""
+
+    def __init__(self, folder: Path, config: dict[str, Any]) -> None:
+        self.folder, self.config = folder, config
+
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        with replacing(self.folder / run_folder.CONFIG) as path:
+            path.write_text(dump_yaml(self.config), "utf-8")
+
+
+def _fit(trainer: Trainer, model: RLModule, folder: Path, resumed: run_folder.Resumed | None) -> None:
+    model.trainer = trainer  # refuses a Trainer that does not fit, before anything is written
+    if not trainer.fast_dev_run:  # type: ignore[attr-defined]
+        run_folder.create(folder)
+        log.info("Run folder: %s", folder)
+    for logger in trainer.loggers:
+        if isinstance(logger, WandbLogger):
+            wandb_setup.start(logger)
+    try:
+        trainer.fit(model, ckpt_path=resumed.checkpoint if resumed else None, weights_only=True)
+    except SIGTERMException:
+        sys.exit(128 + signal.SIGTERM)  # Lightning's exit code would be 0.
+    finally:
+        if trainer.interrupted and model.env_steps and (folder / checkpoint.LAST).exists():
+            log.info("To go on: lit-rl train --resume %s", shlex.quote(str(folder)))
+    if resumed and model.env_steps == resumed.env_steps and not model.finished:
+        raise ConfigError(
+            "The run is already at one of the Trainer's limits. Lift it, with --trainer.max_steps -1, "
+            "--trainer.max_epochs -1 or --trainer.max_time null."
+        )
+    if model.reached_goal:
+        log.info("Reached a mean return of %g after %s steps.", model.stop_at_return, f"{model.env_steps:,}")

@@ -1,0 +1,1 @@
+"""The base modules, the update and the trained policy."""

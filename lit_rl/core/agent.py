@@ -1,0 +1,177 @@
+"""A module's settings, networks and way of acting: all that is needed of it outside a fit."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor
+
+from lit_rl import checks
+from lit_rl.core.compilation import CompileSetting, may_trace
+from lit_rl.core.inference import Inference, to_device
+from lit_rl.core.optimizers import make_optimizer
+from lit_rl.data.batches import B
+from lit_rl.data.collector import Collector
+from lit_rl.envs.actions import Actions, actions_for
+from lit_rl.envs.make import EnvFactory, EnvSpec, has_time_limit
+from lit_rl.envs.observations import Arrays, FrameStack, ObservationLayout
+from lit_rl.functional.schedules import LR_SCHEDULES
+from lit_rl.functional.weights import clip_gradients
+from lit_rl.nn.encoders import CustomEncoder, FlatEncoder
+from lit_rl.nn.networks import ACTIVATIONS, Network
+from lit_rl.nn.normalizers import RewardNormalizer
+from lit_rl.nn.preprocess import Observation, Preprocessor
+from lit_rl.specs import ClassSpec, resolve, to_plain
+
+# Where evaluation cuts the episodes of an environment that declares no time limit. A greedy policy can loop for ever.
+EVAL_MAX_STEPS = 10_000
+
+
+class Agent(LightningModule, ABC):
+    """The settings that every algorithm takes.
+
+    Args:
+        env: A Gymnasium id, `module:Id` or `module:EnvClass`. From Python, also a function that returns an environment.
+        env_kwargs: Arguments for the environment, such as `max_episode_steps`.
+        wrappers: Gymnasium wrappers, innermost first, each by its `class_path` and `init_args`.
+        num_envs: How many environments to step together.
+        subprocesses: Run each training environment in a process of its own, which pays for slow ones.
+        frame_stack: How many of the latest observations the networks see.
+        total_steps: Environment steps to train for, over all environments.
+        stop_at_return: Stop once the last 100 training episodes average this return.
+        gamma: The discount for each step.
+        normalize_observations: Standardise Box observations, apart from pixels, by running statistics.
+        normalize_rewards: Scale rewards by the running spread of their discounted sum. Reported returns stay raw.
+        hidden_sizes: The widths of each network's hidden layers.
+        activation: The function between those layers.
+        encoder: A torch module, built from the observation space, that gives [batch, features]. Flattening by default.
+        optimizer: A torch optimizer by its `class_path` and `init_args`.
+        learning_rate: The optimizer's step size at the start.
+        lr_schedule: How the learning rate falls to 0 over `total_steps`, if it does.
+        max_grad_norm: Scale each network's gradient down to this norm.
+        max_grad_value: Clip each element of a gradient to this size.
+        compile: `true` builds the whole update as native code and `false` runs it eagerly. `auto` picks the fastest
+            way for this run.
+        eval_interval: Environment steps between evaluations, which make one epoch. A tenth of `total_steps` by default.
+        eval_episodes: Episodes in each evaluation. 0 turns evaluation off.
+        eval_num_envs: How many environments evaluation steps together. `num_envs` by default.
+        eval_max_steps: Where evaluation cuts an episode. By default at the environment's time limit, or else 10,000.
+        log_interval: Environment steps between rows of metrics. A hundredth of `total_steps` by default, up to 10,000.
+    """
+
+    action_kinds: ClassVar[tuple[type[Actions], ...]]
+
+    def __init__(
+        self,
+        env: EnvSpec,
+        *,
+        env_kwargs: dict[str, Any] | None = None,
+        wrappers: Sequence[ClassSpec] = (),
+        num_envs: int = 1,
+        subprocesses: bool = False,
+        frame_stack: int = 1,
+        total_steps: int = 100_000,
+        stop_at_return: float | None = None,
+        gamma: float = 0.99,
+        normalize_observations: bool = False,
+        normalize_rewards: bool = False,
+        hidden_sizes: Sequence[int] = (64, 64),
+        activation: Literal["relu", "tanh", "elu", "silu"] = "relu",
+        encoder: ClassSpec | None = None,
+        optimizer: ClassSpec = "torch.optim.Adam",
+        learning_rate: float = 1e-3,
+        lr_schedule: Literal["constant", "linear", "cosine"] = "constant",
+        max_grad_norm: float | None = None,
+        max_grad_value: float | None = None,
+        compile: CompileSetting = "auto",
+        eval_interval: int | None = None,
+        eval_episodes: int = 5,
+        eval_num_envs: int | None = None,
+        eval_max_steps: int | None = None,
+        log_interval: int | None = None,
+    ) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        self.save_hyperparameters()
+        for hparams in (self._hparams, self._hparams_initial):
+            hparams.update(to_plain(hparams))
+
+        self.num_envs, self.subprocesses = checks.count("num_envs", num_envs), subprocesses
+        self.frames = FrameStack(checks.count("frame_stack", frame_stack))
+        self.total_steps = checks.count("total_steps", total_steps)
+        self.stop_at_return = checks.optional(checks.finite, "stop_at_return", stop_at_return)
+        self.gamma = checks.fraction("gamma", gamma)
+        self.hidden_sizes = [checks.count("Each of hidden_sizes", size) for size in hidden_sizes]
+        self.activation = checks.one_of("activation", activation, ACTIVATIONS)
+        self.build_encoder = None if encoder is None else resolve("encoder", encoder, torch.nn.Module)
+        self.build_optimizer = resolve("optimizer", optimizer, torch.optim.Optimizer)
+        self.learning_rate = checks.positive("learning_rate", learning_rate)
+        make_optimizer(self.build_optimizer, [torch.nn.Parameter()], self.learning_rate)  # refuses bad arguments now
+        self.lr_schedule = checks.one_of("lr_schedule", lr_schedule, LR_SCHEDULES)
+        self.max_grad_norm = checks.optional(checks.positive, "max_grad_norm", max_grad_norm)
+        self.max_grad_value = checks.optional(checks.positive, "max_grad_value", max_grad_value)
+        self.compile_setting = checks.one_of("compile", compile, ("auto", True, False))
+        tenth, hundredth = math.ceil(self.total_steps / 10), math.ceil(self.total_steps / 100)
+        self.eval_interval = checks.optional(checks.count, "eval_interval", eval_interval) or tenth
+        self.eval_episodes = checks.count("eval_episodes", eval_episodes, minimum=0)
+        self.eval_num_envs = checks.optional(checks.count, "eval_num_envs", eval_num_envs) or self.num_envs
+        self.eval_max_steps = checks.optional(checks.count, "eval_max_steps", eval_max_steps)
+        self.log_interval = checks.optional(checks.count, "log_interval", log_interval) or min(hundredth, 10_000)
+
+        self.make_env = EnvFactory(env, env_kwargs, wrappers)
+        with closing(self.make_env()) as probe:
+            self.observation_space, self.action_space = probe.observation_space, probe.action_space
+            if self.eval_max_steps is None and not has_time_limit(probe):
+                self.eval_max_steps = EVAL_MAX_STEPS
+        self.layout = ObservationLayout(self.observation_space)
+        self.actions = actions_for(self.action_space, type(self).__name__, self.action_kinds)
+        self.preprocess = Preprocessor(self.layout, self.frames.size, normalize_observations)
+        self.reward_normalizer = RewardNormalizer(self.num_envs, self.gamma) if normalize_rewards else None
+        self._inference: dict[str, Inference] = {}
+
+    @abstractmethod
+    def act(self, obs: Observation) -> Tensor:
+        """The best action for each preprocessed observation, without exploration."""
+
+    def network(self, outputs: int, extra_inputs: int = 0) -> Network:
+        """A new network over this environment's observations, shaped by the settings."""
+        build = self.build_encoder
+        encoder = FlatEncoder(self.preprocess) if build is None else CustomEncoder(self.preprocess, build)
+        return Network(encoder, self.hidden_sizes, outputs, self.activation, extra_inputs)
+
+    def infer(self, method: Callable[[Observation], Tensor], obs: Arrays) -> np.ndarray:
+        """Run a method such as `act` on raw observations."""
+        if (inference := self._inference.get(method.__name__)) is None:
+            trace = may_trace(self, self.compile_setting)
+            inference = self._inference[method.__name__] = Inference(self, self.preprocess, method, trace)
+        return inference(obs)
+
+    def greedy(self, obs: Arrays) -> np.ndarray:
+        return self.infer(self.act, obs)
+
+    def prepare(self, batch: B) -> B:
+        """A batch as losses see it: observations preprocessed, and all floats in the module's precision."""
+
+        def convert(field: Tensor | Observation) -> Tensor | Observation:
+            return self.preprocess(field, self.dtype) if isinstance(field, tuple) else to_device(field, self)
+
+        return type(batch)(*map(convert, batch))
+
+    def clip(self, gradients: Sequence[Tensor]) -> list[Tensor]:
+        return clip_gradients(gradients, self.max_grad_norm, self.max_grad_value)
+
+    def new_collector(self, num_envs: int, subprocesses: bool = False, max_steps: int | None = None) -> Collector:
+        envs = self.make_env.vector(num_envs, subprocesses, max_steps)
+        return Collector(envs, self.layout, self.actions, self.frames, self.gamma)
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Self:
+        self._inference.clear()  # A move or a cast replaces the tensors that traced graphs are bound to.
+        return super()._apply(*args, **kwargs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_inference": {}}

@@ -1,0 +1,76 @@
+"""Running a function of tensors as one traced graph, without Python modules, autograd or guards in the way."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from lit_rl.core import graph_passes
+
+
+class Graph:
+    """`function(*inputs)`, traced once for each shape of its first input and then replayed.
+
+    The function must be a pure function of its inputs and of `state`, which it may change in place. Python values and
+    branches are read only while tracing.
+
+    Args:
+        function: Takes tensors and returns a list of them.
+        state: Every tensor that the function reads or writes besides its inputs.
+        native: Compile the graph to C++ with Inductor, which takes seconds. Otherwise it calls torch's own kernels.
+    """
+
+    def __init__(self, function: Callable[..., list[Tensor]], state: Sequence[Tensor], native: bool) -> None:
+        self.function, self.native = function, native
+        self.state = list({id(tensor): tensor for tensor in state}.values())
+        self._runners: dict[torch.Size, Callable[..., list[Tensor]]] = {}
+
+    def __call__(self, *inputs: Tensor) -> list[Tensor]:
+        shape = inputs[0].shape
+        if shape not in self._runners:
+            self._runners[shape] = self._build(inputs)
+        with torch._C._InferenceMode(True):  # `torch.inference_mode` without its Python wrapper
+            return self._runners[shape](*inputs)
+
+    def _build(self, inputs: Sequence[Tensor]) -> Callable[..., list[Tensor]]:
+        module = self._trace(inputs)
+        state = [tensor.detach() for tensor in self.state]
+        graph_passes.simplify(module.graph)
+        if state[0].device.type == "cpu":
+            graph_passes.use_faster_matmul(module.graph)
+        if self.native:
+            from lit_rl.core.inductor import compile_graph
+
+            module.recompile()
+            return partial(compile_graph(module, [*state, *inputs]), *state)
+        state = graph_passes.hoist_transposes(module.graph, state)
+        graph_passes.call_directly(module.graph)
+        module.recompile()
+        return partial(module.forward, *state)
+
+    def _trace(self, inputs: Sequence[Tensor]) -> fx.GraphModule:
+        """Tracing runs the function for real, so its effects are undone afterwards."""
+        before = [tensor.detach().clone() for tensor in self.state]
+        device = inputs[0].device
+        try:
+            with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
+                module = make_fx(lambda _, tensors: self.function(*tensors))(self.state, [x.clone() for x in inputs])
+        finally:
+            for tensor, value in zip(self.state, before, strict=True):
+                tensor.detach().copy_(value)
+        module.graph.set_codegen(fx.graph.CodeGen())  # plain positional arguments, not two lists
+        return module
+
+
+def is_traceable(module: torch.nn.Module) -> bool:
+    """Whether a module is all lit_rl's and torch's code, with no hooks: then no Python state hides in it."""
+    return all(
+        type(part).__module__.startswith(("lit_rl.", "torch.nn.")) and not _has_hooks(part) for part in module.modules()
+    )
+
+
+def _has_hooks(module: Any) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks or module._backward_hooks)

@@ -1,0 +1,85 @@
+"""The learning side of one fit: updates, learning rates and threads."""
+
+import logging
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+
+from lit_rl.core.agent import Agent
+from lit_rl.core.compilation import Mode, baked_in
+from lit_rl.core.inference import to_device
+from lit_rl.core.steps import UpdateStep
+from lit_rl.core.update import GraphUpdate, Metrics, Update
+from lit_rl.data.batches import Batch, flatten, unflatten
+from lit_rl.errors import NotFiniteError
+
+log = logging.getLogger("lit_rl")
+
+# A thread needs about this many multiplications in a matrix product to gain more than it costs.
+WORK_PER_THREAD = 2**21
+
+
+class Learner:
+    """Runs a module's updates in the chosen mode, and falls back to the eager one if a graph goes out of date."""
+
+    def __init__(self, module: Agent, steps: Callable[[], Sequence[UpdateStep]], mode: Mode) -> None:
+        self.module, self.steps = module, steps
+        self.on_cpu = module.device.type == "cpu"
+        self.groups = [(group, group["lr"]) for each in module.trainer.optimizers for group in each.param_groups]
+        self.metrics: Metrics = {}
+        self._use(mode)
+        # Once it has freed a block this large, glibc stops handing each freed activation back to the kernel, only to
+        # fault it in again at the next update.
+        torch.empty(2**24, dtype=torch.uint8)
+
+    def _use(self, mode: Mode) -> None:
+        arguments = (self.module, self.steps())
+        self.update = Update(*arguments) if mode is Mode.EAGER else GraphUpdate(*arguments, mode is Mode.NATIVE)
+        self.mode, self._baked_in = mode, baked_in(self.module)
+
+    def refresh(self) -> bool:
+        """Take up any setting that a callback has changed. Returns whether there was one."""
+        if changed := baked_in(self.module) != self._baked_in:
+            if self.mode is not Mode.EAGER:
+                log.warning("A setting of the model changed during the fit, so updates are no longer compiled.")
+            self._use(Mode.EAGER)
+        return changed
+
+    def scale_learning_rates(self, factor: float) -> None:
+        for group, initial in self.groups:
+            group["lr"] = initial * factor
+
+    def learn(self, batch: Batch, number: int) -> None:
+        if not self.on_cpu:
+            batch = unflatten([to_device(tensor, self.module) for tensor in flatten(batch)], like=batch)
+        self.metrics |= self.update(batch, number)
+
+    def read_metrics(self, env_steps: int) -> dict[str, float]:
+        """The metrics of the latest update, which must be finite."""
+        values = {name: value.item() for name, value in self.metrics.items()}
+        for name, value in values.items():
+            if not math.isfinite(value):
+                raise NotFiniteError(
+                    f"{name} is {value} at {env_steps:,} environment steps. "
+                    "Try a lower learning_rate, or normalize_observations and normalize_rewards."
+                )
+        return values
+
+
+def useful_threads(module: Agent, batch_size: int) -> int | None:
+    """How many threads the update's largest matrix product keeps busy. With a user's encoder that is unknown."""
+    if module.build_encoder is not None:
+        return None
+    return max(1, batch_size * max(parameter.numel() for parameter in module.parameters()) // WORK_PER_THREAD)
+
+
+@contextmanager
+def limit_threads(threads: int | None) -> Iterator[None]:
+    available = torch.get_num_threads()
+    torch.set_num_threads(min(available, threads or available))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(available)

@@ -1,0 +1,134 @@
+"""How a run fits into Lightning's fit loop. Every use of Lightning's private names is in this file.
+
+An epoch is the stretch between two evaluations. A Lightning step costs more than a small network's update, so one
+step runs many updates. It ends whenever a callback or a limit could tell the difference.
+"""
+
+import math
+import time
+import warnings
+from collections.abc import Callable, Iterable
+from types import SimpleNamespace
+from typing import Any, cast
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import LearningRateMonitor, ModelCheckpoint, ProgressBar, Timer
+from lightning.pytorch.core.optimizer import LightningOptimizer
+from lightning.pytorch.utilities.model_helpers import is_overridden
+
+from lit_rl.errors import ConfigError
+
+# The longest that progress bars, `max_time` and signals are kept waiting. It never affects what is learned.
+STEP_SECONDS = 0.1
+
+BATCH_HOOKS = ("on_train_batch_start", "on_train_batch_end")
+GRADIENT_HOOKS = ("on_before_backward", "on_after_backward", "on_before_optimizer_step")
+
+_NEEDLESS_WARNINGS = (
+    "(You are using the|Found) `dataloader_iter`",
+    "Using ModelCheckpoint with manual optimization",
+    "You're resuming from a checkpoint that ended before the epoch ended",  # The module restores its own dataset.
+    r"`isinstance\(treespec, LeafSpec\)` is deprecated",  # torch's, about Lightning's own code
+)
+
+
+def adapt(trainer: Trainer) -> None:
+    """Prepare a Trainer for a run that `total_steps` ends, and silence the warnings that this file deals with."""
+    _refuse_unsupported(trainer)
+    if trainer.max_epochs is None:
+        trainer.fit_loop.max_epochs = -1
+    for message in _NEEDLESS_WARNINGS:
+        warnings.filterwarnings("ignore", message, module="lightning")
+
+
+def _refuse_unsupported(trainer: Trainer) -> None:
+    if (devices := trainer.num_devices * trainer.num_nodes) > 1:
+        raise ConfigError(f"lit_rl trains on one device, but the Trainer has {devices}. Set devices to 1.")
+    if trainer.precision not in ("32-true", "64-true", "16-mixed", "bf16-mixed"):
+        raise ConfigError(f"precision must be 32, 64, bf16-mixed or 16-mixed, but is {trainer.precision}.")
+    # Lightning refuses the next two under manual optimization, with advice that does not fit here.
+    if trainer.gradient_clip_val:
+        raise ConfigError("Clip with the model's max_grad_norm or max_grad_value, not the Trainer's gradient_clip_val.")
+    if trainer.accumulate_grad_batches != 1:
+        raise ConfigError("The Trainer's accumulate_grad_batches does not apply here. Give the model a larger batch.")
+
+
+def finish(trainer: Trainer) -> None:
+    """End the fit even if `min_epochs` or `min_steps` is not met: no experience is left to meet them with."""
+    trainer.should_stop = True
+    trainer.fit_loop.min_epochs, trainer.fit_loop.epoch_loop.min_steps = 0, None
+
+
+def is_fitting(module: LightningModule) -> bool:
+    return module._trainer is not None and module.trainer.state.fn == "fit"
+
+
+def lightning_optimizers(trainer: Trainer) -> list[LightningOptimizer]:
+    return trainer.strategy._lightning_optimizers
+
+
+def step_counter(trainer: Trainer) -> Callable[[int], None]:
+    """A function that adds to `trainer.global_step` the optimizer steps that Lightning did not see."""
+    return trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress.increment_by
+
+
+def user_hooks(trainer: Trainer, hooks: Iterable[str]) -> list[str]:
+    """Those of the hooks that code with unknown needs implements, in a callback or in the module's class."""
+    known = (LearningRateMonitor, ModelCheckpoint, ProgressBar, Timer)
+    owners = [(each, Callback) for each in _callbacks(trainer, Callback) if not isinstance(each, known)]
+    return [
+        f"{type(owner).__name__}.{hook}"
+        for owner, base in [*owners, (trainer.lightning_module, LightningModule)]
+        for hook in hooks
+        if is_overridden(hook, owner, base) and not getattr(owner, hook).__module__.startswith("lit_rl.")
+    ]
+
+
+def _callbacks(trainer: Trainer, kind: type) -> list[Any]:
+    return [callback for callback in cast(Any, trainer).callbacks if isinstance(callback, kind)]
+
+
+class Pace:
+    """Decides after each update whether the Lightning step must end."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self.trainer, self.epoch_loop = trainer, trainer.fit_loop.epoch_loop
+        self.max_steps = trainer.max_steps if trainer.max_steps >= 0 else math.inf
+        # Lightning counts both batches and steps against a limit such as `fast_dev_run`'s, so they must be one.
+        self.batches_limited = math.isfinite(trainer.num_training_batches)
+        self.one_update = self.batches_limited or bool(user_hooks(trainer, BATCH_HOOKS))
+        self.checkpoints: list[ModelCheckpoint] = _callbacks(trainer, ModelCheckpoint)
+        self.save_periods = [each._every_n_train_steps for each in self.checkpoints if each._every_n_train_steps]
+        self.log_period = trainer.log_every_n_steps if _callbacks(trainer, LearningRateMonitor) else 0
+
+    def begin(self) -> None:
+        self.deadline = time.monotonic() + STEP_SECONDS
+
+    def go_on(self) -> bool:
+        if self.one_update or time.monotonic() > self.deadline:
+            return False
+        global_step = self.epoch_loop.global_step
+        if global_step >= self.max_steps or any(global_step % period == 0 for period in self.save_periods):
+            return False
+        # The monitor logs at the start of every `log_every_n_steps`-th batch, so that batch must start a step.
+        if self.log_period and (self.epoch_loop._batches_that_stepped + 2) % self.log_period == 0:
+            return False
+        self.epoch_loop._batches_that_stepped += 1
+        return True
+
+    def save_timed_checkpoints(self, *hook_arguments: Any) -> None:
+        """ModelCheckpoint skips `train_time_interval` under manual optimization, so ask it again as if automatic."""
+        automatic = cast(LightningModule, SimpleNamespace(automatic_optimization=True))
+        for checkpoint in self.checkpoints:
+            if checkpoint._train_time_interval is not None:
+                checkpoint.on_train_batch_end(self.trainer, automatic, *hook_arguments)
+
+
+class OnFailure(Callback):
+    """Calls a function when a fit fails, which Lightning tells callbacks but not modules."""
+
+    def __init__(self, function: Callable[[], None]) -> None:
+        self.function = function
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        self.function()

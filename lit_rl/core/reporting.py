@@ -1,0 +1,62 @@
+"""A run's metrics, on their way to loggers, callbacks and progress bars."""
+
+import time
+from typing import Any
+
+import torch
+from lightning.pytorch import Trainer
+
+from lit_rl.data.episode_stats import EpisodeStats
+
+ON_PROGRESS_BAR = ("episode/return", "eval/return")
+
+
+class Reporter:
+    """Writes rows of metrics against `env_steps`.
+
+    Rows go straight to the loggers, because `self.log` is slow, rounds to float32, and follows Lightning's count of
+    batches.
+    """
+
+    def __init__(self) -> None:
+        self.episodes = EpisodeStats()
+        self.updates = 0
+        self.latest: dict[str, float] = {"env_steps": 0, "time/seconds": 0.0}
+        self._seconds_before = 0.0
+        self._started: float | None = None
+        self.just_evaluated = False  # whether the latest row holds an evaluation
+
+    @property
+    def seconds(self) -> float:
+        """Time spent in training, over all resumes."""
+        return self._seconds_before + (0.0 if self._started is None else time.perf_counter() - self._started)
+
+    def start(self, trainer: Trainer) -> None:
+        self._started = time.perf_counter()
+        self._publish(trainer, self.latest)
+
+    def stop(self) -> None:
+        self._seconds_before, self._started = self.seconds, None
+
+    def write(self, trainer: Trainer, env_steps: int, metrics: dict[str, float]) -> None:
+        row = {"env_steps": env_steps, **self.episodes.report(), **metrics, "time/seconds": self.seconds}
+        if steps := env_steps - self.latest["env_steps"]:
+            row["time/env_steps_per_second"] = steps / (row["time/seconds"] - self.latest["time/seconds"])
+        self.latest |= row
+        self.just_evaluated = "eval/return" in row
+        self._publish(trainer, row)
+        for logger in trainer.loggers:
+            logger.log_metrics(row, step=env_steps)
+
+    def _publish(self, trainer: Trainer, row: dict[str, float]) -> None:
+        values = torch.tensor(list(row.values()), dtype=torch.float64)
+        trainer.callback_metrics.update(zip(row, values.unbind(), strict=True))
+        trainer.progress_bar_metrics.update({name: row[name] for name in ON_PROGRESS_BAR if name in row})
+
+    def state_dict(self) -> dict[str, Any]:
+        episodes = self.episodes.state_dict()
+        return {"episodes": episodes, "updates": self.updates, "latest": dict(self.latest), "seconds": self.seconds}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.episodes.load_state_dict(state["episodes"])
+        self.updates, self.latest, self._seconds_before = state["updates"], dict(state["latest"]), state["seconds"]

@@ -1,0 +1,1 @@
+"""From environments to batches: the collector, the replay buffer and the datasets."""

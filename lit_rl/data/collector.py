@@ -1,0 +1,88 @@
+"""The one place that steps environments, for training and for evaluation."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from gymnasium.vector import VectorEnv
+
+from lit_rl.envs.actions import Actions
+from lit_rl.envs.observations import Arrays, FrameStack, ObservationLayout, assign, select
+from lit_rl.errors import NotFiniteError
+
+
+class Step(NamedTuple):
+    """One step of N environments, of which K ended an episode."""
+
+    obs: Arrays
+    action: np.ndarray  # as the network gave it
+    reward: np.ndarray
+    discount: np.ndarray  # 0 where the episode terminated, and otherwise gamma
+    next_obs: Arrays  # what to act on next: where an episode ended, the start of a new one
+    ended: np.ndarray  # [K], the indices of those environments
+    final_obs: Arrays  # [K, ...], the last observations of those episodes; an empty tuple if K is 0
+    episodes: list[tuple[float, int]]  # their returns and lengths
+
+
+class Collector:
+    """Steps a vector environment that resets in the same step, and hides how Gymnasium reports that."""
+
+    def __init__(
+        self, envs: VectorEnv, layout: ObservationLayout, actions: Actions, frames: FrameStack, gamma: float
+    ) -> None:
+        self.envs, self.layout, self.actions, self.frames = envs, layout, actions, frames
+        self.num_envs = envs.num_envs
+        self._discount = np.full(self.num_envs, gamma)
+
+    def reset(self, seed: np.random.SeedSequence) -> None:
+        """Start a new episode in each environment, each on a random stream of its own."""
+        obs, _ = self.envs.reset(seed=seed.generate_state(self.num_envs).tolist())
+        self.returns = np.zeros(self.num_envs)
+        self.steps = 0
+        self._started = np.zeros(self.num_envs, dtype=np.int64)
+        self.obs = self.frames.start(self._finite(self.layout.split(obs)))
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """The steps taken so far in each environment's episode."""
+        return self.steps - self._started
+
+    def step(self, action: np.ndarray) -> Step:
+        if action.dtype.kind == "f" and not _all_finite(action):
+            raise NotFiniteError("The policy gave an action that is not finite. Try a lower learning_rate.")
+        raw_obs, reward, terminated, truncated, info = self.envs.step(self.actions.to_env(action))
+        self.steps += 1
+        if not _all_finite(reward):
+            raise self._not_finite("a reward")
+        self.returns += reward
+        frames = self._finite(self.layout.split(raw_obs))
+        obs, next_obs = self.obs, self.frames.push(self.obs, frames)
+        ended = (terminated | truncated).nonzero()[0]
+        discount, episodes = self._discount, []
+        final_obs: Arrays = ()
+        if len(ended):
+            discount = np.where(terminated, 0.0, discount)
+            final_frames = self._finite(self.layout.stack(info["final_obs"][ended]))
+            final_obs = self.frames.push(select(obs, ended), final_frames)
+            assign(next_obs, ended, self.frames.start(select(frames, ended)))
+            episodes = list(zip(self.returns[ended].tolist(), self.lengths[ended].tolist(), strict=True))
+            self.returns[ended], self._started[ended] = 0.0, self.steps
+        self.obs = next_obs
+        return Step(obs, action, reward, discount, next_obs, ended, final_obs, episodes)
+
+    def close(self) -> None:
+        self.envs.close()
+
+    def _finite(self, frames: Arrays) -> Arrays:
+        for frame in frames:
+            if frame.dtype.kind == "f" and not _all_finite(frame):
+                raise self._not_finite("an observation")
+        return frames
+
+    def _not_finite(self, what: str) -> NotFiniteError:
+        return NotFiniteError(f"The environment gave {what} that is NaN or infinite at its step {self.steps:,}.")
+
+
+def _all_finite(array: np.ndarray) -> bool:
+    # On a handful of numbers, Python's sum takes a quarter of the time of a numpy reduction.
+    return math.isfinite(sum(array.ravel().tolist())) if array.size <= 32 else bool(np.isfinite(array).all())

@@ -1,0 +1,1 @@
+"""Making environments, and translating their spaces to and from arrays."""

@@ -1,0 +1,94 @@
+"""Building a user's environment, alone or as a vector."""
+
+import copy
+import importlib
+import os
+import signal
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium as gym
+import torch
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.wrappers import TimeLimit
+
+from lit_rl.errors import ConfigError
+from lit_rl.specs import ClassSpec, require_saved, resolve
+
+# A Gymnasium id, `module:Id`, `module:EnvClass`, or a function that returns an environment.
+EnvSpec = str | Callable[..., gym.Env]
+
+
+class EnvFactory:
+    """Makes any number of copies of one environment, with its arguments and wrappers."""
+
+    def __init__(self, env: EnvSpec, env_kwargs: dict[str, Any] | None, wrappers: Sequence[ClassSpec]) -> None:
+        if isinstance(env, gym.Env | VectorEnv):
+            raise ConfigError(
+                "env must be an id or a function that returns one new environment, such as `lambda: MyEnv()`, "
+                "because training and evaluation each make their own."
+            )
+        require_saved("env_kwargs", env_kwargs)
+        self.env = env if isinstance(env, str) else resolve("env", env, gym.Env)
+        self.env_kwargs = env_kwargs or {}
+        self.wrappers = [resolve("wrappers", wrapper, gym.Wrapper) for wrapper in wrappers]
+
+    def __call__(self) -> gym.Env:
+        env = _from_id(self.env, self.env_kwargs) if isinstance(self.env, str) else self.env(**self.env_kwargs)
+        if not isinstance(env, gym.Env):
+            raise ConfigError(f"env must give a single gymnasium.Env, but gave a {type(env).__qualname__}.")
+        for wrapper in self.wrappers:
+            env = wrapper(env)
+        return env
+
+    def vector(self, num_envs: int, subprocesses: bool = False, max_steps: int | None = None) -> VectorEnv:
+        """Copies that reset within the step that ends an episode, so that every step is a real transition."""
+        owner = os.getpid()
+
+        def member() -> gym.Env:
+            if os.getpid() != owner:
+                _settle_worker()
+            return _VectorMember(self() if max_steps is None else TimeLimit(self(), max_steps))
+
+        vector_class = AsyncVectorEnv if subprocesses else SyncVectorEnv
+        return vector_class([member] * num_envs, copy=False, autoreset_mode=AutoresetMode.SAME_STEP)
+
+
+def has_time_limit(env: gym.Env) -> bool:
+    return isinstance(env, TimeLimit) or (isinstance(env, gym.Wrapper) and has_time_limit(env.env))
+
+
+def _settle_worker() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the trainer, which then closes its workers.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # A fork inherits Lightning's handler, which does not exit.
+    torch.set_num_threads(1)  # A forked process hangs in torch's thread pool.
+
+
+def _from_id(env_id: str, kwargs: dict[str, Any]) -> gym.Env:
+    module, _, name = env_id.rpartition(":")
+    try:
+        named = getattr(importlib.import_module(module), name, None) if module else None
+        if isinstance(named, type) and issubclass(named, gym.Env):
+            return named(**kwargs)
+        return gym.make(env_id, **kwargs)
+    except gym.error.UnregisteredEnv as error:
+        hint = "For an environment of your own, write module:Id or module:EnvClass."
+        raise ConfigError(f"Cannot make the environment {env_id!r}: {error} {hint}") from error
+    except (gym.error.Error, ImportError, TypeError, ValueError) as error:
+        raise ConfigError(f"Cannot make the environment {env_id!r}: {error}") from error
+
+
+class _VectorMember(gym.Wrapper):
+    """Shields a vector environment from two habits of real environments.
+
+    One that reuses its observation array would overwrite an episode's final observation in the reset that follows.
+    And merging `info` is slow, and fails when a key changes its type.
+    """
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        obs, _ = self.env.reset(seed=seed, options=options)
+        return obs, {}
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        obs, reward, terminated, truncated, _ = self.env.step(action)
+        return copy.deepcopy(obs) if terminated or truncated else obs, reward, terminated, truncated, {}

@@ -1,0 +1,1 @@
+"""Networks and their parts: input scaling, encoders, action distributions, exploration noise."""

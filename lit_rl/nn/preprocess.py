@@ -1,0 +1,80 @@
+"""Raw observations to the floats that networks take."""
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from lit_rl.envs.observations import Arrays, Leaf, ObservationLayout
+from lit_rl.nn.normalizers import ObservationNormalizer
+
+# One tensor for each leaf of the observation space, with any batch axes first.
+Observation = tuple[Tensor, ...]
+
+
+class Preprocessor(nn.Module):
+    """Turns categories into one-hot vectors and pixels into [0, 1], and normalises other numbers if asked to.
+
+    `shapes` holds each leaf's shape afterwards, without batch axes.
+    """
+
+    def __init__(self, layout: ObservationLayout, frame_stack: int, normalize: bool) -> None:
+        super().__init__()
+        self.layout = layout
+        converters = [
+            OneHot(leaf) if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete) else Numbers(leaf, normalize)
+            for leaf in layout.leaves
+        ]
+        self.converters = nn.ModuleList(converters)
+        self.shapes = [(frame_stack, *each.shape) if frame_stack > 1 else each.shape for each in converters]
+        self._normalizers = [
+            (index, each.normalizer)
+            for index, each in enumerate(converters)
+            if isinstance(each, Numbers) and each.normalizer is not None
+        ]
+
+    def observe(self, frames: Arrays) -> None:
+        """Count a batch of training frames into the running statistics."""
+        for index, normalizer in self._normalizers:
+            normalizer.update(frames[index])
+
+    def forward(self, obs: Observation, dtype: torch.dtype) -> Observation:
+        return tuple(convert(leaf, dtype) for convert, leaf in zip(self.converters, obs, strict=True))
+
+
+class OneHot(nn.Module):
+    """The one-hot vectors of all of a leaf's categories, joined."""
+
+    owner: Tensor
+    category: Tensor
+
+    def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete) -> None:
+        super().__init__()
+        sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
+        starts = np.ravel(space.start).tolist()
+        self.axes, self.shape = len(space.shape or ()), (sum(sizes),)
+        categories = [torch.arange(start, start + size) for start, size in zip(starts, sizes, strict=True)]
+        self.register_buffer("owner", torch.repeat_interleave(torch.tensor(sizes)), persistent=False)
+        self.register_buffer("category", torch.cat(categories), persistent=False)
+
+    def forward(self, leaf: Tensor, dtype: torch.dtype) -> Tensor:
+        leaf = leaf.long()
+        spread = leaf.flatten(-self.axes).index_select(-1, self.owner) if self.axes else leaf.unsqueeze(-1)
+        return (spread == self.category).to(dtype)
+
+
+class Numbers(nn.Module):
+    """A Box or MultiBinary leaf as floats."""
+
+    def __init__(self, space: Leaf, normalize: bool) -> None:
+        super().__init__()
+        self.shape = tuple(space.shape or ())
+        is_box = isinstance(space, spaces.Box)
+        self.pixels = isinstance(space, spaces.Box) and space.dtype == np.uint8 and bool((space.high == 255).all())
+        self.normalizer = ObservationNormalizer(self.shape) if normalize and is_box and not self.pixels else None
+
+    def forward(self, leaf: Tensor, dtype: torch.dtype) -> Tensor:
+        leaf = leaf.to(dtype)
+        if self.pixels:
+            return leaf / 255
+        return leaf if self.normalizer is None else self.normalizer(leaf)

@@ -1,0 +1,90 @@
+"""Settings that name a class, and their plain form in configs and checkpoints."""
+
+import inspect
+import pkgutil
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+
+from lit_rl.errors import ConfigError
+
+# An import path, `{"class_path": ..., "init_args": {...}}`, or from Python any callable that builds the object.
+ClassSpec = str | dict[str, Any] | Callable[..., Any]
+
+UNSAVED = "unsaved_object"
+
+
+def import_class(name: str, path: str, base: type) -> type:
+    """The class at an import path. Paths come from files, so nothing but a subclass of `base` is handed out."""
+    try:
+        found = pkgutil.resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ConfigError(f"{name}: cannot import {path} ({error}). Give a full path such as module.Class.") from error
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise ConfigError(f"{name}: {path} is not a subclass of {base.__module__}.{base.__name__}.")
+    return found
+
+
+def resolve(name: str, spec: ClassSpec, base: type) -> Callable[..., Any]:
+    """A callable that builds what `spec` names, given the class's first argument."""
+    if isinstance(spec, base):
+        raise ConfigError(f"{name} takes a class or a function that builds one, not a finished {type(spec).__name__}.")
+    if callable(spec):
+        return spec
+    require_saved(name, spec)
+    if isinstance(spec, str):
+        spec = {"class_path": spec}
+    if "class_path" not in spec:
+        raise ConfigError(f"{name} needs a class_path beside its arguments, but has only {', '.join(spec)}.")
+    cls = import_class(name, spec["class_path"], base)
+    # The command line puts an override of one argument beside `init_args`, not inside it.
+    overrides = {key: value for key, value in spec.items() if key not in ("class_path", "init_args")}
+    init_args = (spec.get("init_args") or {}) | overrides
+    try:
+        inspect.signature(cls).bind(None, **init_args)
+    except TypeError as error:
+        raise ConfigError(f"{name}: the init_args do not fit {spec['class_path']}: {error}.") from error
+    return partial(cls, **init_args)
+
+
+def class_path(cls: type) -> str:
+    """The path to import a class by. Bundled algorithms go by their public name, which outlives a move of the file."""
+    module = "lit_rl" if cls.__module__.startswith("lit_rl.algorithms.") else cls.__module__
+    return f"{module}.{cls.__qualname__}"
+
+
+def to_plain(value: Any) -> Any:
+    """A setting as plain values that `torch.load(weights_only=True)` reads. What has no such form is only named."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, PurePath):
+        return str(value)
+    if isinstance(value, Mapping):
+        return {to_plain(key): to_plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [to_plain(item) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    if isinstance(value, type) and "<locals>" not in value.__qualname__:
+        return {"class_path": class_path(value)}
+    if isinstance(value, partial) and isinstance(value.func, type) and not value.args:
+        return to_plain(value.func) | {"init_args": to_plain(value.keywords)}
+    return {UNSAVED: getattr(value, "__qualname__", type(value).__qualname__)}
+
+
+def require_saved(name: str, value: Any) -> None:
+    """Refuse a setting from a checkpoint if `to_plain` could only name it, or a part of it."""
+    if isinstance(value, dict):
+        if UNSAVED in value:
+            raise ConfigError(
+                f"{name} held a Python object ({value[UNSAVED]}), which a checkpoint cannot store. "
+                f"Pass {name} again when you load it."
+            )
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        for item in value:
+            require_saved(name, item)
