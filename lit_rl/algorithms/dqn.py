@@ -1,11 +1,11 @@
 """Deep Q-learning (Mnih et al. 2015), with double Q-learning (van Hasselt et al. 2016) and dueling as options."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import smooth_l1_loss
+from torch.nn.functional import mse_loss, smooth_l1_loss
 
 from lit_rl import checks
 from lit_rl.core.replay_module import ReplayModule
@@ -21,11 +21,14 @@ from lit_rl.functional.values import value_of
 from lit_rl.nn.networks import Dueling, follow, frozen_copy
 from lit_rl.nn.preprocess import Observation
 
+TD_LOSSES = {"mse": mse_loss, "huber": smooth_l1_loss}
+
 
 class DQN(ReplayModule):
     """Deep Q-learning, for Discrete actions.
 
     Args:
+        loss: The loss on the TD error. Huber's resists outliers, but so learns too little from rare, large rewards.
         double: Let the online network pick the next action, and the target network value it.
         dueling: Learn a state's value and its actions' advantages apart.
         target_network: Whether targets come from a lagged copy of the network, or from the network itself.
@@ -43,6 +46,7 @@ class DQN(ReplayModule):
         self,
         env: EnvSpec,
         *,
+        loss: Literal["mse", "huber"] = "mse",
         double: bool = False,
         dueling: bool = False,
         target_network: bool = True,
@@ -55,6 +59,7 @@ class DQN(ReplayModule):
         **kwargs: Any,
     ) -> None:
         super().__init__(env, max_grad_norm=max_grad_norm, **kwargs)
+        self.td_loss = TD_LOSSES[checks.one_of("loss", loss, TD_LOSSES)]
         self.double_q = double
         self.tau = checks.rate("tau", tau)
         if target_update_interval is None:
@@ -93,7 +98,7 @@ class DQN(ReplayModule):
             next_q = (self.q_target or self.q)(batch.next_obs)
             next_value = value_of(next_q, self.act(batch.next_obs)) if self.double_q else next_q.amax(-1)
         q = value_of(self.q(batch.obs), batch.action)
-        return {"loss": smooth_l1_loss(q, td_target(batch.reward, batch.discount, next_value)), "q": q.mean()}
+        return {"loss": self.td_loss(q, td_target(batch.reward, batch.discount, next_value)), "q": q.mean()}
 
     def schedule_metrics(self) -> dict[str, float]:
         return {"train/epsilon": self.epsilon}

@@ -14,7 +14,7 @@ from lit_rl.data.datasets import EpisodeDataset
 from lit_rl.envs.actions import BoxActions, DiscreteActions
 from lit_rl.envs.make import EnvSpec
 from lit_rl.envs.observations import Arrays
-from lit_rl.functional.masked import masked_mean, unit_variance
+from lit_rl.functional.masked import masked_mean, mean_episode_sum, unit_variance
 from lit_rl.functional.returns import td_target
 from lit_rl.nn.distributions import StochasticPolicy
 from lit_rl.nn.networks import frozen_copy
@@ -47,7 +47,7 @@ class REINFORCE(RLModule):
         episodes_per_update: int | None = None,
         baseline: Literal["none", "mean", "learned"] = "learned",
         baseline_learning_rate: float | None = None,
-        normalize_advantage: bool = True,
+        normalize_advantage: bool = False,
         ent_coef: float = 0.0,
         log_std_init: float = -0.5,
         lagged_policy: bool = False,
@@ -109,9 +109,9 @@ class REINFORCE(RLModule):
             if self.normalize_advantage:
                 advantage = unit_variance(advantage, batch.mask)
         policy = self.policy(batch.obs)
-        gain = masked_mean(policy.log_prob(batch.action) * advantage, batch.mask)
-        entropy = masked_mean(policy.entropy(), batch.mask)
-        return {"loss": -gain - self.ent_coef * entropy, "entropy": entropy}
+        entropy = policy.entropy()
+        gain = policy.log_prob(batch.action) * advantage + self.ent_coef * entropy
+        return {"loss": -mean_episode_sum(gain, batch.mask), "entropy": masked_mean(entropy, batch.mask)}
 
     def value_loss(self, batch: Episodes) -> Loss:
-        return masked_mean(self.advantage(batch).square(), batch.mask)
+        return mean_episode_sum(self.advantage(batch).square(), batch.mask)

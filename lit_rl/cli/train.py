@@ -86,7 +86,7 @@ def _make_trainer(cli: TrainCLI, folder: Path, resumed: run_folder.Resumed | Non
 
 
 def _resolved_config(cli: TrainCLI) -> dict[str, Any]:
-    config = load_yaml(cli.parser.dump(cli.config, skip_none=False))
+    config = load_yaml(cli.parser.dump(cli.config, skip_unset=False))
     for spec in filter(wandb_setup.is_wandb, _as_list(config["trainer"]["logger"])):
         # Without the arguments that are not set, so that the file still reads once W&B has dropped one.
         spec["init_args"] = {name: value for name, value in spec["init_args"].items() if value is not None}

@@ -98,8 +98,8 @@ class Agent(LightningModule, ABC):
         super().__init__()
         self.automatic_optimization = False
         self.save_hyperparameters()
-        for hparams in (self._hparams, self._hparams_initial):
-            hparams.update(to_plain(hparams))
+        self.hparams.update(to_plain(self.hparams))  # or `weights_only` loading would refuse the checkpoints
+        self._hparams_initial = dict(self.hparams)  # the copy that loggers get
 
         self.num_envs, self.subprocesses = checks.count("num_envs", num_envs), subprocesses
         self.frames = FrameStack(checks.count("frame_stack", frame_stack))

@@ -1,6 +1,7 @@
 """Running a network on the collector's arrays."""
 
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from lit_rl.nn.preprocess import Observation, Preprocessor
 
 def to_device(tensor: Tensor, module: LightningModule) -> Tensor:
     """Floats are cast on the way, since not every device has float64."""
-    return tensor.to(module.device, module.dtype if tensor.is_floating_point() else None)
+    return tensor.to(module.device, cast(torch.dtype, module.dtype) if tensor.is_floating_point() else None)
 
 
 class Inference:

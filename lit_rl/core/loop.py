@@ -99,7 +99,7 @@ class Pace:
         self.one_update = self.batches_limited or bool(user_hooks(trainer, BATCH_HOOKS))
         self.checkpoints: list[ModelCheckpoint] = _callbacks(trainer, ModelCheckpoint)
         self.save_periods = [each._every_n_train_steps for each in self.checkpoints if each._every_n_train_steps]
-        self.log_period = trainer.log_every_n_steps if _callbacks(trainer, LearningRateMonitor) else 0
+        self.log_period = cast(Any, trainer).log_every_n_steps if _callbacks(trainer, LearningRateMonitor) else 0
 
     def begin(self) -> None:
         self.deadline = time.monotonic() + STEP_SECONDS

@@ -250,7 +250,7 @@ class RLModule(Agent):
 
     def _evaluate(self) -> dict[str, float]:
         if self._evaluator is None:
-            episodes = 1 if self.trainer.fast_dev_run else self.eval_episodes  # type: ignore[attr-defined]
+            episodes = 1 if self.trainer.fast_dev_run else self.eval_episodes
             self._evaluator = self._resources.enter_context(closing(Evaluator(self, episodes)))
         result = self._evaluator(seed_for(self._seed, Stream.EVALUATION_ENVS))
         return {f"eval/{name.removesuffix('_mean')}": value for name, value in result.items() if name != "episodes"}

@@ -57,14 +57,14 @@ class Update:
         return metrics
 
     def descend(self, loss: Tensor, optimizer: LightningOptimizer) -> None:
-        parameters = _trainable(optimizer.optimizer)
+        parameters = _parameters(optimizer.optimizer)
         for parameter in parameters:
             parameter.grad = None
-        self.module.manual_backward(loss, inputs=parameters)
+        self.module.manual_backward(loss, inputs=[parameter for parameter in parameters if parameter.requires_grad])
         optimizer.step()  # calls `clip_in_place`, after a gradient scaler has unscaled
 
     def clip_in_place(self, optimizer: Optimizer) -> None:
-        graded = {p: p.grad for p in _trainable(optimizer) if p.grad is not None}
+        graded = {p: p.grad for p in _parameters(optimizer) if p.grad is not None}
         for parameter, gradient in zip(graded, self.module.clip(list(graded.values())), strict=True):
             parameter.grad = gradient
 
@@ -104,5 +104,5 @@ class GraphUpdate(Update):
         stepper.step(list(graded), self.module.clip(list(graded.values())))
 
 
-def _trainable(optimizer: Optimizer) -> list[Tensor]:
-    return [p for group in optimizer.param_groups for p in group["params"] if p.requires_grad]
+def _parameters(optimizer: Optimizer) -> list[Tensor]:
+    return [p for group in optimizer.param_groups for p in group["params"]]

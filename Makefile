@@ -1,0 +1,29 @@
+# Each target builds what it needs in .venv, at the versions in constraints.txt.
+PYTHON ?= python3
+CONFIG ?= configs/dqn/cartpole.yaml
+BIN := .venv/bin
+
+.PHONY: train test lint benchmark
+
+train: .venv/has-core
+	$(BIN)/python scripts/train.py --config $(CONFIG) $(ARGS)
+
+test: .venv/has-test
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 $(ARGS)
+
+lint: .venv/has-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: .venv/has-bench
+	$(BIN)/python scripts/benchmark.py $(ARGS)
+
+.venv/has-core: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+.venv/has-%: .venv/has-core
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[$*]"
+	touch $@

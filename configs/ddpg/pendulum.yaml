@@ -1,0 +1,16 @@
+model:
+  class_path: lit_rl.DDPG
+  init_args:
+    env: Pendulum-v1
+    total_steps: 15_000
+    gamma: 0.98
+    hidden_sizes: [64, 64]
+    learning_rate: 2e-3
+    lr_schedule: linear
+    batch_size: 64
+    learning_starts: 1_000
+    tau: 0.01
+    noise_scale: 0.2
+    noise_final_scale: 0.1
+    eval_episodes: 20
+    eval_num_envs: 20

@@ -1,0 +1,11 @@
+model:
+  class_path: lit_rl.REINFORCE
+  init_args:
+    env: CartPole-v1
+    total_steps: 250_000
+    num_envs: 4
+    baseline: learned
+    learning_rate: 4e-3
+    lr_schedule: linear
+    eval_episodes: 20
+    eval_num_envs: 20

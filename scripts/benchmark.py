@@ -1,0 +1,209 @@
+"""Time lit_rl beside Stable-Baselines3 and SBX on the same work. Needs the `bench` extra and an idle machine.
+
+docs/speed.md has the method.
+"""
+
+import argparse
+import csv
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lit_rl.cli.configs import find_config, read_config
+
+SCRIPTS = Path(__file__).parent
+PEERS = {"stable_baselines3": "Stable-Baselines3", "sbx": "SBX"}
+TARGET_MEAN, TARGET_EACH, TARGETED = 2.0, 1.3, ("dqn_small", "ddpg_small")
+
+_DQN = {
+    "env": "CartPole-v1",
+    "learning_rate": 1e-3,
+    "learning_starts": 1_000,
+    "target_update_interval": 250,
+    "exploration_fraction": 0.1,
+    "exploration_final_eps": 0.05,
+}
+_DDPG = {
+    "env": "Pendulum-v1",
+    "learning_rate": 1e-3,
+    "learning_starts": 1_000,
+    "gamma": 0.98,
+    "noise_scale": 0.1,
+    "noise_final_scale": 0.1,
+}
+_SMALL = {"hidden_sizes": [64, 64], "train_freq": 1, "gradient_steps": 1}
+WORKLOADS: dict[str, tuple[str, dict[str, Any]]] = {
+    "dqn_small": ("DQN", _DQN | _SMALL | {"batch_size": 32, "total_steps": 20_000}),
+    "ddpg_small": ("DDPG", _DDPG | _SMALL | {"batch_size": 64, "total_steps": 16_000}),
+    "dqn_zoo": (
+        "DQN",
+        _DQN
+        | {"hidden_sizes": [256, 256], "batch_size": 64, "train_freq": 256, "gradient_steps": 128}
+        | {"learning_rate": 2.3e-3, "target_update_interval": 10, "total_steps": 20_480},
+    ),
+    "ddpg_zoo": ("DDPG", _DDPG | _SMALL | {"hidden_sizes": [400, 300], "batch_size": 256, "total_steps": 5_000}),
+}
+COMMANDS = ("dqn/cartpole", "ddpg/pendulum")
+
+
+@dataclass
+class Result:
+    steps_per_second: float  # after the warm-up
+    seconds: float  # from process start to exit
+    megabytes: float  # peak resident size
+    updates: int
+    returns: float  # the mean of the last ten training episodes or so
+
+
+def warm_up(settings: dict[str, Any]) -> int:
+    """Where timing starts: past the random steps and past any compilation."""
+    return int(settings["total_steps"]) // 4
+
+
+def run(command: list[Any], environ: dict[str, str]) -> tuple[str, float, float]:
+    """A process's output, seconds and peak megabytes."""
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        started = time.perf_counter()
+        process = subprocess.Popen([sys.executable, *map(str, command)], stdout=output, stderr=errors, env=environ)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - started
+        output.seek(0)
+        errors.seek(0)
+        if status:
+            sys.exit(f"{command[0]} failed:\n{errors.read()}")
+        return output.read(), seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def run_lit_rl(options: list[Any], settings: dict[str, Any], seed: int, cache: Path | None = None) -> Result:
+    environ = os.environ | {"WANDB_MODE": "offline"} | ({"TORCHINDUCTOR_CACHE_DIR": str(cache)} if cache else {})
+    with tempfile.TemporaryDirectory() as folder:
+        command = [SCRIPTS / "train.py", *options, "--seed_everything", seed, "--run_dir", folder]
+        _, seconds, megabytes = run(command, environ)
+        rows = list(csv.DictReader(Path(folder, "metrics.csv").read_text().splitlines()))
+        updates = json.loads(Path(folder, "summary.json").read_text())["updates"]
+    first = next(row for row in rows if int(row["env_steps"]) >= warm_up(settings))
+    steps, elapsed = (float(rows[-1][name]) - float(first[name]) for name in ("env_steps", "time/seconds"))
+    returns = [float(row["episode/return"]) for row in rows if row["episode/return"]]
+    return Result(steps / elapsed, seconds, megabytes, updates, statistics.fmean(returns[-10:]))
+
+
+def run_peer(peer: str, algorithm: str, settings: dict[str, Any], seed: int, cores: int) -> Result:
+    job = {"library": peer, "algorithm": algorithm, "seed": seed, "cores": cores, "warm_up": warm_up(settings)}
+    output, seconds, megabytes = run([SCRIPTS / "benchmark_peer.py", json.dumps(job | settings)], dict(os.environ))
+    return Result(seconds=seconds, megabytes=megabytes, **json.loads(output.splitlines()[-1]))
+
+
+def best_cores(peer: str, algorithm: str, settings: dict[str, Any]) -> int:
+    """Tried on a shortened run."""
+    short = settings | {"total_steps": max(settings["total_steps"] // 4, 2_000), "learning_starts": 100}
+    counts = {count for count in (1, 2, 4, 8, os.cpu_count() or 1) if count <= (os.cpu_count() or 1)}
+    return max(counts, key=lambda cores: run_peer(peer, algorithm, short, 0, cores).steps_per_second)
+
+
+def medians(results: dict[str, list[Result]]) -> dict[str, Result]:
+    counts = {name: {result.updates for result in runs} for name, runs in results.items()}
+    if len(set().union(*counts.values())) > 1:
+        sys.exit(f"The libraries did not make the same number of updates: {counts}")
+    return {
+        name: Result(*map(statistics.median, zip(*(vars(result).values() for result in runs), strict=True)))
+        for name, runs in results.items()
+    }
+
+
+def compare(algorithm: str, settings: dict[str, Any], ours: dict[str, Any], repeats: int) -> dict[str, Result]:
+    """Run each of `ours`, a function of the seed, and each peer, in turn."""
+    cores = {peer: best_cores(peer, algorithm, settings) for peer in PEERS}
+    results: dict[str, list[Result]] = {}
+    for seed in range(repeats):
+        for name, measure in ours.items():
+            results.setdefault(name, []).append(measure(seed))
+        for peer, name in PEERS.items():
+            result = run_peer(peer, algorithm, settings, seed, cores[peer])
+            results.setdefault(f"{name}, {cores[peer]} core{'s' * (cores[peer] > 1)}", []).append(result)
+    return medians(results)
+
+
+def show(title: str, results: dict[str, Result]) -> None:
+    for name, result in results.items():
+        print(
+            f"| {title} | {name} | {result.steps_per_second:,.0f} | {result.seconds:.1f} | {result.megabytes:.0f} "
+            f"| {result.updates:,.0f} | {result.returns:.0f} |",
+            flush=True,
+        )
+
+
+def throughput(name: str, repeats: int, compile_settings: list[str]) -> float:
+    """lit_rl's steps a second over the faster peer's."""
+    algorithm, settings = WORKLOADS[name]
+    # The peers do not evaluate, so neither does lit_rl. Logging, W&B and checkpoints stay on.
+    options = ["--model", algorithm, "--model.eval_episodes=0", *(f"--model.{k}={v}" for k, v in settings.items())]
+    ours = {"lit_rl": lambda seed: run_lit_rl(options, settings, seed)} | {
+        f"lit_rl, compile {value}": lambda seed, value=value: run_lit_rl(
+            [*options, f"--model.compile={value}"], settings, seed
+        )
+        for value in compile_settings
+    }
+    results = compare(algorithm, settings, ours, repeats)
+    show(name, results)
+    return results["lit_rl"].steps_per_second / max(r.steps_per_second for n, r in results.items() if n not in ours)
+
+
+def whole_command(name: str, repeats: int) -> float:
+    """The faster peer's seconds over lit_rl's, with a cold compile cache."""
+    model = read_config(find_config(name))["model"]
+    settings = model["init_args"]
+    with tempfile.TemporaryDirectory() as caches:
+
+        def measure(seed: int) -> Result:
+            return run_lit_rl(["--config", name], settings, seed, Path(caches, str(seed)))
+
+        ours = {"lit_rl, cold cache": measure, "lit_rl, warm cache": measure}
+        results = compare(model["class_path"].rpartition(".")[2], settings, ours, repeats)
+    show(name, results)
+    return min(r.seconds for n, r in results.items() if n not in ours) / results["lit_rl, cold cache"].seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    names = [*WORKLOADS, *COMMANDS]
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(names)}; all by default")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--compile", nargs="*", default=[], choices=["true", "false"], help="time these settings too")
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(names):
+        parser.error(f"no such workload: {', '.join(unknown)}")
+
+    packages = ", ".join(
+        f"{name} {version(name)}" for name in ("torch", "lightning", "stable-baselines3", "sbx-rl", "jax")
+    )
+    print(f"{torch.cpu.get_capabilities()['cpu_name']}, {os.cpu_count()} cores; {packages}\n")
+    print("| Work | Library | Steps a second | Seconds in all | Peak MB | Updates | Last returns |")
+    print("| --- | --- | ---: | ---: | ---: | ---: | ---: |")
+    ratios = {
+        name: throughput(name, options.repeats, options.compile)
+        if name in WORKLOADS
+        else whole_command(name, options.repeats)
+        for name in options.names or names
+    }
+    print("\nAgainst the faster peer: " + ", ".join(f"{name} {ratio:.2f}x" for name, ratio in ratios.items()))
+    if set(TARGETED) <= set(ratios):
+        targeted = [ratios[name] for name in TARGETED]
+        mean = statistics.geometric_mean(targeted)
+        met = mean >= TARGET_MEAN and min(targeted) >= TARGET_EACH
+        print(f"Geometric mean of {' and '.join(TARGETED)}: {mean:.2f}x")
+        print(f"Target of {TARGET_MEAN}x, with neither under {TARGET_EACH}x: {'met' if met else 'MISSED'}")
+        sys.exit(not met)
+
+
+if __name__ == "__main__":
+    main()

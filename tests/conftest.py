@@ -1,0 +1,22 @@
+import logging
+import os
+
+import lightning as L
+import pytest
+import torch
+
+os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", OMP_NUM_THREADS="1")
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def _fresh_start(tmp_path, monkeypatch):
+    """Each test has a folder, a seed and environment variables of its own."""
+    monkeypatch.chdir(tmp_path)
+    before = dict(os.environ)
+    L.seed_everything(0, verbose=False)
+    yield
+    os.environ.clear()
+    os.environ.update(before)
+    log = logging.getLogger("lit_rl")
+    log.handlers, log.propagate = [], True  # as they were before a command ran in this process

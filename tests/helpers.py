@@ -1,0 +1,94 @@
+import csv
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import lightning as L
+import numpy as np
+import torch
+from lightning.pytorch.loggers.logger import DummyLogger
+
+from lit_rl import DDPG, DQN, REINFORCE
+from lit_rl.cli.main import main
+
+ROOT = Path(__file__).parents[1]
+TASKS = {DQN: "CartPole-v1", DDPG: "Pendulum-v1", REINFORCE: "CartPole-v1"}
+ALGORITHMS = list(TASKS)
+
+
+class Rows(DummyLogger):
+    """A logger that keeps what it is given."""
+
+    def __init__(self):
+        super().__init__()
+        self.rows = []
+
+    def log_metrics(self, metrics, step=None):
+        self.rows.append(dict(metrics))
+
+    def column(self, name):
+        return [row[name] for row in self.rows if name in row]
+
+
+def quiet_trainer(**kwargs):
+    defaults = {"accelerator": "cpu", "logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    return L.Trainer(**defaults | {"enable_model_summary": False} | kwargs)
+
+
+def fit(model, ckpt_path=None, **trainer_kwargs):
+    quiet_trainer(**trainer_kwargs).fit(model, ckpt_path=ckpt_path)
+    return model
+
+
+def small(algorithm, env=None, **kwargs):
+    """A quick model on the algorithm's usual task."""
+    defaults = {"total_steps": 400, "hidden_sizes": [16], "eval_episodes": 0}
+    return algorithm(env or TASKS[algorithm], **defaults | kwargs)
+
+
+def saved(model, path="model.ckpt"):
+    model.trainer.save_checkpoint(path, weights_only=False)
+    return path
+
+
+def observed(model, *observations):
+    """Raw observations as the model's networks take them."""
+    return model.preprocess(tuple(map(torch.from_numpy, model.layout.stack(observations))), model.dtype)
+
+
+def learned_value(model, observation):
+    obs = observed(model, np.asarray(observation))
+    if isinstance(model, DQN):
+        return model.q(obs).max().item()
+    return (model.critic(obs, model.act(obs)) if isinstance(model, DDPG) else model.value(obs)).item()
+
+
+def lit_rl(*args):
+    """Run the command in this process, and return its exit code."""
+    try:
+        main([str(arg) for arg in args])
+    except SystemExit as stop:
+        return stop.code
+    return 0
+
+
+def script(name, *args, **popen_kwargs):
+    environ = os.environ | {"PYTHONPATH": str(ROOT / "tests")} | popen_kwargs.pop("env", {})
+    command = [sys.executable, str(ROOT / "scripts" / name), *map(str, args)]
+    environ = {key: value for key, value in environ.items() if value is not None}
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen(command, env=environ, text=True, **pipes | popen_kwargs)
+
+
+def summary(run):
+    return json.loads(Path(run, "summary.json").read_text())
+
+
+def metrics(run):
+    return list(csv.DictReader(Path(run, "metrics.csv").read_text().splitlines()))
+
+
+def weights(path):
+    return torch.load(path, weights_only=True)["state_dict"]

@@ -1,0 +1,123 @@
+"""Tiny environments whose right answers are known."""
+
+import copy
+import time
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from torch import nn
+
+from lit_rl import DDPG
+
+UNIT = spaces.Box(-1.0, 1.0, (1,))
+
+
+def actions_of(algorithm):
+    return UNIT if algorithm is DDPG else spaces.Discrete(2)
+
+
+class Constant(gym.Env):
+    """Shows 0 and pays 1, for `length` steps. Insists on legal actions, and counts the steps of all its copies."""
+
+    calls = 0
+
+    def __init__(self, action_space=None, length=1, terminate=True, delay=0.0):
+        self.observation_space, self.action_space = UNIT, action_space or spaces.Discrete(2)
+        self.length, self.terminate, self.delay = length, terminate, delay
+
+    def observe(self):
+        return np.zeros(1, np.float32)
+
+    def reward(self, action):
+        return 1.0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(np.asarray(action)), action
+        Constant.calls += 1
+        if self.delay:
+            time.sleep(self.delay)
+        reward = self.reward(action)
+        self.t += 1
+        over = self.t >= self.length
+        return self.observe(), reward, over and self.terminate, over and not self.terminate, {}
+
+
+class Target(Constant):
+    """Pays more the nearer the action is to `best`, measured in widths of the space."""
+
+    def __init__(self, action_space, best):
+        super().__init__(action_space)
+        self.best = np.array(best)
+
+    def reward(self, action):
+        space = self.action_space
+        width = space.high - space.low if isinstance(space, spaces.Box) else 1
+        return -float(np.sum(np.square((action - self.best) / width)))
+
+
+class Match(Constant):
+    """Shows one of two observations. The best action on the first is 0 or -0.5, and on the second 1 or 0.5."""
+
+    def __init__(self, observation_space, pair, action_space=None):
+        super().__init__(action_space)
+        self.observation_space, self.pair = observation_space, pair
+
+    def observe(self):
+        self.side = int(self.np_random.integers(2))
+        return copy.deepcopy(self.pair[self.side])
+
+    def reward(self, action):
+        if isinstance(self.action_space, spaces.Box):
+            return -((float(action[0]) - (self.side - 0.5)) ** 2)
+        return float(action == self.side)
+
+
+class Counter(Constant):
+    """Shows [episode, step] in an array that it reuses. Episodes have random lengths, and end either way."""
+
+    def __init__(self, longest=5):
+        super().__init__()
+        self.observation_space = spaces.Box(0, 10**6, (2,), np.int32)
+        self.longest, self.array = longest, np.zeros(2, np.int32)
+
+    def observe(self):
+        if self.t == 0:
+            self.array[0] = self.np_random.integers(10**6)
+            self.length = self.np_random.integers(1, self.longest + 1)
+            self.terminate = bool(self.np_random.integers(2))
+        self.array[1] = self.t
+        return self.array
+
+    def reward(self, action):
+        return self.t + 1
+
+
+class Breaks(Constant):
+    """Goes wrong at its 50th step."""
+
+    def __init__(self, how, action_space=None):
+        super().__init__(action_space, length=7)
+        self.how, self.steps = how, 0
+
+    def step(self, action):
+        obs, reward, *rest = super().step(action)
+        self.steps += 1
+        if self.steps == 50:
+            if self.how == "raise":
+                raise RuntimeError("the simulator crashed")
+            obs, reward = (obs + np.inf, reward) if self.how == "observation" else (obs, np.nan)
+        return obs, reward, *rest
+
+
+class NormedEncoder(nn.Sequential):
+    def __init__(self, observation_space, width=8):
+        super().__init__(nn.Linear(spaces.flatdim(observation_space), width), nn.BatchNorm1d(width), nn.Dropout(0.1))
+
+
+gym.register("Constant-v0", Constant)

@@ -1,0 +1,119 @@
+import lightning as L
+import pytest
+import torch
+from helpers import ALGORITHMS, fit, quiet_trainer, saved, small
+from lightning.pytorch.callbacks import LambdaCallback
+from probes import NormedEncoder
+
+from lit_rl import DDPG, DQN, REINFORCE
+from lit_rl.core import compilation
+from lit_rl.core.compilation import Mode
+from lit_rl.core.graph import Graph
+from lit_rl.errors import ConfigError
+
+EVERYTHING = {"lr_schedule": "linear", "max_grad_norm": 0.5, "max_grad_value": 0.2, "normalize_observations": True}
+SHORT_EPISODES = {"env_kwargs": {"max_episode_steps": 15}}  # one padded length, and so one graph to build
+VARIANTS = {
+    DQN: {"double": True, "dueling": True, "tau": 0.1},
+    DDPG: {"critic_learning_rate": 3e-3, "optimizer": {"class_path": "torch.optim.AdamW"}},
+    REINFORCE: {"ent_coef": 0.1, "normalize_advantage": True, "lagged_policy": True, "episodes_per_update": 2}
+    | SHORT_EPISODES,
+}
+
+
+def run(algorithm, trainer=(), **settings):
+    """The trained model, and the mode in which it ended."""
+    L.seed_everything(0)
+    model, modes = small(algorithm, **{"total_steps": 200} | settings), []
+    trainer = dict(trainer)
+    record = LambdaCallback(on_train_end=lambda *_: modes.append(model._learner.mode))
+    fit(model, callbacks=[record, *trainer.pop("callbacks", [])], **trainer)
+    return model, modes[0]
+
+
+def assert_same_training(model, eager, tolerance=1e-4):
+    torch.testing.assert_close(model.state_dict(), eager.state_dict(), atol=tolerance, rtol=tolerance)
+    assert model.trainer.global_step == eager.trainer.global_step > 0
+    states = ([optimizer.state_dict()["state"] for optimizer in each.trainer.optimizers] for each in (model, eager))
+    torch.testing.assert_close(*states, atol=10 * tolerance, rtol=10 * tolerance)
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize(("setting", "expected"), [("auto", Mode.TRACED), (True, Mode.NATIVE)])
+def test_compiled_updates_match_eager_ones(algorithm, setting, expected):
+    eager, eager_mode = run(algorithm, compile=False, **EVERYTHING, **VARIANTS[algorithm])
+    model, mode = run(algorithm, compile=setting, **EVERYTHING, **VARIANTS[algorithm])
+    assert (eager_mode, mode) == (Mode.EAGER, expected)
+    assert_same_training(model, eager)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "settings"),
+    [
+        (DDPG, {"target_update_interval": 3}),
+        (REINFORCE, {"baseline": "mean", "total_steps": 600}),
+        (REINFORCE, {"env": "Pendulum-v1", "total_steps": 800}),
+        (DQN, {"hidden_sizes": [256, 256], "total_steps": 30}),  # large enough for oneDNN, where that is used
+        (DQN, {"env": "Blackjack-v1"}),
+    ],
+)
+@pytest.mark.parametrize("precision", [32, 64])
+def test_traced_updates_match_eager_ones_in_other_shapes(algorithm, settings, precision):
+    eager, _ = run(algorithm, {"precision": precision}, compile=False, **settings)
+    model, mode = run(algorithm, {"precision": precision}, **settings)
+    assert mode is Mode.TRACED
+    assert_same_training(model, eager)
+
+
+def test_native_code_handles_large_products():
+    weight, inputs = torch.randn(256, 256), torch.randn(64, 256)
+    (result,) = Graph(lambda x: [torch.nn.functional.linear(x, weight).relu() @ weight], [weight], native=True)(inputs)
+    torch.testing.assert_close(result, (inputs @ weight.T).relu() @ weight, atol=1e-2, rtol=1e-4)
+
+
+def test_a_users_encoder_is_compiled_only_on_request():
+    eager, mode = run(DQN, encoder=NormedEncoder, total_steps=30)
+    assert mode is Mode.EAGER
+    model, mode = run(DQN, encoder=NormedEncoder, total_steps=30, compile=True)
+    assert mode is Mode.NATIVE
+    torch.testing.assert_close(model.q.output.weight, eager.q.output.weight, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("first", [False, "auto"])
+@pytest.mark.parametrize("second", [False, "auto"])
+def test_a_checkpoint_of_one_mode_resumes_in_the_other(first, second):
+    path = saved(fit(small(DDPG, compile=first), max_steps=20))
+    model = fit(small(DDPG, compile=second), ckpt_path=path, max_steps=50)
+    assert {state["step"].item() for each in model.trainer.optimizers for state in each.state.values()} == {25}
+
+
+def test_auto_builds_native_code_only_for_long_runs_and_only_with_a_compiler(monkeypatch):
+    model = fit(small(DQN), max_steps=1)
+    assert compilation.choose_mode(model, "auto", 10**6, large=False) is Mode.NATIVE
+    assert compilation.choose_mode(model, "auto", 10**6, large=True) is Mode.TRACED
+    assert compilation.choose_mode(model, "auto", 10**3, large=False) is Mode.TRACED
+    with torch._inductor.config.patch({"cpp.cxx": ("no-such-compiler",)}):
+        assert compilation.choose_mode(model, "auto", 10**6, large=False) is Mode.TRACED
+        with pytest.raises(ConfigError, match=r"no C\+\+ compiler"):
+            quiet_trainer().fit(small(DQN, compile=True))
+
+
+def test_hooks_on_gradients_see_every_step():
+    norms = []
+    watch = LambdaCallback(on_after_backward=lambda _, model: norms.append(model.q.output.bias.grad.norm()))
+    model, mode = run(DQN, {"callbacks": [watch]})
+    assert (mode, len(norms)) == (Mode.EAGER, model.updates)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: setattr(model, "tau", 0.5),
+        lambda model: model.trainer.optimizers[0].param_groups[0].update(lr=0.05),
+        lambda model: model.trainer.optimizers[0].param_groups[0].update(weight_decay=0.5),
+        lambda model: model.critic.hidden.requires_grad_(False),
+    ],
+)
+def test_what_a_callback_changes_takes_effect(change):
+    callback = LambdaCallback(on_train_epoch_end=lambda trainer, model: trainer.current_epoch == 4 and change(model))
+    assert_same_training(*(run(DDPG, {"callbacks": [callback]}, compile=value)[0] for value in ("auto", False)))
