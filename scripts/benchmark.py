@@ -19,6 +19,7 @@ from typing import Any
 
 import torch
 
+import lit_rl
 from lit_rl.cli.configs import find_config, read_config
 
 SCRIPTS = Path(__file__).parent
@@ -161,14 +162,16 @@ def throughput(name: str, repeats: int, compile_settings: list[str]) -> float:
 def whole_command(name: str, repeats: int) -> float:
     """The faster peer's seconds over lit_rl's, with a cold compile cache."""
     model = read_config(find_config(name))["model"]
-    settings = model["init_args"]
+    algorithm = model["class_path"].rpartition(".")[2]
+    warm_up_steps = getattr(lit_rl, algorithm)(**model["init_args"]).learning_starts
+    settings = model["init_args"] | {"learning_starts": warm_up_steps}
     with tempfile.TemporaryDirectory() as caches:
 
         def measure(seed: int) -> Result:
             return run_lit_rl(["--config", name], settings, seed, Path(caches, str(seed)))
 
         ours = {"lit_rl, cold cache": measure, "lit_rl, warm cache": measure}
-        results = compare(model["class_path"].rpartition(".")[2], settings, ours, repeats)
+        results = compare(algorithm, settings, ours, repeats)
     show(name, results)
     return min(r.seconds for n, r in results.items() if n not in ours) / results["lit_rl, cold cache"].seconds
 

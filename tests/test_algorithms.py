@@ -82,7 +82,7 @@ def test_dqn_target_moves_every_so_many_environment_steps(tau, num_envs):
 
 
 def test_a_hard_copy_includes_batch_norm_statistics():
-    model = fit(small(DQN, encoder=NormedEncoder, total_steps=100, train_freq=3, target_update_interval=100))
+    model = fit(small(DQN, encoder=NormedEncoder, train_freq=3, target_update_interval=40), max_epochs=1)
     assert model.q.encoder.module[1].num_batches_tracked == model.updates  # acting and targets did not count
     torch.testing.assert_close(model.q_target.state_dict(), model.q.state_dict(), rtol=0, atol=0)
 

@@ -104,7 +104,7 @@ def test_replay_samples_uniformly_and_its_final_frames_stay_few():
         ({}, 80),
         ({"train_freq": 4}, 20),
         ({"train_freq": 4, "gradient_steps": -1}, 80),
-        ({"train_freq": 8, "gradient_steps": 3}, 30),  # at steps 24, 32, ..., 96
+        ({"train_freq": 8, "gradient_steps": 3}, 33),  # at steps 24, 32, ..., 96, and at the end
         ({"num_envs": 4}, 80),
         ({"num_envs": 4, "gradient_steps": 1}, 20),
     ],

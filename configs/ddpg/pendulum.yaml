@@ -8,7 +8,6 @@ model:
     learning_rate: 2e-3
     lr_schedule: linear
     batch_size: 64
-    learning_starts: 1_000
     tau: 0.01
     noise_scale: 0.2
     noise_final_scale: 0.1

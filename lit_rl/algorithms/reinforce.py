@@ -83,7 +83,7 @@ class REINFORCE(RLModule):
         return self.infer(self.sample, obs)
 
     def make_dataset(self) -> EpisodeDataset:
-        return EpisodeDataset(self, self.total_steps, self.batch_episodes)
+        return EpisodeDataset(self, self.batch_episodes)
 
     def update_steps(self) -> list[UpdateStep]:
         steps: list[UpdateStep] = [Descend("policy", self.policy, self.policy_loss)]

@@ -162,7 +162,7 @@ class RLModule(Agent):
         self._inference.clear()
         self._pace = loop.Pace(self.trainer)
         self.dataset.patience = math.inf if self._pace.batches_limited else loop.STEP_SECONDS
-        updates, batch_size = self.dataset.workload(self.total_steps)
+        updates, batch_size = self.dataset.workload()
         threads = useful_threads(self, batch_size)
         self._resources.enter_context(limit_threads(threads))
         mode = choose_mode(self, self.compile_setting, updates, large=threads != 1)

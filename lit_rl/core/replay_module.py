@@ -44,18 +44,15 @@ class ReplayModule(RLModule):
         warm_up = min(self.total_steps // 10, 1_000) if learning_starts is None else learning_starts
         self.learning_starts = checks.count("learning_starts", warm_up, minimum=0)
         self.train_freq = checks.count("train_freq", train_freq)
-        period = self.train_freq * self.num_envs
-        gradient_steps = period if gradient_steps == -1 else gradient_steps
+        gradient_steps = self.train_freq * self.num_envs if gradient_steps == -1 else gradient_steps
         self.gradient_steps = checks.optional(checks.count, "gradient_steps", gradient_steps) or self.num_envs
 
         if self.batch_size > self.buffer_size:
             raise ConfigError(f"batch_size ({self.batch_size:,}) must not exceed buffer_size ({self.buffer_size:,}).")
-        first_update = (self.learning_starts // period + 1) * period
-        if first_update >= self.total_steps + self.num_envs:
+        if self.learning_starts >= self.total_steps:
             raise ConfigError(
-                f"Nothing would be learned: with learning_starts {self.learning_starts:,} and train_freq "
-                f"{self.train_freq:,}, the first update comes at step {first_update:,}, but total_steps is "
-                f"{self.total_steps:,}. Lower one of the first two, or raise total_steps."
+                f"Nothing would be learned: learning_starts ({self.learning_starts:,}) must be below total_steps "
+                f"({self.total_steps:,})."
             )
 
     @abstractmethod
@@ -72,7 +69,6 @@ class ReplayModule(RLModule):
         capacity = min(self.buffer_size, self.total_steps)
         return ReplayDataset(
             self,
-            self.total_steps,
             ReplayBuffer(capacity, self.num_envs, self.layout, self.actions, self.frames),
             batch_size=self.batch_size,
             learning_starts=self.learning_starts,

@@ -25,6 +25,7 @@ class Agent(Protocol):
     """What a dataset needs from the module that learns from it."""
 
     rng: np.random.Generator
+    total_steps: int
 
     def make_collector(self) -> Collector: ...
     def explore(self, obs: Arrays) -> np.ndarray: ...
@@ -42,8 +43,8 @@ class ExperienceDataset(IterableDataset[Batch | None], ABC):
             things in a long warm-up or episode.
     """
 
-    def __init__(self, agent: Agent, stop_at: int) -> None:
-        self.agent, self.stop_at = agent, stop_at
+    def __init__(self, agent: Agent) -> None:
+        self.agent, self.stop_at = agent, agent.total_steps
         self.env_steps = 0
         self.patience = math.inf
         self.collector: Collector | None = None
@@ -68,7 +69,7 @@ class ExperienceDataset(IterableDataset[Batch | None], ABC):
         self.add(step)
         self.agent.observe(step)
 
-    def workload(self, total_steps: int) -> tuple[int, int]:
+    def workload(self) -> tuple[int, int]:
         """Roughly how many batches of one shape a whole run takes, and their size, where that can be known."""
         return 0, 1
 
@@ -99,7 +100,6 @@ class ReplayDataset(ExperienceDataset):
     def __init__(
         self,
         agent: Agent,
-        stop_at: int,
         buffer: ReplayBuffer,
         *,
         batch_size: int,
@@ -107,7 +107,7 @@ class ReplayDataset(ExperienceDataset):
         train_freq: int,
         gradient_steps: int,
     ) -> None:
-        super().__init__(agent, stop_at)
+        super().__init__(agent)
         self.buffer, self.batch_size, self.learning_starts = buffer, batch_size, learning_starts
         self.period, self.gradient_steps = train_freq * buffer.num_envs, gradient_steps
         self.batches_due = 0
@@ -117,14 +117,15 @@ class ReplayDataset(ExperienceDataset):
 
     def add(self, step: Step) -> None:
         self.buffer.add(step)
-        if self.env_steps > self.learning_starts and self.env_steps % self.period == 0:
+        round_over = self.env_steps % self.period == 0 or self.env_steps >= self.agent.total_steps
+        if round_over and self.env_steps > self.learning_starts:
             self.batches_due = self.gradient_steps
 
     def ready(self) -> bool:
         return self.batches_due > 0
 
-    def workload(self, total_steps: int) -> tuple[int, int]:
-        return (total_steps - self.learning_starts) // self.period * self.gradient_steps, self.batch_size
+    def workload(self) -> tuple[int, int]:
+        return (self.agent.total_steps - self.learning_starts) // self.period * self.gradient_steps, self.batch_size
 
     def take(self) -> Transitions:
         self.batches_due -= 1
@@ -149,8 +150,8 @@ class ReplayDataset(ExperienceDataset):
 class EpisodeDataset(ExperienceDataset):
     """Whole episodes in the order in which they end, `episodes_per_batch` at a time, each of them once."""
 
-    def __init__(self, agent: Agent, stop_at: int, episodes_per_batch: int) -> None:
-        super().__init__(agent, stop_at)
+    def __init__(self, agent: Agent, episodes_per_batch: int) -> None:
+        super().__init__(agent)
         self.episodes_per_batch = episodes_per_batch
         self.finished: list[dict[str, Any]] = []
 
