@@ -46,7 +46,7 @@ class Graph:
 
             module.recompile()
             return partial(compile_graph(module, [*state, *inputs]), *state)
-        state = graph_passes.hoist_transposes(module.graph, state)
+        state = graph_passes.precompute(module.graph, state)
         graph_passes.call_directly(module.graph)
         module.recompile()
         return partial(module.forward, *state)

@@ -13,6 +13,7 @@ _FUNCTIONS = frozenset(
     "cat clamp div exp gather mean mm mul neg ones_like relu scatter_add select squeeze stack sub sum t tanh "
     "unsqueeze".split()
 )
+_FOLDABLE = (aten.div.Scalar, aten.div.Tensor, aten.expand.default, aten.mul.Tensor, aten.neg.default)
 _METHODS = frozenset(["expand", "new_zeros", "view"])
 
 # oneDNN costs 10 µs more for each call than MKL, and repays that from about this many multiplications.
@@ -26,27 +27,68 @@ def simplify(graph: fx.Graph) -> None:
             node.replace_all_uses_with(node.args[0])
         elif node.target is aten.t.default and node.args[0].target is aten.t.default:
             node.replace_all_uses_with(node.args[0].args[0])
+        elif node.target is aten.view.default and _is_padded_sum(node.args[0], node):  # a bias's gradient
+            node.target, node.args = aten.sum.dim_IntList, node.args[0].args[:2]
     graph.eliminate_dead_code()
 
 
-def hoist_transposes(graph: fx.Graph, state: list[Tensor]) -> list[Tensor]:
-    """Transpose weights once: a view follows its weight. `state` are the first arguments; returns the new ones."""
-    arguments = dict(zip(graph.find_nodes(op="placeholder"), state, strict=False))
-    views: list[Tensor] = []
-    for node in graph.find_nodes(op="call_function", target=aten.t.default):
-        if node.args[0] in arguments:
-            views.insert(0, arguments[node.args[0]].t())
-            with graph.inserting_before(next(iter(graph.nodes))):
-                node.replace_all_uses_with(graph.placeholder(f"view_of_{node.name}"))
-            graph.erase_node(node)
-    return views + state
+def _is_padded_sum(node: fx.Node, view: fx.Node) -> bool:
+    summed = node.target is aten.sum.dim_IntList and node.args[1:] == ([0], True) and not node.kwargs
+    return summed and view.meta["val"].shape == node.meta["val"].shape[1:]
+
+
+def precompute(graph: fx.Graph, state: list[Tensor]) -> list[Tensor]:
+    """Compute once what is the same in every call: constants, and views of weights, which follow their weights.
+
+    `state` are the graph's first arguments. The results become arguments too, and the new list is returned.
+    """
+    known: dict[fx.Node, Tensor] = dict(zip(graph.find_nodes(op="placeholder"), state, strict=False))
+    constants: set[fx.Node] = set()
+
+    def as_argument(value: Tensor) -> fx.Node:
+        with graph.inserting_before(next(iter(graph.nodes))):
+            known[argument := graph.placeholder(f"fixed_{len(known)}")] = value
+        return argument
+
+    def as_constant(value: Tensor) -> fx.Node:
+        constants.add(argument := as_argument(value))
+        return argument
+
+    for node in list(graph.nodes):
+        inputs = node.all_input_nodes
+        if node.target is aten.t.default and inputs[0] in known:
+            node.replace_all_uses_with(as_argument(known[inputs[0]].t()))
+        elif node.target is aten.ones_like.default and not node.kwargs.get("dtype") and _only_read(node):
+            like = inputs[0].meta["val"]  # where backward starts
+            node.replace_all_uses_with(as_constant(torch.ones(like.shape, dtype=like.dtype, device=like.device)))
+        elif node.target in _FOLDABLE and constants.issuperset(inputs) and _only_read(node):
+            value = node.target(*fx.map_arg(node.args, known.__getitem__), **node.kwargs)
+            node.replace_all_uses_with(as_constant(value))
+        elif node.target is aten._foreach_add_.Scalar:  # which would make the number a tensor anew for each item
+            number = as_constant(torch.tensor(node.args[1], dtype=inputs[0].meta["val"].dtype))
+            node.target, node.args, node.kwargs = aten._foreach_add_.Tensor, (node.args[0], number), {"alpha": 1}
+    graph.eliminate_dead_code()
+    return [known[node] for node in graph.find_nodes(op="placeholder") if node in known]
+
+
+def _only_read(node: fx.Node) -> bool:
+    """Whether nothing can write to a node's result: not its users, not through a view, and not the graph's caller."""
+    return all(
+        isinstance(user.target, torch._ops.OpOverload)
+        and not user.target._schema.is_mutable
+        and (not user.target.is_view or _only_read(user))
+        for user in node.users
+    )
 
 
 def call_directly(graph: fx.Graph) -> None:
+    """Call operators by their quickest binding, and apply activations in place."""
     for node in graph.nodes:
         if isinstance(node.target, torch._ops.OpOverload) and node.target.namespace == "aten":
             name = node.target.overloadpacket.__name__
-            if name in _FUNCTIONS:
+            if name in ("relu", "tanh") and node.args[0].target is torch.addmm and len(node.args[0].users) == 1:
+                node.target = getattr(torch, f"{name}_")
+            elif name in _FUNCTIONS:
                 node.target = getattr(torch, name)
             elif name in _METHODS:
                 node.op, node.target = "call_method", name
