@@ -1,8 +1,11 @@
 """Reinforcement learning as PyTorch Lightning modules."""
 
+from lit_rl.algorithms.a2c import A2C
+from lit_rl.algorithms.a3c import A3C
 from lit_rl.algorithms.ddpg import DDPG
 from lit_rl.algorithms.dqn import DQN
 from lit_rl.algorithms.reinforce import REINFORCE
 from lit_rl.core.policy import Policy, load_policy
+from lit_rl.strategies import HogwildStrategy
 
-__all__ = ["DDPG", "DQN", "REINFORCE", "Policy", "load_policy"]
+__all__ = ["A2C", "A3C", "DDPG", "DQN", "REINFORCE", "HogwildStrategy", "Policy", "load_policy"]

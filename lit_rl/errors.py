@@ -16,6 +16,10 @@ class NotFiniteError(LitRLError, FloatingPointError):
     """A NaN or an infinity turned up in training."""
 
 
+class WorkerError(LitRLError, RuntimeError):
+    """A worker process failed or was killed."""
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence that names the nearest known word, or nothing if none is near."""
     return "".join(f" Did you mean {match}?" for match in get_close_matches(word, list(known), n=1))

@@ -43,8 +43,12 @@ def resolve(name: str, spec: ClassSpec, base: type) -> Callable[..., Any]:
     # The command line puts an override of one argument beside `init_args`, not inside it.
     overrides = {key: value for key, value in spec.items() if key not in ("class_path", "init_args")}
     init_args = (spec.get("init_args") or {}) | overrides
+    signature = inspect.signature(cls)
+    for key, parameter in signature.parameters.items():  # YAML has no tuples, and some of Gymnasium's wrappers insist.
+        if isinstance(init_args.get(key), list) and "tuple" in str(parameter.annotation).lower():
+            init_args[key] = tuple(init_args[key])
     try:
-        inspect.signature(cls).bind(None, **init_args)
+        signature.bind(None, **init_args)
     except TypeError as error:
         raise ConfigError(f"{name}: the init_args do not fit {spec['class_path']}: {error}.") from error
     return partial(cls, **init_args)

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from lightning.pytorch.loggers.logger import DummyLogger
 
-from lit_rl import DDPG, DQN, REINFORCE
+from lit_rl import A2C, DDPG, DQN, REINFORCE
 from lit_rl.cli.main import main
 
 ROOT = Path(__file__).parents[1]
-TASKS = {DQN: "CartPole-v1", DDPG: "Pendulum-v1", REINFORCE: "CartPole-v1"}
+TASKS = {DQN: "CartPole-v1", DDPG: "Pendulum-v1", REINFORCE: "CartPole-v1", A2C: "CartPole-v1"}
 ALGORITHMS = list(TASKS)
 
 
@@ -45,7 +45,8 @@ def fit(model, ckpt_path=None, **trainer_kwargs):
 def small(algorithm, env=None, **kwargs):
     """A quick model on the algorithm's usual task."""
     defaults = {"total_steps": 400, "hidden_sizes": [16], "eval_episodes": 0}
-    return algorithm(env or TASKS[algorithm], **defaults | kwargs)
+    defaults |= {"num_envs": 1, "n_steps": 2} if issubclass(algorithm, A2C) else {}
+    return algorithm(env or TASKS.get(algorithm, "CartPole-v1"), **defaults | kwargs)
 
 
 def saved(model, path="model.ckpt"):
@@ -60,6 +61,8 @@ def observed(model, *observations):
 
 def learned_value(model, observation):
     obs = observed(model, np.asarray(observation))
+    if isinstance(model, A2C):
+        return model.value(obs, torch.zeros(1, model.memory_size))[0].item()
     if isinstance(model, DQN):
         return model.q(obs).max().item()
     return (model.critic(obs, model.act(obs)) if isinstance(model, DDPG) else model.value(obs)).item()
@@ -75,7 +78,9 @@ def lit_rl(*args):
 
 
 def script(name, *args, **popen_kwargs):
-    environ = os.environ | {"PYTHONPATH": str(ROOT / "tests")} | popen_kwargs.pop("env", {})
+    environ = (
+        os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")])} | popen_kwargs.pop("env", {})
+    )
     command = [sys.executable, str(ROOT / "scripts" / name), *map(str, args)]
     environ = {key: value for key, value in environ.items() if value is not None}
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

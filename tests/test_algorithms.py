@@ -83,7 +83,7 @@ def test_dqn_target_moves_every_so_many_environment_steps(tau, num_envs):
 
 def test_a_hard_copy_includes_batch_norm_statistics():
     model = fit(small(DQN, encoder=NormedEncoder, train_freq=3, target_update_interval=40), max_epochs=1)
-    assert model.q.encoder.module[1].num_batches_tracked == model.updates  # acting and targets did not count
+    assert model.q.trunk.encoder.module[1].num_batches_tracked == model.updates  # acting and targets did not count
     torch.testing.assert_close(model.q_target.state_dict(), model.q.state_dict(), rtol=0, atol=0)
 
 
@@ -150,7 +150,7 @@ def episodes():
 )
 def test_reinforce_loss(settings, advantages):
     model = REINFORCE(Constant, hidden_sizes=[], ent_coef=0.1, **settings)
-    set_linear(model.policy.network, [[0.0], [0.0]], [0.0, math.log(3)])  # the probabilities are 1/4 and 3/4
+    set_linear(model.policy.head, [[0.0], [0.0]], [0.0, math.log(3)])  # the probabilities are 1/4 and 3/4
     if model.value:
         set_linear(model.value, [[7.0]], [1.0])  # 1 within the episode, and 8 at its end
         assert model.value_loss(episodes()) == 3**2 + 9**2
@@ -217,7 +217,7 @@ def test_the_lagged_policy_follows(tau, interval):
 
 def test_evaluation_and_the_saved_policy_use_the_lagged_copy():
     model = small(REINFORCE, lambda: Target(spaces.Discrete(2), 1), lagged_policy=True, tau=1e-9, eval_episodes=1)
-    model.lagged_policy.network.output.bias[0] = 5.0
+    model.lagged_policy.head.output.bias[0] = 5.0
     fit(model)
     assert model.policy(observed(model, [0.0])).mode == 1
     assert (model.reporter.latest["eval/return"], load_policy(saved(model))([0.0])) == (-1, 0)

@@ -100,7 +100,7 @@ def test_loading_a_policy_builds_no_environment_and_draws_no_random_numbers(monk
 def test_a_policy_stacks_frames_until_it_is_reset(monkeypatch):
     policy, stacks = load_policy(saved(fit(small(DQN, Counter, frame_stack=2)))), []
     monkeypatch.setattr(
-        policy.module, "greedy", lambda obs: stacks.append(obs[0][0, :, 0].tolist()) or np.zeros(1, int)
+        policy.module, "greedy", lambda obs, _: stacks.append(obs[0][0, :, 0].tolist()) or np.zeros(1, int)
     )
     for value in (1, 2, 3):
         policy([value, 0])

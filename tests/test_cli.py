@@ -102,7 +102,7 @@ def test_a_users_own_environment_encoder_optimizer_and_wrapper_come_from_the_wor
     assert train("--config mine.yaml --run_dir run --model.optimizer.init_args.momentum 0.75") == 0
     last = torch.load("run/checkpoints/last.ckpt", weights_only=True)
     assert last["optimizer_states"][0]["param_groups"][0]["momentum"] == 0.75
-    assert last["state_dict"]["q.encoder.module.0.weight"].shape == (3, 1)
+    assert last["state_dict"]["q.trunk.encoder.module.0.weight"].shape == (3, 1)
     assert lit_rl("evaluate", "run", "--json", "--episodes", "1e1", "--env", "my_things:Constant") == 0
     result = json.loads(capsys.readouterr().out)
     assert result == {"episodes": 10, "return_mean": 4, "return_std": 0, "length_mean": 4}
@@ -241,3 +241,11 @@ def test_a_signal_saves_the_run_and_exits_with_an_error(stop, code):
     assert "Traceback" not in errors
     last = torch.load("run/checkpoints/last.ckpt", weights_only=True)
     assert last["lit_rl"]["env_steps"] == summary("run")["env_steps"] > 0
+
+
+def test_play_prints_the_steps_of_an_environment_with_no_text_picture(capsys):
+    train(QUICK, "--run_dir", "run")
+    assert lit_rl("play", "run", "--text", "--episodes", 1, "--seed", 0) == 0
+    *steps, end, _ = capsys.readouterr().out.splitlines()
+    assert end == f"Episode 1: {len(steps)} steps, return {len(steps)}"
+    assert lit_rl("play", "run", "--suggest") == 2

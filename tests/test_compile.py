@@ -5,7 +5,7 @@ from helpers import ALGORITHMS, fit, quiet_trainer, saved, small
 from lightning.pytorch.callbacks import LambdaCallback
 from probes import NormedEncoder
 
-from lit_rl import DDPG, DQN, REINFORCE
+from lit_rl import A2C, DDPG, DQN, REINFORCE
 from lit_rl.core import compilation
 from lit_rl.core.compilation import Mode
 from lit_rl.core.graph import Graph
@@ -14,6 +14,7 @@ from lit_rl.errors import ConfigError
 EVERYTHING = {"lr_schedule": "linear", "max_grad_norm": 0.5, "max_grad_value": 0.2, "normalize_observations": True}
 SHORT_EPISODES = {"env_kwargs": {"max_episode_steps": 15}}  # one padded length, and so one graph to build
 VARIANTS = {
+    A2C: {"n_steps": 3, "recurrent": True, "lstm_size": 4, "gae_lambda": 0.9, "ent_coef": 0.1, "ent_coef_final": 0.0},
     DQN: {"double": True, "dueling": True, "tau": 0.1},
     DDPG: {"critic_learning_rate": 3e-3, "optimizer": {"class_path": "torch.optim.AdamW"}},
     REINFORCE: {"ent_coef": 0.1, "normalize_advantage": True, "lagged_policy": True, "episodes_per_update": 2}
@@ -55,6 +56,9 @@ def test_compiled_updates_match_eager_ones(algorithm, setting, expected):
         (REINFORCE, {"env": "Pendulum-v1", "total_steps": 800}),
         (DQN, {"hidden_sizes": [256, 256], "total_steps": 30}),  # large enough for oneDNN, where that is used
         (DQN, {"env": "Blackjack-v1"}),
+        (A2C, {"n_steps": "episode", "optimizer": "torch.optim.Adam", "normalize_advantage": True}),
+        (A2C, {"env": "Pendulum-v1", "shared_trunk": True, "num_envs": 3}),
+        (A2C, {"env": "lit_rl/Wordle-v0", "env_kwargs": {"vocabulary_size": 20}}),
     ],
 )
 @pytest.mark.parametrize("precision", [32, 64])
@@ -111,7 +115,7 @@ def test_hooks_on_gradients_see_every_step():
         lambda model: setattr(model, "tau", 0.5),
         lambda model: model.trainer.optimizers[0].param_groups[0].update(lr=0.05),
         lambda model: model.trainer.optimizers[0].param_groups[0].update(weight_decay=0.5),
-        lambda model: model.critic.hidden.requires_grad_(False),
+        lambda model: model.critic.trunk.requires_grad_(False),
     ],
 )
 def test_what_a_callback_changes_takes_effect(change):

@@ -14,8 +14,8 @@ from lit_rl.errors import ConfigError
 
 
 def collector_for(num_envs, frame_stack=1, subprocesses=False, seed=0, longest=5):
-    model = DQN(Counter, env_kwargs={"longest": longest}, frame_stack=frame_stack, gamma=0.5)
-    collector = model.new_collector(num_envs, subprocesses)
+    model = DQN(Counter, env_kwargs={"longest": longest}, frame_stack=frame_stack, gamma=0.5, subprocesses=subprocesses)
+    collector = model.new_collector(num_envs)
     collector.reset(np.random.SeedSequence(seed))
     return collector
 
@@ -48,7 +48,9 @@ def test_every_step_is_a_real_transition(subprocesses):
         for env, ((episode, t), _, reward, discount, next_obs) in enumerate(transitions_of(step)):
             assert (next_obs, reward) == ([episode, t + 1], t + 1)
             assert discount == 0.5 or (discount == 0 and env in step.ended)
-        assert step.episodes == [(t * (t + 1) / 2, t) for t in (step.obs[0][step.ended, 1] + 1).tolist()]
+        assert step.episodes == [
+            {"return": t * (t + 1) / 2, "length": t} for t in (step.obs[0][step.ended, 1] + 1).tolist()
+        ]
         assert not step.next_obs[0][step.ended, 1].any()
     assert {d for step in steps for d in step.discount[step.ended]} == {0, 0.5}  # a time limit keeps gamma
     assert len(set(steps[0].obs[0][:, 0])) == 3  # no two environments share a random stream

@@ -3,7 +3,7 @@ import torch
 from torch import tensor
 
 from lit_rl.functional.masked import masked_mean, unit_variance
-from lit_rl.functional.returns import discount_to_go, reward_to_go, td_target
+from lit_rl.functional.returns import discount_to_go, generalized_advantage, reward_to_go, td_target
 from lit_rl.functional.schedules import LR_SCHEDULES, linear
 from lit_rl.functional.values import dueling_q, value_of
 from lit_rl.functional.weights import clip_gradients, polyak_
@@ -22,6 +22,19 @@ def test_reward_to_go_is_exact_over_a_long_episode():
 def test_discount_to_go_is_zero_only_after_termination():
     assert discount_to_go(tensor([0.5, 0.5, 0.5])).tolist() == [0.125, 0.25, 0.5]
     assert discount_to_go(tensor([0.5, 0.5, 0.0])).tolist() == [0.0, 0.0, 0.0]
+
+
+def test_generalized_advantage():
+    td_error, discount = tensor([[1.0, 1.0], [2.0, 2.0], [4.0, 4.0]]), tensor([[1.0, 1.0], [1.0, 0.0], [1.0, 1.0]])
+    advantage = generalized_advantage(td_error, discount, gae_lambda=0.5)
+    assert advantage.T.tolist() == [[3, 4, 4], [2, 2, 4]]  # 1 + (2 + 4/2)/2, and with an episode's end 1 + 2/2
+
+
+@pytest.mark.parametrize("steps", range(1, 20))
+def test_generalized_advantage_agrees_with_the_plain_recursion(steps):
+    td_error, discount = torch.randn(steps, 1), torch.rand(steps, 1) * (torch.rand(steps, 1) > 0.1)
+    expected = reward_to_go(td_error[:, 0], 0.9 * discount[:, 0])
+    torch.testing.assert_close(generalized_advantage(td_error, discount, 0.9)[:, 0], expected)
 
 
 def test_td_target_is_a_constant():

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from helpers import ALGORITHMS, fit, learned_value, saved, small
 from probes import Breaks, Constant, Match, Target, actions_of
 
-from lit_rl import DDPG, DQN, REINFORCE, load_policy
+from lit_rl import A2C, DDPG, DQN, REINFORCE, load_policy
 from lit_rl.errors import ConfigError, NotFiniteError
 
 BOX = spaces.Box(-1.0, 1.0, (2,))
@@ -78,13 +78,13 @@ def test_resets_are_not_taken_for_experience(algorithm):
     assert model.env_steps == Constant.calls == model.reporter.episodes.count == 1_000
 
 
-@pytest.mark.parametrize("algorithm", [DQN, REINFORCE])
+@pytest.mark.parametrize("algorithm", [DQN, REINFORCE, A2C])
 def test_discrete_actions_may_start_anywhere(algorithm):
     model = fit(small(algorithm, lambda: Target(spaces.Discrete(3, start=-5), best=-4), learning_rate=0.01))
     assert load_policy(saved(model))([0.0]) == -4
 
 
-@pytest.mark.parametrize("algorithm", [DDPG, REINFORCE])
+@pytest.mark.parametrize("algorithm", [DDPG, REINFORCE, A2C])
 @pytest.mark.parametrize(
     ("space", "best"),
     [

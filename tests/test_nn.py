@@ -3,7 +3,10 @@ import pytest
 import torch
 from gymnasium import spaces
 
+from lit_rl.envs.actions import DiscreteActions
 from lit_rl.envs.observations import ObservationLayout
+from lit_rl.nn import ConvEncoder
+from lit_rl.nn.distributions import Categorical, PolicyHead
 from lit_rl.nn.noise import OrnsteinUhlenbeckNoise
 from lit_rl.nn.normalizers import MovingMean, ObservationNormalizer, RewardNormalizer
 from lit_rl.nn.preprocess import Preprocessor
@@ -62,3 +65,30 @@ def test_ornstein_uhlenbeck_steps():
     noise.reset(np.array([1]))
     kept = np.array([[1], [0]]) * 0.5 * draws[0]
     assert noise.sample(rng) == pytest.approx((1 - 2 * 0.25) * kept + 0.5 * draws[1])
+
+
+def test_categorical_agrees_with_torch_and_samples_by_its_probabilities():
+    logits = torch.tensor([-1e4, 0.0, -1e4, 1.0, 2.0, -1e4]).expand(40_000, -1)
+    ours, theirs = Categorical(logits), torch.distributions.Categorical(logits=logits)
+    actions = ours.sample()
+    torch.testing.assert_close((ours.log_prob(actions), ours.entropy()), (theirs.log_prob(actions), theirs.entropy()))
+    shares = actions.bincount(minlength=6) / len(actions)
+    torch.testing.assert_close(shares, theirs.probs[0], atol=0.01, rtol=0)
+    assert not shares[[0, 2, 5]].any()
+
+
+def test_a_logit_is_the_dot_product_of_the_state_and_the_actions_embedding():
+    actions = DiscreteActions(spaces.Discrete(3))
+    actions.features = np.array([[1, 0], [0, 1], [1, 1]])
+    head = PolicyHead(2, actions, 0.0)
+    head.output.weight.data = torch.tensor([[1.0, 2.0], [3.0, 4.0]])  # the actions embed as [1, 2], [3, 4] and [4, 6]
+    assert head(torch.tensor([[10.0, 1.0]])).logits.tolist() == [[12, 34, 46]]
+
+
+@pytest.mark.parametrize(
+    ("shape", "channels"), [((9, 7), 1), ((3, 9, 7), 3), ((9, 7, 3), 3), ((9, 7, 1), 1), ((2, 9, 7, 3), 6)]
+)
+def test_the_conv_encoder_finds_the_channels(shape, channels):
+    encoder = ConvEncoder(spaces.Box(0, 1, shape), channels=[5], kernels=[3], strides=[2])
+    assert encoder.layers[0].in_channels == channels
+    assert encoder(torch.rand(2, *shape)).shape == (2, 5 * 5 * 4)

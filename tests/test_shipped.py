@@ -16,6 +16,9 @@ GOALS = {"dqn/cartpole": 475, "reinforce/cartpole": 475, "ddpg/pendulum": -180}
 
 @pytest.mark.parametrize("name", bundled_names())
 def test_every_config_starts(name):
+    if name == "a3c/pong":
+        pytest.importorskip("ale_py")
+        pytest.importorskip("cv2")
     assert lit_rl("train", "--config", name, "--trainer.fast_dev_run", "true") == 0
 
 

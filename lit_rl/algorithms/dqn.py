@@ -87,7 +87,7 @@ class DQN(ReplayModule):
         return action
 
     def on_env_step(self, step: Step) -> None:
-        if self.just_passed(self.target_update_interval) and self.q_target is not None:
+        if self.dataset.just_passed(self.target_update_interval) and self.q_target is not None:
             follow(self.q_target, self.q, self.tau)
 
     def update_steps(self) -> list[UpdateStep]:

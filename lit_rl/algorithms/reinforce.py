@@ -67,7 +67,7 @@ class REINFORCE(RLModule):
         self.target_update_interval = checks.count("target_update_interval", target_update_interval)
 
         log_std_init = checks.finite("log_std_init", log_std_init)
-        self.policy = StochasticPolicy(self.network(self.actions.size), self.actions, log_std_init)
+        self.policy = StochasticPolicy(self.trunk(), self.actions, log_std_init)
         self.lagged_policy = frozen_copy(self.policy) if lagged_policy else None
         self.value = self.network(1) if baseline == "learned" else None
         # Not the batch's own mean: a lone episode that pays only at its end would then teach nothing.
@@ -79,7 +79,7 @@ class REINFORCE(RLModule):
     def sample(self, obs: Observation) -> Tensor:
         return self.policy(obs).sample()
 
-    def explore(self, obs: Arrays) -> np.ndarray:
+    def explore(self, obs: Arrays, memory: np.ndarray) -> np.ndarray:
         return self.infer(self.sample, obs)
 
     def make_dataset(self) -> EpisodeDataset:

@@ -25,6 +25,8 @@ def summarize(module: RLModule) -> dict[str, Any]:
 class RunSummary(Callback):
     """Writes a run's totals when it ends, however it ends."""
 
+    worker_zero_only = True
+
     def __init__(self, run_dir: str | PathLike[str]) -> None:
         self.path = Path(run_dir, "summary.json")
         self._training = False

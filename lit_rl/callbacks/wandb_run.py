@@ -17,6 +17,8 @@ class WandbRun(Callback):
         config: More for the run's config, which already has the model's settings.
     """
 
+    worker_zero_only = True
+
     def __init__(self, logger: WandbLogger, config: Mapping[str, Any] | None = None) -> None:
         self.logger, self.config = logger, dict(config or {})
         self._run: Any = None

@@ -13,7 +13,7 @@ from lit_rl.core.policy import load_module
 from lit_rl.core.seeds import Stream, seed_for
 
 
-def _number(text: str) -> float:
+def number(text: str) -> float:
     return int(text) if text.isdigit() else float(text)
 
 
@@ -21,10 +21,8 @@ def evaluate(args: list[str]) -> None:
     """Play a trained policy without exploration, and report its returns."""
     parser = argparse.ArgumentParser(prog="lit-rl evaluate", description=evaluate.__doc__)
     parser.add_argument("run", help="a run folder, for its best checkpoint, or a checkpoint file")
-    parser.add_argument("--episodes", type=_number, default=100, help="how many to play (default: 100)")
-    parser.add_argument(
-        "--seed", type=_number, default=0, help="picks the episodes, apart from training's (default: 0)"
-    )
+    parser.add_argument("--episodes", type=number, default=100, help="how many to play (default: 100)")
+    parser.add_argument("--seed", type=number, default=0, help="picks the episodes, apart from training's (default: 0)")
     parser.add_argument("--env", help="an environment id to play in place of the run's own")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     options = parser.parse_args(args)
@@ -40,7 +38,8 @@ def evaluate(args: list[str]) -> None:
     if options.json:
         print(json.dumps(result))
     else:
-        print(
-            f"{path}: return {result['return_mean']:.2f} ± {result['return_std']:.2f} over {episodes} episodes, "
-            f"of {result['length_mean']:.1f} steps on average"
+        total, mean, std, length = (
+            result.pop(name) for name in ("episodes", "return_mean", "return_std", "length_mean")
         )
+        task = "".join(f", {name} {value:.4f}" for name, value in result.items())
+        print(f"{path}: return {mean:.2f} ± {std:.2f} over {total} episodes, of {length:.1f} steps on average{task}")

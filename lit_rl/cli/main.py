@@ -9,10 +9,11 @@ from collections.abc import Sequence
 from tqdm import tqdm
 
 from lit_rl.cli.evaluate import evaluate
+from lit_rl.cli.play import play
 from lit_rl.cli.train import train
 from lit_rl.errors import ConfigError, LitRLError
 
-COMMANDS = {"train": train, "evaluate": evaluate}
+COMMANDS = {"train": train, "evaluate": evaluate, "play": play}
 
 
 class _AboveProgressBar(logging.Handler):

@@ -25,6 +25,7 @@ OWN_OPTIONS = {
     "seed_everything N": "The seed. By default a random one, which config.yaml records.",
     "print_config": "Print the full config, and stop.",
     "trainer.* VALUE": "Any argument of Lightning's Trainer, such as accelerator, precision, max_time or callbacks.",
+    "trainer.strategy hogwild": "Train one shared model in `--trainer.devices` worker processes.",
     "trainer.logger.project NAME": "The W&B project. `--trainer.logger false` turns W&B off.",
 }
 

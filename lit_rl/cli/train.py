@@ -90,6 +90,9 @@ def _resolved_config(cli: TrainCLI) -> dict[str, Any]:
     for spec in filter(wandb_setup.is_wandb, _as_list(config["trainer"]["logger"])):
         # Without the arguments that are not set, so that the file still reads once W&B has dropped one.
         spec["init_args"] = {name: value for name, value in spec["init_args"].items() if value is not None}
+    if saved := cli.model.saved_env_kwargs:
+        settings = config["model"]["init_args"]
+        settings["env_kwargs"] = (settings["env_kwargs"] or {}) | saved
     return config
 
 
@@ -99,6 +102,8 @@ def _as_list(value: Any) -> list[Any]:
 
 class _SaveConfig(Callback):
     """Writes `config.yaml` only once training starts, so that a refused command leaves the folder as it was."""
+
+    worker_zero_only = True
 
     def __init__(self, folder: Path, config: dict[str, Any]) -> None:
         self.folder, self.config = folder, config
@@ -118,8 +123,10 @@ def _fit(trainer: Trainer, model: RLModule, folder: Path, resumed: run_folder.Re
             wandb_setup.start(logger)
     try:
         trainer.fit(model, ckpt_path=resumed.checkpoint if resumed else None, weights_only=True)
-    except SIGTERMException:
-        sys.exit(128 + signal.SIGTERM)  # Lightning's exit code would be 0.
+    except (Exception, SIGTERMException):
+        if trainer.received_sigterm:  # which may have killed the environments' processes first
+            sys.exit(128 + signal.SIGTERM)  # Lightning's exit code would be 0.
+        raise
     finally:
         if trainer.interrupted and model.env_steps and (folder / checkpoint.LAST).exists():
             log.info("To go on: lit-rl train --resume %s", shlex.quote(str(folder)))

@@ -17,13 +17,15 @@ from lit_rl.core.inference import Inference, to_device
 from lit_rl.core.optimizers import make_optimizer
 from lit_rl.data.batches import B
 from lit_rl.data.collector import Collector
+from lit_rl.envs import hooks
 from lit_rl.envs.actions import Actions, actions_for
 from lit_rl.envs.make import EnvFactory, EnvSpec, has_time_limit
 from lit_rl.envs.observations import Arrays, FrameStack, ObservationLayout
 from lit_rl.functional.schedules import LR_SCHEDULES
 from lit_rl.functional.weights import clip_gradients
+from lit_rl.nn.conv import ConvEncoder
 from lit_rl.nn.encoders import CustomEncoder, FlatEncoder
-from lit_rl.nn.networks import ACTIVATIONS, Network
+from lit_rl.nn.networks import ACTIVATIONS, Network, Trunk
 from lit_rl.nn.normalizers import RewardNormalizer
 from lit_rl.nn.preprocess import Observation, Preprocessor
 from lit_rl.specs import ClassSpec, resolve, to_plain
@@ -45,11 +47,11 @@ class Agent(LightningModule, ABC):
         total_steps: Environment steps to train for, over all environments.
         stop_at_return: Stop once the last 100 training episodes average this return.
         gamma: The discount for each step.
-        normalize_observations: Standardise Box observations, apart from pixels, by running statistics.
+        normalize_observations: Standardise each element of a Box observation by running statistics.
         normalize_rewards: Scale rewards by the running spread of their discounted sum. Reported returns stay raw.
         hidden_sizes: The widths of each network's hidden layers.
         activation: The function between those layers.
-        encoder: A torch module, built from the observation space, that gives [batch, features]. Flattening by default.
+        encoder: `conv` for images, or a torch module by its `class_path` and `init_args`. Flattening by default.
         optimizer: A torch optimizer by its `class_path` and `init_args`.
         learning_rate: The optimizer's step size at the start.
         lr_schedule: How the learning rate falls to 0 over `total_steps`, if it does.
@@ -65,6 +67,9 @@ class Agent(LightningModule, ABC):
     """
 
     action_kinds: ClassVar[tuple[type[Actions], ...]]
+    # If true, `act` also takes the memory of each environment, [N, memory_size], and also returns the new one.
+    has_memory: ClassVar[bool] = False
+    memory_size = 0
 
     def __init__(
         self,
@@ -108,6 +113,7 @@ class Agent(LightningModule, ABC):
         self.gamma = checks.fraction("gamma", gamma)
         self.hidden_sizes = [checks.count("Each of hidden_sizes", size) for size in hidden_sizes]
         self.activation = checks.one_of("activation", activation, ACTIVATIONS)
+        encoder = ConvEncoder if encoder == "conv" else encoder
         self.build_encoder = None if encoder is None else resolve("encoder", encoder, torch.nn.Module)
         self.build_optimizer = resolve("optimizer", optimizer, torch.optim.Optimizer)
         self.learning_rate = checks.positive("learning_rate", learning_rate)
@@ -126,33 +132,42 @@ class Agent(LightningModule, ABC):
         self.make_env = EnvFactory(env, env_kwargs, wrappers)
         with closing(self.make_env()) as probe:
             self.observation_space, self.action_space = probe.observation_space, probe.action_space
-            if self.eval_max_steps is None and not has_time_limit(probe):
+            if self.eval_max_steps is None and not has_time_limit(probe) and not self.make_env.own_vector_form():
                 self.eval_max_steps = EVAL_MAX_STEPS
+            action_features = hooks.action_features(probe)
+            self.saved_env_kwargs = hooks.saved_kwargs(probe) if isinstance(env, str) else {}
+        if self.saved_env_kwargs:
+            self.make_env.env_kwargs = self.make_env.env_kwargs | self.saved_env_kwargs
+            self.hparams["env_kwargs"] = to_plain(self.make_env.env_kwargs)
         self.layout = ObservationLayout(self.observation_space)
         self.actions = actions_for(self.action_space, type(self).__name__, self.action_kinds)
+        self.actions.features = action_features
         self.preprocess = Preprocessor(self.layout, self.frames.size, normalize_observations)
         self.reward_normalizer = RewardNormalizer(self.num_envs, self.gamma) if normalize_rewards else None
         self._inference: dict[str, Inference] = {}
 
     @abstractmethod
-    def act(self, obs: Observation) -> Tensor:
+    def act(self, obs: Observation, *args: Any, **kwargs: Any) -> Any:
         """The best action for each preprocessed observation, without exploration."""
 
-    def network(self, outputs: int, extra_inputs: int = 0) -> Network:
-        """A new network over this environment's observations, shaped by the settings."""
+    def trunk(self, extra_inputs: int = 0) -> Trunk:
+        """A new encoder and hidden layers over this environment's observations, shaped by the settings."""
         build = self.build_encoder
         encoder = FlatEncoder(self.preprocess) if build is None else CustomEncoder(self.preprocess, build)
-        return Network(encoder, self.hidden_sizes, outputs, self.activation, extra_inputs)
+        return Trunk(encoder, self.hidden_sizes, self.activation, extra_inputs)
 
-    def infer(self, method: Callable[[Observation], Tensor], obs: Arrays) -> np.ndarray:
-        """Run a method such as `act` on raw observations."""
+    def network(self, outputs: int, extra_inputs: int = 0) -> Network:
+        return Network(self.trunk(extra_inputs), outputs)
+
+    def infer(self, method: Callable[..., Any], obs: Arrays, memory: np.ndarray | None = None) -> np.ndarray:
+        """Run a method such as `act` on raw observations. It advances `memory` in place."""
         if (inference := self._inference.get(method.__name__)) is None:
             trace = may_trace(self, self.compile_setting)
             inference = self._inference[method.__name__] = Inference(self, self.preprocess, method, trace)
-        return inference(obs)
+        return inference(obs, memory if self.has_memory else None)
 
-    def greedy(self, obs: Arrays) -> np.ndarray:
-        return self.infer(self.act, obs)
+    def greedy(self, obs: Arrays, memory: np.ndarray | None = None) -> np.ndarray:
+        return self.infer(self.act, obs, memory)
 
     def prepare(self, batch: B) -> B:
         """A batch as losses see it: observations preprocessed, and all floats in the module's precision."""
@@ -165,9 +180,12 @@ class Agent(LightningModule, ABC):
     def clip(self, gradients: Sequence[Tensor]) -> list[Tensor]:
         return clip_gradients(gradients, self.max_grad_norm, self.max_grad_value)
 
-    def new_collector(self, num_envs: int, subprocesses: bool = False, max_steps: int | None = None) -> Collector:
-        envs = self.make_env.vector(num_envs, subprocesses, max_steps)
-        return Collector(envs, self.layout, self.actions, self.frames, self.gamma)
+    def new_collector(self, num_envs: int, evaluation: bool = False) -> Collector:
+        if evaluation:
+            envs = self.make_env.vector(num_envs, evaluation=True, max_steps=self.eval_max_steps)
+        else:
+            envs = self.make_env.vector(num_envs, self.subprocesses)
+        return Collector(envs, self.layout, self.actions, self.frames, self.gamma, self.memory_size)
 
     def _apply(self, *args: Any, **kwargs: Any) -> Self:
         self._inference.clear()  # A move or a cast replaces the tensors that traced graphs are bound to.

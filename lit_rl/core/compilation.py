@@ -10,6 +10,7 @@ from lightning.pytorch.strategies import SingleDeviceStrategy
 from lit_rl.core import loop
 from lit_rl.core.graph import is_traceable
 from lit_rl.core.optimizers import GraphOptimizer
+from lit_rl.core.team import SharedModel
 
 log = logging.getLogger("lit_rl")
 
@@ -61,8 +62,10 @@ def _obstacle(module: LightningModule) -> str | None:
     obstacles += [type(each).__name__ for each in trainer.optimizers if not GraphOptimizer.supports(each)]
     if trainer.precision not in ("32-true", "64-true"):
         obstacles.append(f"precision {trainer.precision}")
-    if not isinstance(trainer.strategy, SingleDeviceStrategy):
+    if not isinstance(trainer.strategy, SingleDeviceStrategy | SharedModel):
         obstacles.append(type(trainer.strategy).__name__)
+    if isinstance(trainer.strategy, SharedModel) and module.device.type != "cpu":
+        obstacles.append("a local model on another device than the shared one")
     return next(iter(obstacles), None)
 
 

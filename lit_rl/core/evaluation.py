@@ -5,6 +5,8 @@ import logging
 import numpy as np
 
 from lit_rl.core.agent import Agent
+from lit_rl.data.collector import Episode
+from lit_rl.data.episode_stats import means
 
 log = logging.getLogger("lit_rl")
 
@@ -14,29 +16,34 @@ class Evaluator:
 
     def __init__(self, agent: Agent, episodes: int) -> None:
         self.agent, self.episodes = agent, episodes
-        self.collector = agent.new_collector(min(agent.eval_num_envs, episodes), max_steps=agent.eval_max_steps)
+        self.collector = agent.new_collector(min(agent.eval_num_envs, episodes), evaluation=True)
+        self.played: list[Episode] = []  # in the latest call
         self._said_cut = False
 
     def __call__(self, seed: np.random.SeedSequence) -> dict[str, float]:
-        returns, lengths = np.array(self._play(seed)).T
-        if lengths.max() == self.agent.eval_max_steps and not self._said_cut:
+        """The statistics of the returns and lengths, and the means of whatever else the environment reports."""
+        self.played = self._play(seed)
+        limit = self.agent.eval_max_steps
+        if not self._said_cut and any(episode["length"] == limit for episode in self.played):
             self._said_cut = True
-            log.warning("Evaluation cut an episode after %d steps. eval_max_steps sets that limit.", lengths.max())
+            log.warning("Evaluation cut an episode after %d steps. eval_max_steps sets that limit.", limit)
+        task = means(self.played)
         return {
             "episodes": self.episodes,
-            "return_mean": float(returns.mean()),
-            "return_std": float(returns.std()),
-            "length_mean": float(lengths.mean()),
+            "return_mean": task.pop("return"),
+            "return_std": float(np.std([episode["return"] for episode in self.played])),
+            "length_mean": task.pop("length"),
+            **task,
         }
 
-    def _play(self, seed: np.random.SeedSequence) -> list[tuple[float, int]]:
+    def _play(self, seed: np.random.SeedSequence) -> list[Episode]:
         """Each environment plays a fixed share. Taking the first episodes to end would favour short ones."""
         collector = self.collector
         collector.reset(seed)
         owed = [len(range(env, self.episodes, collector.num_envs)) for env in range(collector.num_envs)]
-        played: list[tuple[float, int]] = []
+        played: list[Episode] = []
         while len(played) < self.episodes:
-            step = collector.step(self.agent.greedy(collector.obs))
+            step = collector.step(self.agent.greedy(collector.obs, collector.memory))
             for env, episode in zip(step.ended.tolist(), step.episodes, strict=True):
                 if owed[env]:
                     owed[env] -= 1

@@ -52,15 +52,17 @@ class Graph:
         return partial(module.forward, *state)
 
     def _trace(self, inputs: Sequence[Tensor]) -> fx.GraphModule:
-        """Tracing runs the function for real, so its effects are undone afterwards."""
-        before = [tensor.detach().clone() for tensor in self.state]
+        """Tracing runs the function for real, so it is given copies of the state, which other processes may share."""
+        originals = [tensor.data for tensor in self.state]
         device = inputs[0].device
         try:
+            for tensor in self.state:
+                tensor.data = tensor.data.clone()
             with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
                 module = make_fx(lambda _, tensors: self.function(*tensors))(self.state, [x.clone() for x in inputs])
         finally:
-            for tensor, value in zip(self.state, before, strict=True):
-                tensor.detach().copy_(value)
+            for tensor, original in zip(self.state, originals, strict=True):
+                tensor.data = original
         module.graph.set_codegen(fx.graph.CodeGen())  # plain positional arguments, not two lists
         return module
 

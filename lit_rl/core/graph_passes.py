@@ -107,9 +107,17 @@ def use_faster_matmul(graph: fx.Graph) -> None:
         if large and node.meta["val"].dtype == torch.float32 and all(b.meta["val"].shape == (columns,) for b in bias):
             with graph.inserting_before(node):
                 weight = graph.call_function(aten.t.default, (right,))
+                if not _is_dense(right.meta["val"]):  # On a slice of a matrix, oneDNN is a hundred times slower.
+                    weight = graph.call_function(
+                        aten.clone.default, (weight,), {"memory_format": torch.contiguous_format}
+                    )
             node.target = torch.ops.mkldnn._linear_pointwise.default
             node.args = (left, weight, bias[0] if bias else None, "none", [], "")
     simplify(graph)
+
+
+def _is_dense(matrix: Tensor) -> bool:
+    return matrix.stride() in ((matrix.shape[1], 1), (1, matrix.shape[0]))
 
 
 @cache

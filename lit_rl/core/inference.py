@@ -1,7 +1,7 @@
 """Running a network on the collector's arrays."""
 
 from collections.abc import Callable
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lit_rl.core.graph import Graph
 from lit_rl.envs.observations import Arrays
-from lit_rl.nn.preprocess import Observation, Preprocessor
+from lit_rl.nn.preprocess import Preprocessor
 
 
 def to_device(tensor: Tensor, module: LightningModule) -> Tensor:
@@ -19,22 +19,34 @@ def to_device(tensor: Tensor, module: LightningModule) -> Tensor:
 
 
 class Inference:
-    """`function(preprocessed observation)` from arrays to an array, without gradients, and traced if allowed."""
+    """`function(preprocessed observation)` from arrays to an array, without gradients, and traced if allowed.
+
+    With a memory, the function takes that too and also returns the new one, which then replaces the old in place.
+    """
 
     def __init__(
-        self, module: LightningModule, preprocess: Preprocessor, function: Callable[[Observation], Tensor], trace: bool
+        self, module: LightningModule, preprocess: Preprocessor, function: Callable[..., Any], trace: bool
     ) -> None:
+        leaves = len(preprocess.shapes)
+
         @torch.no_grad()
-        def run(*obs: Tensor) -> list[Tensor]:
-            return [function(preprocess(obs, module.dtype))]
+        def run(*tensors: Tensor) -> list[Tensor]:
+            memory = [to_device(tensor, module) for tensor in tensors[leaves:]]
+            result = function(preprocess(tensors[:leaves], module.dtype), *memory)
+            return list(result) if memory else [result]
 
         self.module, self.device_type = module, module.device.type
         self.run = Graph(run, [*module.parameters(), *module.buffers()], native=False) if trace else run
 
-    def __call__(self, obs: Arrays) -> np.ndarray:
+    def __call__(self, obs: Arrays, memory: np.ndarray | None) -> np.ndarray:
         if torch.is_autocast_enabled(self.device_type):  # Act in full precision, as the saved policy will.
             with torch.autocast(self.device_type, enabled=False):
-                return self(obs)
+                return self(obs, memory)
+        tensors = map(torch.from_numpy, obs if memory is None else (*obs, memory))
         if self.device_type == "cpu":
-            return self.run(*map(torch.from_numpy, obs))[0].numpy()
-        return self.run(*(to_device(torch.from_numpy(leaf), self.module) for leaf in obs))[0].cpu().numpy()
+            results = self.run(*tensors)
+        else:
+            results = [result.cpu() for result in self.run(*(to_device(each, self.module) for each in tensors))]
+        if memory is not None and memory.size:
+            memory[:] = results[1].numpy()
+        return results[0].numpy()

@@ -24,8 +24,8 @@ WORK_PER_THREAD = 2**21
 class Learner:
     """Runs a module's updates in the chosen mode, and falls back to the eager one if a graph goes out of date."""
 
-    def __init__(self, module: Agent, steps: Callable[[], Sequence[UpdateStep]], mode: Mode) -> None:
-        self.module, self.steps = module, steps
+    def __init__(self, module: Agent, steps: Callable[[], Sequence[UpdateStep]], mode: Mode, updates: int) -> None:
+        self.module, self.steps, self.updates = module, steps, updates
         self.on_cpu = module.device.type == "cpu"
         self.groups = [(group, group["lr"]) for each in module.trainer.optimizers for group in each.param_groups]
         self.metrics: Metrics = {}
@@ -51,10 +51,11 @@ class Learner:
         for group, initial in self.groups:
             group["lr"] = initial * factor
 
-    def learn(self, batch: Batch, number: int) -> None:
+    def learn(self, batch: Batch) -> None:
         if not self.on_cpu:
             batch = unflatten([to_device(tensor, self.module) for tensor in flatten(batch)], like=batch)
-        self.metrics |= self.update(batch, number)
+        self.metrics |= self.update(batch, self.updates + 1)
+        self.updates += 1
 
     def read_metrics(self, env_steps: int) -> dict[str, float]:
         """The metrics of the latest update, which must be finite."""

@@ -8,6 +8,7 @@ import math
 import time
 import warnings
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any, cast
 
@@ -16,6 +17,7 @@ from lightning.pytorch.callbacks import LearningRateMonitor, ModelCheckpoint, Pr
 from lightning.pytorch.core.optimizer import LightningOptimizer
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
+from lit_rl.core.team import SharedModel
 from lit_rl.errors import ConfigError
 
 # The longest that progress bars, `max_time` and signals are kept waiting. It never affects what is learned.
@@ -42,8 +44,8 @@ def adapt(trainer: Trainer) -> None:
 
 
 def _refuse_unsupported(trainer: Trainer) -> None:
-    if (devices := trainer.num_devices * trainer.num_nodes) > 1:
-        raise ConfigError(f"lit_rl trains on one device, but the Trainer has {devices}. Set devices to 1.")
+    if (devices := trainer.num_devices * trainer.num_nodes) > 1 and not isinstance(trainer.strategy, SharedModel):
+        raise ConfigError(f"The Trainer has {devices} devices. Set devices to 1, or strategy to hogwild.")
     if trainer.precision not in ("32-true", "64-true", "16-mixed", "bf16-mixed"):
         raise ConfigError(f"precision must be 32, 64, bf16-mixed or 16-mixed, but is {trainer.precision}.")
     # Lightning refuses the next two under manual optimization, with advice that does not fit here.
@@ -131,4 +133,5 @@ class OnFailure(Callback):
         self.function = function
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
-        self.function()
+        with suppress(Exception):  # A broken environment may not close, and the checkpoint is still to be saved.
+            self.function()

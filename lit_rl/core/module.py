@@ -23,8 +23,9 @@ from lit_rl.core.optimizers import make_optimizer
 from lit_rl.core.reporting import Reporter
 from lit_rl.core.seeds import Stream, seed_for
 from lit_rl.core.steps import Descend, UpdateStep
+from lit_rl.core.team import SharedModel, Team
 from lit_rl.data.batches import Batch
-from lit_rl.data.collector import Collector, Step
+from lit_rl.data.collector import Collector, Episode, Step
 from lit_rl.data.datasets import ExperienceDataset
 from lit_rl.envs.make import EnvSpec
 from lit_rl.envs.observations import Arrays
@@ -50,13 +51,15 @@ class RLModule(Agent):
         self._evaluated_at = 0
         self._least_progress = 0.0
         self._learner: Learner | None = None
+        self._reached_goal = False
+        self._team: Team | None = None
         self._evaluator: Evaluator | None = None
         self._resources = ExitStack()
 
     # What an algorithm fills in
 
     @abstractmethod
-    def explore(self, obs: Arrays) -> np.ndarray:
+    def explore(self, obs: Arrays, memory: np.ndarray) -> np.ndarray:
         """The action to take in each training environment."""
 
     @abstractmethod
@@ -95,22 +98,18 @@ class RLModule(Agent):
 
     @property
     def reached_goal(self) -> bool:
-        return self.stop_at_return is not None and self.reporter.episodes.reached(self.stop_at_return)
+        return self._reached_goal
 
     @property
     def finished(self) -> bool:
         return (self.env_steps >= self.total_steps or self.reached_goal) and not self.dataset.ready()
 
-    def just_passed(self, interval: int) -> bool:
-        """Whether the latest step of the environments took `env_steps` to or past a multiple of `interval`."""
-        return self.dataset.env_steps % interval < self.num_envs
-
     # What the dataset calls
 
     def make_collector(self) -> Collector:
-        collector = self.new_collector(self.num_envs, self.subprocesses)
+        collector = self.new_collector(self.num_envs)
         self._resources.callback(collector.close)
-        collector.reset(seed_for(self._seed, Stream.TRAINING_ENVS, self.env_steps))
+        collector.reset(seed_for(self._seed, Stream.TRAINING_ENVS, self.env_steps, self.global_rank))
         return collector
 
     def observe(self, step: Step) -> None:
@@ -119,12 +118,9 @@ class RLModule(Agent):
             self.reward_normalizer.observe(step.reward, step.ended)
         self.on_env_step(step)
         if step.episodes:
-            for episode in step.episodes:
-                self.reporter.episodes.add(*episode)
-            if self.reached_goal:
-                self.dataset.stop_at = self.env_steps
+            self._record(step.episodes)
         # At an epoch's end the row waits for the evaluation.
-        if self.just_passed(self.log_interval) and self._learner and self.env_steps < self.dataset.stop_at:
+        if self.dataset.just_passed(self.log_interval) and self._learner and self.env_steps < self.dataset.stop_at:
             self._report({})
 
     def scale_reward(self, reward: Tensor) -> Tensor:
@@ -157,6 +153,11 @@ class RLModule(Agent):
         return self.dataset  # It yields whole batches in this process, so a DataLoader would only add its overhead.
 
     def on_train_start(self) -> None:
+        self._reached_goal = False
+        self._record([])
+        if isinstance(strategy := self.trainer.strategy, SharedModel):
+            self._team = Team(strategy, self.dataset, self.reporter, self._record)
+            self.rng = np.random.default_rng(seed_for(self._seed, Stream.AGENT, self.env_steps, strategy.rank))
         if self.finished:
             log.warning("This run has already finished. To go on, raise total_steps or stop_at_return.")
         self._inference.clear()
@@ -166,7 +167,7 @@ class RLModule(Agent):
         threads = useful_threads(self, batch_size)
         self._resources.enter_context(limit_threads(threads))
         mode = choose_mode(self, self.compile_setting, updates, large=threads != 1)
-        self._learner = Learner(self, self.update_steps, mode)
+        self._learner = Learner(self, self.update_steps, mode, self.updates)
         self.reporter.start(self.trainer)
         self._plan_epoch()
 
@@ -182,7 +183,7 @@ class RLModule(Agent):
                 break
             if schedule is not None:
                 learner.scale_learning_rates(schedule(self.env_steps / self.total_steps))
-            learner.learn(batch, reporter.updates + 1)
+            learner.learn(batch)
             reporter.updates += 1
             if not pace.go_on():
                 break
@@ -193,10 +194,15 @@ class RLModule(Agent):
 
     def on_train_batch_end(self, *args: Any) -> None:
         self._pace.save_timed_checkpoints(*args)
+        if self._team is not None:
+            self._team.flush()
 
     def on_train_epoch_end(self) -> None:
+        team = self._team
+        if team is not None and (self.finished or self.trainer.should_stop):
+            team.strategy.finish()  # so that the last evaluation is of the final weights
         if self.env_steps > self._evaluated_at:
-            self._report(self._evaluate() if self.eval_episodes else {})
+            self._report(self._evaluate() if self.eval_episodes and self.trainer.is_global_zero else {})
             self._evaluated_at = self.env_steps
         if self.finished:
             loop.finish(self.trainer)
@@ -218,6 +224,8 @@ class RLModule(Agent):
             "env_steps": self.env_steps,
             "eval_return": self.reporter.latest.get("eval/return"),
         }
+        if self.actions.features is not None:
+            own["action_features"] = torch.tensor(self.actions.features)
         if "optimizer_states" in saved:  # absent from a weights-only checkpoint
             own["training"] = {
                 "num_envs": self.num_envs,
@@ -244,6 +252,14 @@ class RLModule(Agent):
         self.reporter.load_state_dict(state["reporter"])
         self.dataset.set_state(state["dataset"])
 
+    def _record(self, episodes: list[Episode]) -> None:
+        if self._team is not None and not self.trainer.is_global_zero:
+            self._team.outbox += episodes
+            return
+        self.reporter.episodes.add(episodes)
+        if self.stop_at_return is not None and self.reporter.episodes.reached(self.stop_at_return):
+            self._reached_goal, self.dataset.stop_at = True, self.env_steps
+
     def _plan_epoch(self) -> None:
         next_evaluation = (self._evaluated_at // self.eval_interval + 1) * self.eval_interval
         self.dataset.stop_at = self.env_steps if self.reached_goal else min(next_evaluation, self.total_steps)
@@ -253,6 +269,9 @@ class RLModule(Agent):
             episodes = 1 if self.trainer.fast_dev_run else self.eval_episodes
             self._evaluator = self._resources.enter_context(closing(Evaluator(self, episodes)))
         result = self._evaluator(seed_for(self._seed, Stream.EVALUATION_ENVS))
+        self.reporter.write_table(self.trainer, "eval/episodes", self._evaluator.played)
+        if self._team is not None:
+            self._team.catch_up()  # The other workers have not waited.
         return {f"eval/{name.removesuffix('_mean')}": value for name, value in result.items() if name != "episodes"}
 
     def _report(self, metrics: dict[str, float]) -> None:
@@ -262,6 +281,6 @@ class RLModule(Agent):
 
     def _release(self) -> None:
         self.reporter.stop()
-        self._learner = self._evaluator = self.dataset.collector = None
+        self._learner = self._evaluator = self._team = self.dataset.collector = self.dataset.count_steps = None
         self.dataset.stop_at, self.dataset.patience = self.total_steps, math.inf
         self._resources.close()

@@ -1,11 +1,11 @@
 """Building optimizers, and stepping them inside a graph."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim import Adam, AdamW, Optimizer
+from torch.optim import SGD, Adam, AdamW, Optimizer, RMSprop
 from torch.optim.adam import adam
 
 from lit_rl.errors import ConfigError
@@ -31,25 +31,45 @@ def _keep_settings(optimizer: Optimizer, saved: dict[str, Any]) -> dict[str, Any
     return saved | {"param_groups": optimizer.state_dict()["param_groups"]}
 
 
+def initial_state(optimizer: Optimizer, group: dict[str, Any], parameter: Tensor) -> dict[str, Tensor]:
+    """The state that an optimizer would give a parameter at its first step. Graphs and sharing need it sooner."""
+    if isinstance(optimizer, Adam):  # AdamW is one too
+        wanted = {"exp_avg": True, "exp_avg_sq": True, "max_exp_avg_sq": group["amsgrad"]}
+    elif isinstance(optimizer, RMSprop):
+        wanted = {"square_avg": True, "momentum_buffer": group["momentum"], "grad_avg": group["centered"]}
+    elif isinstance(optimizer, SGD):
+        return {"momentum_buffer": torch.zeros_like(parameter)} if group["momentum"] else {}
+    else:
+        raise ConfigError(f"The state of {type(optimizer).__name__} cannot be shared. Use Adam, AdamW, RMSprop or SGD.")
+    moments = {name: torch.zeros_like(parameter) for name, needed in wanted.items() if needed}
+    return {"step": torch.zeros((), dtype=torch.float32), **moments}
+
+
 class GraphOptimizer:
-    """An optimizer's step as plain tensor operations on the optimizer's own state."""
+    """An optimizer's step as plain tensor operations on the optimizer's own state.
+
+    Args:
+        native: Whether Inductor will compile the step.
+        shared_of: Shared weights to step in place of the local parameters, which then become copies of them.
+    """
 
     @staticmethod
     def supports(optimizer: Optimizer) -> bool:
-        groups = optimizer.param_groups
-        return type(optimizer) in (Adam, AdamW) and len(groups) == 1 and not groups[0]["amsgrad"]
+        group, *others = optimizer.param_groups
+        if type(optimizer) is RMSprop:
+            return not others and not any(group[key] for key in ("momentum", "centered", "weight_decay", "maximize"))
+        return type(optimizer) in (Adam, AdamW) and not others and not group["amsgrad"]
 
-    def __init__(self, optimizer: Optimizer, native: bool) -> None:
-        self.optimizer, self.native = optimizer, native
+    def __init__(self, optimizer: Optimizer, native: bool, shared_of: Mapping[Tensor, Tensor]) -> None:
+        self.optimizer, self.native, self.shared_of = optimizer, native, shared_of
         (self.group,) = optimizer.param_groups
         self.parameters: list[Tensor] = [p for p in self.group["params"] if p.requires_grad]
         self._lr = self.group["lr"]
         self.lr = self.parameters[0].new_tensor(self._lr)
         for parameter in self.parameters:
             state = optimizer.state[parameter]
-            state["step"] = state.get("step", torch.zeros((), dtype=torch.float32)).to(parameter.device)
-            state.setdefault("exp_avg", torch.zeros_like(parameter))
-            state.setdefault("exp_avg_sq", torch.zeros_like(parameter))
+            state |= initial_state(optimizer, self.group, parameter) | state
+            state["step"] = state["step"].to(parameter.device)
 
     def tensors(self) -> list[Tensor]:
         return [self.lr, *(value for p in self.parameters for value in self.optimizer.state[p].values())]
@@ -62,13 +82,22 @@ class GraphOptimizer:
     @torch.no_grad()
     def step(self, parameters: list[Tensor], gradients: list[Tensor]) -> None:
         states = [self.optimizer.state[parameter] for parameter in parameters]
+        weights = [self.shared_of.get(parameter, parameter) for parameter in parameters]
+        rule = self._rmsprop if isinstance(self.optimizer, RMSprop) else self._adam
+        by_name = {name: [state[name] for state in states] for name in states[0]}
+        rule(weights, [gradient.contiguous() for gradient in gradients], **by_name)
+        if self.shared_of:
+            torch._foreach_copy_(parameters, weights)
+
+    def _adam(self, weights: list[Tensor], gradients: list[Tensor], **state: list[Tensor]) -> None:
+        settings = ("eps", "weight_decay", "decoupled_weight_decay", "amsgrad", "maximize")
         adam(
-            parameters,
-            [gradient.contiguous() for gradient in gradients],
-            [state["exp_avg"] for state in states],
-            [state["exp_avg_sq"] for state in states],
+            weights,
+            gradients,
+            state["exp_avg"],
+            state["exp_avg_sq"],
             [],
-            [state["step"] for state in states],
+            state["step"],
             # Inductor fuses the plain form itself. `differentiable` picks the form that keeps `step` a tensor.
             fused=not self.native,
             differentiable=self.native,
@@ -76,7 +105,14 @@ class GraphOptimizer:
             lr=self.lr,
             beta1=self.group["betas"][0],
             beta2=self.group["betas"][1],
-            **{
-                key: self.group[key] for key in ("eps", "weight_decay", "decoupled_weight_decay", "amsgrad", "maximize")
-            },
+            **{key: self.group[key] for key in settings},
         )
+
+    def _rmsprop(self, weights: list[Tensor], gradients: list[Tensor], **state: list[Tensor]) -> None:
+        """torch's functional form reads the learning rate as a Python number, which a graph would bake in."""
+        torch._foreach_add_(state["step"], 1)
+        torch._foreach_lerp_(state["square_avg"], torch._foreach_mul(gradients, gradients), 1 - self.group["alpha"])
+        scales = torch._foreach_sqrt(state["square_avg"])
+        torch._foreach_add_(scales, self.group["eps"])
+        torch._foreach_div_(scales, self.lr)
+        torch._foreach_addcdiv_(weights, gradients, scales, value=-1)

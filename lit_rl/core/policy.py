@@ -1,5 +1,6 @@
 """A trained policy, for use outside training."""
 
+from functools import partial
 from os import PathLike
 from typing import Any
 
@@ -9,7 +10,7 @@ import torch
 from lit_rl.core import checkpoint
 from lit_rl.core.module import RLModule
 from lit_rl.envs.observations import Arrays
-from lit_rl.envs.saved_spaces import SpacesOnly, load_space
+from lit_rl.envs.saved_spaces import SpacesOnly
 from lit_rl.errors import ConfigError
 from lit_rl.specs import import_class
 
@@ -22,16 +23,17 @@ class Policy:
         self.observation_space, self.action_space = module.observation_space, module.action_space
         self._shapes = [leaf.shape for leaf in module.layout.leaves]
         self._obs: Arrays | None = None
+        self._memory = np.zeros((1, module.memory_size), np.float32)
 
     def reset(self) -> None:
         """Forget earlier observations. Call it when an episode starts."""
-        self._obs = None
+        self._obs, self._memory[:] = None, 0.0
 
     def __call__(self, observation: Any) -> Any:
         module = self.module
         frames = tuple([leaf[None] for leaf in self._split(observation)])
         self._obs = module.frames.start(frames) if self._obs is None else module.frames.push(self._obs, frames)
-        action = module.actions.to_env(module.greedy(self._obs))
+        action = module.actions.to_env(module.greedy(self._obs, self._memory))
         return action.item() if action.ndim == 1 and action.dtype.kind != "f" else action[0, ...]
 
     def _split(self, observation: Any) -> Arrays:
@@ -53,8 +55,8 @@ def load_policy(path: str | PathLike[str], **overrides: Any) -> Policy:
         **overrides: Constructor arguments that the checkpoint could not store, such as an `encoder` given as a lambda.
     """
     saved = checkpoint.read(checkpoint.find_policy(path))
-    spaces = [load_space(saved[checkpoint.KEY][name]) for name in ("observation_space", "action_space")]
-    unneeded = {"env": lambda: SpacesOnly(*spaces), "env_kwargs": None, "wrappers": (), "optimizer": torch.optim.Adam}
+    stand_in = partial(SpacesOnly, saved[checkpoint.KEY])
+    unneeded = {"env": stand_in, "env_kwargs": None, "wrappers": (), "optimizer": torch.optim.Adam}
     return Policy(load_module(saved, **unneeded | overrides))
 
 

@@ -59,7 +59,7 @@ class ReplayModule(RLModule):
     def behave(self, obs: Arrays) -> np.ndarray:
         """The exploring action for each training environment, after the warm-up."""
 
-    def explore(self, obs: Arrays) -> np.ndarray:
+    def explore(self, obs: Arrays, memory: np.ndarray) -> np.ndarray:
         dataset = self.dataset
         if dataset.env_steps < dataset.learning_starts:
             return self.actions.random(self.rng, self.num_envs)

@@ -1,14 +1,17 @@
 """A run's metrics, on their way to loggers, callbacks and progress bars."""
 
+import math
 import time
 from typing import Any
 
 import torch
 from lightning.pytorch import Trainer
 
+from lit_rl.data.collector import Episode
 from lit_rl.data.episode_stats import EpisodeStats
 
 ON_PROGRESS_BAR = ("episode/return", "eval/return")
+TABLE_ROWS = 20
 
 
 class Reporter:
@@ -47,6 +50,14 @@ class Reporter:
         self._publish(trainer, row)
         for logger in trainer.loggers:
             logger.log_metrics(row, step=env_steps)
+
+    def write_table(self, trainer: Trainer, name: str, episodes: list[Episode]) -> None:
+        """What a sample of the episodes say in text, to loggers that take tables."""
+        sample = episodes[:: math.ceil(len(episodes) / TABLE_ROWS)]
+        columns = [column for column, value in sample[0].items() if isinstance(value, str)]
+        for logger in trainer.loggers:
+            if columns and hasattr(logger, "log_table"):
+                logger.log_table(name, columns, [[episode.get(column) for column in columns] for episode in sample])
 
     def _publish(self, trainer: Trainer, row: dict[str, float]) -> None:
         values = torch.tensor(list(row.values()), dtype=torch.float64)

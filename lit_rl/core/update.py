@@ -14,6 +14,7 @@ from lit_rl.core.agent import Agent
 from lit_rl.core.graph import Graph
 from lit_rl.core.optimizers import GraphOptimizer
 from lit_rl.core.steps import Descend, Follow, UpdateStep
+from lit_rl.core.team import SharedModel
 from lit_rl.data.batches import Batch, flatten, unflatten
 from lit_rl.nn.networks import follow
 
@@ -74,8 +75,10 @@ class GraphUpdate(Update):
 
     def __init__(self, module: Agent, steps: Sequence[UpdateStep], native: bool) -> None:
         super().__init__(module, steps)
-        self.optimizers = {raw: GraphOptimizer(raw, native) for raw in module.trainer.optimizers}
-        state = [*module.parameters(), *module.buffers()]
+        strategy = module.trainer.strategy
+        shared_of = strategy.shared_of if isinstance(strategy, SharedModel) else {}
+        self.optimizers = {raw: GraphOptimizer(raw, native, shared_of) for raw in module.trainer.optimizers}
+        state = [*module.parameters(), *module.buffers(), *shared_of.values()]
         state += [tensor for optimizer in self.optimizers.values() for tensor in optimizer.tensors()]
         self.graphs = [Graph(partial(self._stage, index), state, native) for index in range(len(self.stages))]
         self.descents = [sum(isinstance(step, Descend) for step, _ in stage) for _, stage in self.stages]

@@ -29,7 +29,19 @@ class Episodes(NamedTuple):
     mask: Tensor  # false on padding
 
 
-Batch = Transitions | Episodes
+class Rollout(NamedTuple):
+    """T steps of N environments. Each field is [T, N, ...], but `obs` and `continues` have one more step."""
+
+    obs: Observation
+    action: Tensor
+    reward: Tensor  # Where the next row starts a new episode after a time limit, it includes the value that was cut.
+    discount: Tensor  # the weight of the next row's value: 0 where that row starts a new episode
+    weight: Tensor  # each step's share of the loss: 0 on padding
+    memory: Tensor  # [N, M], the policy's before the first step
+    continues: Tensor  # 0 where the memory is to be wiped first, and otherwise 1
+
+
+Batch = Transitions | Episodes | Rollout
 B = TypeVar("B", bound=tuple)
 
 

@@ -1,14 +1,18 @@
 """The one place that steps environments, for training and for evaluation."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.vector import VectorEnv
 
 from lit_rl.envs.actions import Actions
+from lit_rl.envs.hooks import SUMMARY
 from lit_rl.envs.observations import Arrays, FrameStack, ObservationLayout, assign, select
 from lit_rl.errors import NotFiniteError
+
+# A finished episode's "return" and "length", and whatever else its environment says of it.
+Episode = dict[str, Any]
 
 
 class Step(NamedTuple):
@@ -21,31 +25,40 @@ class Step(NamedTuple):
     next_obs: Arrays  # what to act on next: where an episode ended, the start of a new one
     ended: np.ndarray  # [K], the indices of those environments
     final_obs: Arrays  # [K, ...], the last observations of those episodes; an empty tuple if K is 0
-    episodes: list[tuple[float, int]]  # their returns and lengths
+    final_memory: np.ndarray  # [K, M], the policy's memory as those episodes ended
+    episodes: list[Episode]
 
 
 class Collector:
-    """Steps a vector environment that resets in the same step, and hides how Gymnasium reports that."""
+    """Steps a vector environment that resets in the same step, and hides how Gymnasium reports that.
+
+    Attributes:
+        obs: What to act on.
+        memory: [N, M], a recurrent policy's state, which it advances in place. An episode's end wipes it.
+    """
 
     def __init__(
-        self, envs: VectorEnv, layout: ObservationLayout, actions: Actions, frames: FrameStack, gamma: float
+        self,
+        envs: VectorEnv,
+        layout: ObservationLayout,
+        actions: Actions,
+        frames: FrameStack,
+        gamma: float,
+        memory_size: int,
     ) -> None:
         self.envs, self.layout, self.actions, self.frames = envs, layout, actions, frames
         self.num_envs = envs.num_envs
         self._discount = np.full(self.num_envs, gamma)
+        self.memory = np.zeros((self.num_envs, memory_size), np.float32)
+        self._no_memory = self.memory[:0]
 
     def reset(self, seed: np.random.SeedSequence) -> None:
         """Start a new episode in each environment, each on a random stream of its own."""
         obs, _ = self.envs.reset(seed=seed.generate_state(self.num_envs).tolist())
         self.returns = np.zeros(self.num_envs)
-        self.steps = 0
+        self.steps, self.memory[:] = 0, 0.0
         self._started = np.zeros(self.num_envs, dtype=np.int64)
         self.obs = self.frames.start(self._finite(self.layout.split(obs)))
-
-    @property
-    def lengths(self) -> np.ndarray:
-        """The steps taken so far in each environment's episode."""
-        return self.steps - self._started
 
     def step(self, action: np.ndarray) -> Step:
         if action.dtype.kind == "f" and not _all_finite(action):
@@ -58,17 +71,28 @@ class Collector:
         frames = self._finite(self.layout.split(raw_obs))
         obs, next_obs = self.obs, self.frames.push(self.obs, frames)
         ended = (terminated | truncated).nonzero()[0]
-        discount, episodes = self._discount, []
+        discount, final_memory, episodes = self._discount, self._no_memory, []
         final_obs: Arrays = ()
         if len(ended):
             discount = np.where(terminated, 0.0, discount)
             final_frames = self._finite(self.layout.stack(info["final_obs"][ended]))
             final_obs = self.frames.push(select(obs, ended), final_frames)
             assign(next_obs, ended, self.frames.start(select(frames, ended)))
-            episodes = list(zip(self.returns[ended].tolist(), self.lengths[ended].tolist(), strict=True))
-            self.returns[ended], self._started[ended] = 0.0, self.steps
+            episodes, final_memory = self._describe(ended, info), self.memory[ended]
+            self.returns[ended], self._started[ended], self.memory[ended] = 0.0, self.steps, 0.0
         self.obs = next_obs
-        return Step(obs, action, reward, discount, next_obs, ended, final_obs, episodes)
+        return Step(obs, action, reward, discount, next_obs, ended, final_obs, final_memory, episodes)
+
+    def _describe(self, ended: np.ndarray, info: dict[str, Any]) -> list[Episode]:
+        totals = zip(self.returns[ended].tolist(), (self.steps - self._started[ended]).tolist(), strict=True)
+        episodes = [{"return": total, "length": length} for total, length in totals]
+        summary = info.get("final_info", {}).get(SUMMARY, {})
+        for name, column in summary.items():
+            if (given := summary.get(f"_{name}")) is not None:  # Gymnasium pairs each column with such a mask.
+                for episode, value, has in zip(episodes, column[ended].tolist(), given[ended].tolist(), strict=True):
+                    if has:
+                        episode.setdefault(name, value)
+        return episodes
 
     def close(self) -> None:
         self.envs.close()

@@ -3,7 +3,8 @@
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -28,7 +29,7 @@ class Agent(Protocol):
     total_steps: int
 
     def make_collector(self) -> Collector: ...
-    def explore(self, obs: Arrays) -> np.ndarray: ...
+    def explore(self, obs: Arrays, memory: np.ndarray) -> np.ndarray: ...
     def observe(self, step: Step) -> None: ...
     def scale_reward(self, reward: Tensor) -> Tensor: ...
 
@@ -37,7 +38,8 @@ class ExperienceDataset(IterableDataset[Batch | None], ABC):
     """Acts until a batch is ready, yields it, and so on. Nothing is fetched ahead, so acting uses the latest weights.
 
     Attributes:
-        env_steps: Steps taken so far, over all environments.
+        env_steps: Steps taken so far, over all environments and workers.
+        count_steps: Where there are other workers, takes this one's new steps and gives `env_steps`.
         stop_at: Iteration ends at this many `env_steps`, and goes on from there when it is raised.
         patience: After this many seconds without a batch, `None` is yielded, so that the consumer can attend to other
             things in a long warm-up or episode.
@@ -45,7 +47,9 @@ class ExperienceDataset(IterableDataset[Batch | None], ABC):
 
     def __init__(self, agent: Agent) -> None:
         self.agent, self.stop_at = agent, agent.total_steps
-        self.env_steps = 0
+        self.env_steps = self.own_steps = 0
+        self.count_steps: Callable[[int], int] | None = None
+        self._passed = (0, 0)  # `env_steps` after this worker's last two steps
         self.patience = math.inf
         self.collector: Collector | None = None
 
@@ -64,10 +68,17 @@ class ExperienceDataset(IterableDataset[Batch | None], ABC):
         if self.collector is None:
             self.collector = self.agent.make_collector()
             self.start(self.collector.obs)
-        step = self.collector.step(self.agent.explore(self.collector.obs))
-        self.env_steps += self.collector.num_envs
+        step = self.collector.step(self.agent.explore(self.collector.obs, self.collector.memory))
+        steps = self.collector.num_envs
+        self.own_steps += steps
+        self.env_steps = self.env_steps + steps if self.count_steps is None else self.count_steps(steps)
+        self._passed = (self._passed[1], self.env_steps)
         self.add(step)
         self.agent.observe(step)
+
+    def just_passed(self, interval: int) -> bool:
+        """Whether the latest step of the environments took `env_steps` to or past a multiple of `interval`."""
+        return self._passed[0] // interval < self._passed[1] // interval
 
     def workload(self) -> tuple[int, int]:
         """Roughly how many batches of one shape a whole run takes, and their size, where that can be known."""
@@ -91,7 +102,8 @@ class ExperienceDataset(IterableDataset[Batch | None], ABC):
         return {"env_steps": self.env_steps}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self.env_steps = state["env_steps"]
+        self.env_steps = self.own_steps = state["env_steps"]
+        self._passed = (self.env_steps, self.env_steps)
 
 
 class ReplayDataset(ExperienceDataset):
@@ -117,7 +129,7 @@ class ReplayDataset(ExperienceDataset):
 
     def add(self, step: Step) -> None:
         self.buffer.add(step)
-        round_over = self.env_steps % self.period == 0 or self.env_steps >= self.agent.total_steps
+        round_over = self.own_steps % self.period == 0 or self.env_steps >= self.agent.total_steps
         if round_over and self.env_steps > self.learning_starts:
             self.batches_due = self.gradient_steps
 
@@ -176,24 +188,25 @@ class EpisodeDataset(ExperienceDataset):
     def ready(self) -> bool:
         return len(self.finished) >= self.episodes_per_batch
 
-    def take(self) -> Episodes:
+    def next_episodes(self) -> tuple[list[dict[str, Any]], Tensor, Tensor]:
+        """One batch's episodes, the T steps to pad them to, and the mask of real steps, [E, T]."""
         episodes = self.finished[: self.episodes_per_batch]
         del self.finished[: self.episodes_per_batch]
         lengths = [len(episode["reward"]) for episode in episodes]
         # A power of two keeps the number of shapes, and so of compiled graphs, small.
         steps = torch.arange(max(16, 1 << (max(lengths) - 1).bit_length()))
+        return episodes, steps, steps < torch.tensor(lengths)[:, None]
 
-        def pad(series: Any) -> Tensor:
-            """Padding repeats the episode, so that networks only ever see real observations."""
-            return torch.stack([values[steps % len(values)] for values in series])
-
+    def take(self) -> Batch:
+        episodes, steps, mask = self.next_episodes()
+        pad = partial(padded, steps=steps)
         return Episodes(
             obs=tuple(map(pad, zip(*(e["obs"] for e in episodes), strict=True))),
             action=pad(e["action"] for e in episodes),
             reward_to_go=pad(reward_to_go(self.agent.scale_reward(e["reward"]), e["discount"]) for e in episodes),
             discount_to_go=pad(discount_to_go(e["discount"]) for e in episodes),
             final_obs=tuple(map(torch.stack, zip(*(e["final_obs"] for e in episodes), strict=True))),
-            mask=steps < torch.tensor(lengths)[:, None],
+            mask=mask,
         )
 
     def get_state(self) -> dict[str, Any]:
@@ -202,6 +215,11 @@ class EpisodeDataset(ExperienceDataset):
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
         self.finished = list(state["finished"])
+
+
+def padded(series: Iterable[Tensor], steps: Tensor) -> Tensor:
+    """[E, T, ...]. Padding repeats each episode, so that networks only ever see real observations."""
+    return torch.stack([values[steps % len(values)] for values in series])
 
 
 def _episode(steps: list[Step], env: int, final_obs: Arrays) -> dict[str, Any]:

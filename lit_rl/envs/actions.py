@@ -17,6 +17,7 @@ class Actions(ABC):
     size: int  # how many outputs a network needs
     shape: tuple[int, ...]  # of one action as a network gives it
     dtype: type
+    features: np.ndarray | None = None  # a row for each action, where the environment describes them
 
     @staticmethod
     @abstractmethod
@@ -92,9 +93,9 @@ def _bounded(space: spaces.Box) -> np.ndarray:
 
 
 _ADVICE: dict[type[Actions], str] = {
-    DiscreteActions: "Use DQN or REINFORCE.",
-    BoundedBoxActions: "Use DDPG or REINFORCE.",
-    BoxActions: "Give the space finite bounds, or use REINFORCE.",
+    DiscreteActions: "Use DQN, A2C or REINFORCE.",
+    BoundedBoxActions: "Use DDPG, A2C or REINFORCE.",
+    BoxActions: "Give the space finite bounds, or use A2C or REINFORCE.",
 }
 
 

@@ -5,13 +5,16 @@ import importlib
 import os
 import signal
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
 import torch
+from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import TimeLimit
 
+from lit_rl.envs import hooks
 from lit_rl.errors import ConfigError
 from lit_rl.specs import ClassSpec, require_saved, resolve
 
@@ -33,25 +36,54 @@ class EnvFactory:
         self.env_kwargs = env_kwargs or {}
         self.wrappers = [resolve("wrappers", wrapper, gym.Wrapper) for wrapper in wrappers]
 
-    def __call__(self) -> gym.Env:
-        env = _from_id(self.env, self.env_kwargs) if isinstance(self.env, str) else self.env(**self.env_kwargs)
+    def __call__(self, **more_kwargs: Any) -> gym.Env:
+        if isinstance(self.env, str):
+            env = _from_id(self.env, self.env_kwargs | more_kwargs)
+        else:
+            env = self.env(**self.env_kwargs)
         if not isinstance(env, gym.Env):
             raise ConfigError(f"env must give a single gymnasium.Env, but gave a {type(env).__qualname__}.")
         for wrapper in self.wrappers:
-            env = wrapper(env)
+            try:
+                env = wrapper(env)
+            except (gym.error.Error, TypeError, ValueError, AssertionError) as error:
+                name = getattr(getattr(wrapper, "func", wrapper), "__name__", wrapper)
+                raise ConfigError(f"The wrapper {name} refused {env}: {error!r}") from error
         return env
 
-    def vector(self, num_envs: int, subprocesses: bool = False, max_steps: int | None = None) -> VectorEnv:
+    def own_vector_form(self) -> Callable[..., VectorEnv] | None:
+        """The environment's registered vector class, if it resets within the same step and nothing must wrap it."""
+        spec = gym.registry.get(self.env.rpartition(":")[2]) if isinstance(self.env, str) else None
+        if spec is None or spec.vector_entry_point is None or spec.max_episode_steps or spec.additional_wrappers:
+            return None
+        entry = spec.vector_entry_point
+        make: Any = load_env_creator(entry) if isinstance(entry, str) else entry
+        same_step = getattr(make, "metadata", {}).get("autoreset_mode") == AutoresetMode.SAME_STEP
+        unwrapped = not self.wrappers and "max_episode_steps" not in self.env_kwargs
+        return partial(make, **spec.kwargs | self.env_kwargs) if same_step and unwrapped else None
+
+    def vector(
+        self, num_envs: int, subprocesses: bool = False, evaluation: bool = False, max_steps: int | None = None
+    ) -> VectorEnv:
         """Copies that reset within the step that ends an episode, so that every step is a real transition."""
+        if not subprocesses and max_steps is None and (make := self.own_vector_form()):
+            envs = make(num_envs=num_envs)
+            if evaluation:
+                hooks.set_evaluation(envs, 0, 1)
+            return envs
         owner = os.getpid()
 
-        def member() -> gym.Env:
+        def member(index: int) -> gym.Env:
             if os.getpid() != owner:
                 _settle_worker()
-            return _VectorMember(self() if max_steps is None else TimeLimit(self(), max_steps))
+            env = self()
+            if evaluation:
+                hooks.set_evaluation(env, index, num_envs)
+            return _VectorMember(env if max_steps is None else TimeLimit(env, max_steps))
 
         vector_class = AsyncVectorEnv if subprocesses else SyncVectorEnv
-        return vector_class([member] * num_envs, copy=False, autoreset_mode=AutoresetMode.SAME_STEP)
+        members = [partial(member, index) for index in range(num_envs)]
+        return vector_class(members, copy=False, autoreset_mode=AutoresetMode.SAME_STEP)
 
 
 def has_time_limit(env: gym.Env) -> bool:
@@ -71,6 +103,8 @@ def _from_id(env_id: str, kwargs: dict[str, Any]) -> gym.Env:
         if isinstance(named, type) and issubclass(named, gym.Env):
             return named(**kwargs)
         return gym.make(env_id, **kwargs)
+    except ConfigError:
+        raise
     except gym.error.UnregisteredEnv as error:
         hint = "For an environment of your own, write module:Id or module:EnvClass."
         raise ConfigError(f"Cannot make the environment {env_id!r}: {error} {hint}") from error
@@ -90,5 +124,7 @@ class _VectorMember(gym.Wrapper):
         return obs, {}
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        obs, reward, terminated, truncated, _ = self.env.step(action)
-        return copy.deepcopy(obs) if terminated or truncated else obs, reward, terminated, truncated, {}
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        if terminated or truncated:
+            return copy.deepcopy(obs), reward, terminated, truncated, hooks.clean_summary(info)
+        return obs, reward, terminated, truncated, {}

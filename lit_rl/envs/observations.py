@@ -34,6 +34,8 @@ class ObservationLayout:
 
     def stack(self, observations: Sequence[Any]) -> Arrays:
         """A batch made of single observations."""
+        if isinstance(observations, np.ndarray) and observations.dtype != object:
+            return self.split(observations)
         return tuple(np.array(column) for column in zip(*map(self.split, observations), strict=True))
 
     def nest(self, leaves: Sequence[Any], make_dict: Any = dict, make_tuple: Any = tuple) -> Any:

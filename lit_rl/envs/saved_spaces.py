@@ -44,5 +44,7 @@ def load_space(saved: dict[str, Any]) -> spaces.Space:
 class SpacesOnly(gym.Env):
     """Stands in for an environment of which only the spaces are needed."""
 
-    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
-        self.observation_space, self.action_space = observation_space, action_space
+    def __init__(self, saved: dict[str, Any]) -> None:
+        self.observation_space = load_space(saved["observation_space"])
+        self.action_space = load_space(saved["action_space"])
+        self.action_features = saved.get("action_features")

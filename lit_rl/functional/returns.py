@@ -18,6 +18,18 @@ def discount_to_go(discount: Tensor) -> Tensor:
     return discount.flip(0).cumprod(0).flip(0)
 
 
+def generalized_advantage(td_error: Tensor, discount: Tensor, gae_lambda: float) -> Tensor:
+    """A[t] = td_error[t] + gae_lambda * discount[t] * A[t + 1]. All are [T, N].
+
+    Each pass doubles the steps that are summed, so a graph has log T operations, not T.
+    """
+    advantage, decay, reach = td_error.clone(), discount * gae_lambda, 1
+    while reach < len(advantage):
+        advantage[:-reach] += decay[: len(advantage) - reach] * advantage[reach:]
+        decay, reach = decay[:-reach] * decay[reach:], 2 * reach
+    return advantage
+
+
 def td_target(reward: Tensor, discount: Tensor, next_value: Tensor) -> Tensor:
     """reward + discount * next_value, held constant. All have one shape."""
     assert reward.shape == discount.shape == next_value.shape, (reward.shape, discount.shape, next_value.shape)

@@ -1,1 +1,6 @@
 """Networks and their parts: input scaling, encoders, action distributions, exploration noise."""
+
+from lit_rl.nn.conv import ConvEncoder
+from lit_rl.nn.wordle import WordleEncoder
+
+__all__ = ["ConvEncoder", "WordleEncoder"]

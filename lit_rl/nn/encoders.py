@@ -14,6 +14,7 @@ from lit_rl.nn.preprocess import Observation, Preprocessor
 
 class Encoder(nn.Module):
     size: int
+    action_scores = 0  # how many of its first outputs score the actions' first features: see `PolicyHead`
 
     def __init__(self, preprocessor: Preprocessor) -> None:
         super().__init__()
@@ -47,6 +48,7 @@ class CustomEncoder(Encoder):
         self.layout = preprocessor.layout
         boxes = [spaces.Box(-np.inf, np.inf, shape) for shape in self.shapes]
         self.module = build(self.layout.nest(boxes, spaces.Dict, spaces.Tuple))
+        self.action_scores = getattr(self.module, "action_scores", 0)
         with torch.no_grad():
             self.size = self(tuple(torch.zeros(2, *shape) for shape in self.shapes)).shape[-1]
 

@@ -18,26 +18,33 @@ M = TypeVar("M", bound=nn.Module)
 ACTIVATIONS: dict[str, type[nn.Module]] = {"relu": nn.ReLU, "tanh": nn.Tanh, "elu": nn.ELU, "silu": nn.SiLU}
 
 
-class Network(nn.Module):
-    """An encoder and an MLP. A critic's action joins the encoder's features, as `extra_inputs` more of them."""
+class Trunk(nn.Module):
+    """An encoder and hidden layers. A critic's action joins the encoder's features, as `extra_inputs` more of them."""
 
-    def __init__(
-        self, encoder: Encoder, hidden_sizes: Sequence[int], outputs: int, activation: str, extra_inputs: int = 0
-    ) -> None:
+    def __init__(self, encoder: Encoder, hidden_sizes: Sequence[int], activation: str, extra_inputs: int = 0) -> None:
         super().__init__()
         self.encoder = encoder
         sizes = [encoder.size + extra_inputs, *hidden_sizes]
-        self.hidden = nn.Sequential()
+        self.hidden, self.size = nn.Sequential(), sizes[-1]
+        self.action_scores = 0 if hidden_sizes else encoder.action_scores
         for inputs, width in pairwise(sizes):
             self.hidden.extend([nn.Linear(inputs, width), ACTIVATIONS[activation]()])
-        self.output = nn.Linear(sizes[-1], outputs)
 
     def forward(self, obs: Observation, extra: Tensor | None = None) -> Tensor:
-        """[..., outputs], in full precision even under autocast, for the sake of targets and log-probabilities."""
         features = self.encoder(obs)
-        if extra is not None:
-            features = torch.cat([features, extra], dim=-1)
-        return self.output(self.hidden(features)).to(self.output.weight.dtype)
+        return self.hidden(features if extra is None else torch.cat([features, extra], dim=-1))
+
+
+class Network(nn.Module):
+    """A trunk and a linear output layer."""
+
+    def __init__(self, trunk: Trunk, outputs: int) -> None:
+        super().__init__()
+        self.trunk, self.output = trunk, nn.Linear(trunk.size, outputs)
+
+    def forward(self, obs: Observation, extra: Tensor | None = None) -> Tensor:
+        """[..., outputs], in full precision even under autocast, for the sake of targets."""
+        return self.output(self.trunk(obs, extra)).to(self.output.weight.dtype)
 
 
 class Dueling(nn.Module):

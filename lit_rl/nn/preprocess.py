@@ -13,7 +13,7 @@ Observation = tuple[Tensor, ...]
 
 
 class Preprocessor(nn.Module):
-    """Turns categories into one-hot vectors and pixels into [0, 1], and normalises other numbers if asked to.
+    """Turns categories into one-hot vectors and pixels into [0, 1], or normalises every Box if asked to.
 
     `shapes` holds each leaf's shape afterwards, without batch axes.
     """
@@ -71,10 +71,10 @@ class Numbers(nn.Module):
         self.shape = tuple(space.shape or ())
         is_box = isinstance(space, spaces.Box)
         self.pixels = isinstance(space, spaces.Box) and space.dtype == np.uint8 and bool((space.high == 255).all())
-        self.normalizer = ObservationNormalizer(self.shape) if normalize and is_box and not self.pixels else None
+        self.normalizer = ObservationNormalizer(self.shape) if normalize and is_box else None
 
     def forward(self, leaf: Tensor, dtype: torch.dtype) -> Tensor:
         leaf = leaf.to(dtype)
-        if self.pixels:
-            return leaf / 255
-        return leaf if self.normalizer is None else self.normalizer(leaf)
+        if self.normalizer is not None:
+            return self.normalizer(leaf)
+        return leaf / 255 if self.pixels else leaf

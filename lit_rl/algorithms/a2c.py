@@ -1,0 +1,134 @@
+"""Advantage actor-critic (Mnih et al. 2016), with generalised advantage estimation (Schulman et al. 2016)."""
+
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_rl import checks
+from lit_rl.core.module import RLModule
+from lit_rl.core.steps import Descend, Loss, UpdateStep
+from lit_rl.data.batches import Rollout
+from lit_rl.data.collector import Step
+from lit_rl.data.datasets import ExperienceDataset
+from lit_rl.data.rollouts import EpisodeRolloutDataset, RolloutDataset
+from lit_rl.envs.actions import BoxActions, DiscreteActions
+from lit_rl.envs.make import EnvSpec
+from lit_rl.envs.observations import Arrays
+from lit_rl.errors import ConfigError
+from lit_rl.functional.masked import masked_mean, unit_variance
+from lit_rl.functional.returns import generalized_advantage, td_target
+from lit_rl.functional.schedules import linear
+from lit_rl.nn.actor_critic import ActorCritic
+from lit_rl.nn.preprocess import Observation
+from lit_rl.specs import ClassSpec
+
+RMSPROP = {"class_path": "torch.optim.RMSprop", "init_args": {"alpha": 0.99, "eps": 1e-5}}
+
+
+class A2C(RLModule):
+    """An actor and a critic that learn from each rollout once, for Discrete or Box actions.
+
+    Args:
+        n_steps: Steps of each environment in a rollout. 1 is one-step TD, and `episode` takes whole episodes.
+        gae_lambda: 1 gives n-step returns. Less trusts the critic more.
+        normalize_advantage: Give each rollout's advantages zero mean and unit variance.
+        ent_coef: The weight of the entropy bonus.
+        ent_coef_final: The weight to which it moves, linearly over the run. By default it stays.
+        vf_coef: The weight of the critic's squared error.
+        shared_trunk: Let the actor and the critic share all but their last layers.
+        recurrent: Put an LSTM after the hidden layers.
+        lstm_size: Its width.
+        log_std_init: The log of a Gaussian policy's first standard deviation, where the action bounds are -1 and 1.
+    """
+
+    action_kinds = (DiscreteActions, BoxActions)
+    has_memory = True
+    entropy_weight: Tensor
+
+    def __init__(
+        self,
+        env: EnvSpec,
+        *,
+        n_steps: int | Literal["episode"] = 5,
+        gae_lambda: float = 1.0,
+        normalize_advantage: bool = False,
+        ent_coef: float = 0.0,
+        ent_coef_final: float | None = None,
+        vf_coef: float = 0.5,
+        shared_trunk: bool = False,
+        recurrent: bool = False,
+        lstm_size: int = 64,
+        log_std_init: float = -0.5,
+        num_envs: int = 8,
+        activation: Literal["relu", "tanh", "elu", "silu"] = "tanh",
+        optimizer: ClassSpec = RMSPROP,
+        learning_rate: float = 7e-4,
+        max_grad_norm: float | None = 0.5,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            env,
+            num_envs=num_envs,
+            activation=activation,
+            optimizer=optimizer,
+            learning_rate=learning_rate,
+            max_grad_norm=max_grad_norm,
+            **kwargs,
+        )
+        self.n_steps = None if n_steps == "episode" else checks.count("n_steps", n_steps)
+        if (rollout := (self.n_steps or 0) * self.num_envs) > self.total_steps:
+            raise ConfigError(f"Nothing would be learned: a rollout of {rollout:,} steps exceeds total_steps.")
+        self.gae_lambda = checks.fraction("gae_lambda", gae_lambda)
+        self.normalize_advantage = normalize_advantage
+        self.ent_coef = checks.non_negative("ent_coef", ent_coef)
+        self.ent_coef_final = checks.optional(checks.non_negative, "ent_coef_final", ent_coef_final)
+        self.register_buffer("entropy_weight", torch.tensor(self.ent_coef), persistent=False)
+        self.vf_coef = checks.non_negative("vf_coef", vf_coef)
+
+        lstm_size = checks.count("lstm_size", lstm_size) if recurrent else 0
+        log_std_init = checks.finite("log_std_init", log_std_init)
+        self.net = ActorCritic(self.trunk, self.actions, shared_trunk, lstm_size, log_std_init)
+        self.memory_size = self.net.memory_size
+
+    def act(self, obs: Observation, memory: Tensor) -> tuple[Tensor, Tensor]:
+        features, _, memory = self.net(obs, memory)
+        return self.net.policy(features).mode, memory
+
+    def sample(self, obs: Observation, memory: Tensor) -> tuple[Tensor, Tensor]:
+        features, _, memory = self.net(obs, memory)
+        return self.net.policy(features).sample(), memory
+
+    def value(self, obs: Observation, memory: Tensor) -> tuple[Tensor, Tensor]:
+        return self.net(obs, memory)[1:]
+
+    def explore(self, obs: Arrays, memory: np.ndarray) -> np.ndarray:
+        return self.infer(self.sample, obs, memory)
+
+    def value_of(self, obs: Arrays, memory: np.ndarray) -> np.ndarray:
+        return self.infer(self.value, obs, memory)
+
+    def on_env_step(self, step: Step) -> None:
+        final = self.ent_coef if self.ent_coef_final is None else self.ent_coef_final
+        self.entropy_weight.fill_(linear(self.ent_coef, final, self.progress))
+
+    def make_dataset(self) -> ExperienceDataset:
+        return RolloutDataset(self, self.n_steps) if self.n_steps else EpisodeRolloutDataset(self, self.num_envs)
+
+    def update_steps(self) -> list[UpdateStep]:
+        return [Descend("total", self.net, self.loss)]
+
+    def loss(self, batch: Rollout) -> Loss:
+        features, values, _ = self.net(batch.obs, batch.memory, batch.continues)
+        policy, value, real = self.net.policy(features[:-1]), values[:-1], batch.weight > 0
+        with torch.no_grad():
+            td_error = (td_target(batch.reward, batch.discount, values[1:]) - value) * real
+            advantage = generalized_advantage(td_error, batch.discount, self.gae_lambda)
+            value_target = value + advantage
+            if self.normalize_advantage:
+                advantage = unit_variance(advantage - masked_mean(advantage, real), real)
+        terms = torch.stack([-policy.log_prob(batch.action) * advantage, (value - value_target) ** 2, policy.entropy()])
+        policy_loss, value_loss, entropy = (terms * batch.weight).sum((1, 2))
+        loss = policy_loss + self.vf_coef * value_loss - self.entropy_weight * entropy
+        return {"loss": loss, "policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}

@@ -1,0 +1,64 @@
+"""`lit-rl play`."""
+
+import argparse
+from contextlib import closing
+from typing import Any
+
+import gymnasium as gym
+
+from lit_rl import checks
+from lit_rl.cli.evaluate import number
+from lit_rl.cli.wordle_helper import suggest
+from lit_rl.core import checkpoint
+from lit_rl.core.learner import limit_threads
+from lit_rl.core.policy import Policy, load_module
+from lit_rl.core.seeds import Stream, seed_for
+from lit_rl.envs.wordle.env import WordleEnv
+from lit_rl.errors import ConfigError
+
+
+def play(args: list[str]) -> None:
+    """Watch a trained policy play, or have it suggest guesses for a live game of Wordle."""
+    parser = argparse.ArgumentParser(prog="lit-rl play", description=play.__doc__)
+    parser.add_argument("run", help="a run folder, for its best checkpoint, or a checkpoint file")
+    parser.add_argument("--episodes", type=number, default=3, help="how many to play (default: 3)")
+    parser.add_argument("--seed", type=number, help="picks the episodes (default: new ones each time)")
+    parser.add_argument("--text", action="store_true", help="print each step, in place of opening a window")
+    parser.add_argument("--suggest", action="store_true", help="Wordle: suggest guesses, from colours that you type")
+    options = parser.parse_args(args)
+    episodes = checks.count("--episodes", options.episodes)
+    seed = None
+    if options.seed is not None:
+        seed = seed_for(checks.count("--seed", options.seed, minimum=0), Stream.TEST_ENVS).generate_state(1).item()
+
+    policy = Policy(load_module(checkpoint.read(checkpoint.find_policy(options.run))))
+    with limit_threads(1), closing(policy.module.make_env()) as env:
+        if options.suggest:
+            if not isinstance(env.unwrapped, WordleEnv):
+                raise ConfigError("--suggest is for runs on lit_rl/Wordle-v0.")
+            return suggest(policy, env.unwrapped.games)
+        offered = env.metadata.get("render_modes", [])
+    mode = next((mode for mode in ("ansi", "human")[: 1 if options.text else 2] if mode in offered), None)
+    try:
+        with limit_threads(1), closing(policy.module.make_env(**{"render_mode": mode} if mode else {})) as env:
+            for episode in range(1, episodes + 1):
+                _play_episode(policy, env, seed if episode == 1 else None, f"Episode {episode}")
+    except gym.error.DependencyNotInstalled as error:
+        raise ConfigError(f"{error}, or use --text.") from error
+
+
+def _play_episode(policy: Policy, env: gym.Env, seed: int | None, title: str) -> None:
+    obs, _ = env.reset(seed=seed)
+    policy.reset()
+    total, steps, over, shown = 0.0, 0, False, ""
+    while not over and steps != policy.module.eval_max_steps:
+        action = policy(obs)
+        obs, reward, terminated, truncated, _ = env.step(action)
+        total, steps, over = total + float(reward), steps + 1, terminated or truncated
+        if env.render_mode == "ansi":
+            frame: Any = env.render()
+            print(frame.removeprefix(shown + "\n"))  # of a board that only grows, just the new lines
+            shown = frame
+        elif env.render_mode is None:
+            print(f"step {steps}: action {action}, reward {float(reward):g}")
+    print(f"{title}: {steps} steps, return {total:.4g}\n")

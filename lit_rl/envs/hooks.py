@@ -1,0 +1,43 @@
+"""What an environment may offer beyond Gymnasium's interface. docs/configuration.md describes each of these."""
+
+from numbers import Real
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import VectorEnv
+
+from lit_rl.errors import ConfigError
+
+# The key in an episode's last `info` of a dict: numbers to average into metrics, and text for a table.
+SUMMARY = "episode_summary"
+
+
+def clean_summary(info: dict[str, Any]) -> dict[str, Any]:
+    """Only the summary, with one type for all numbers, since a vector environment takes the type of the first."""
+    items = info.get(SUMMARY, {}).items()
+    return (
+        {SUMMARY: {name: float(v) if isinstance(v, Real | np.bool_) else str(v) for name, v in items}} if items else {}
+    )
+
+
+def action_features(env: gym.Env) -> np.ndarray | None:
+    """One row of features for each Discrete action."""
+    features = getattr(env.unwrapped, "action_features", None)
+    if features is None or env.action_space != env.unwrapped.action_space:  # A wrapper has changed the actions.
+        return None
+    features = np.asarray(features)
+    if features.ndim != 2 or len(features) != getattr(env.action_space, "n", None):
+        raise ConfigError(f"action_features needs a row for each of {env.action_space}, but is {features.shape}.")
+    return features
+
+
+def saved_kwargs(env: gym.Env) -> dict[str, Any]:
+    """Arguments that rebuild the environment without the files that it has read."""
+    return getattr(env.unwrapped, "saved_kwargs", {})
+
+
+def set_evaluation(env: gym.Env | VectorEnv, copy: int, copies: int) -> None:
+    """Tell an environment that it is for evaluation, and which of how many it is."""
+    if hasattr(env.unwrapped, "set_evaluation"):
+        env.unwrapped.set_evaluation(copy, copies)

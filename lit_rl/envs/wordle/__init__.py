@@ -1,0 +1,1 @@
+"""Wordle: its word lists, its rules, and the environments."""

@@ -1,0 +1,51 @@
+"""A convolutional encoder for images."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from lit_rl.errors import ConfigError
+
+
+class ConvEncoder(nn.Module):
+    """Padded convolutions with ReLUs, flattened. Takes grey or colour images, channels first or last, stacked or not.
+
+    Args:
+        channels: Each layer's output channels.
+        kernels: Each layer's kernel size.
+        strides: Each layer's stride.
+    """
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        channels: Sequence[int] = (32, 32, 32, 32),
+        kernels: Sequence[int] = (3, 3, 3, 3),
+        strides: Sequence[int] = (2, 2, 2, 2),
+    ) -> None:
+        super().__init__()
+        shape = observation_space.shape or ()
+        if len(shape) < 2:
+            raise ConfigError(f"The conv encoder needs observations that are images, not {observation_space}.")
+        if not len(channels) == len(kernels) == len(strides):
+            raise ConfigError("The conv encoder needs as many kernels and strides as it has channels.")
+        self.channels_last = len(shape) > 2 and shape[-1] <= 4  # No image is that narrow.
+        height, width = shape[-3:-1] if self.channels_last else shape[-2:]
+        self.shape = (math.prod(shape) // (height * width), height, width)
+        self.layers = nn.Sequential()
+        for inputs, outputs, kernel, stride in zip(
+            (self.shape[0], *channels), channels, kernels, strides, strict=False
+        ):
+            layer = nn.Conv2d(inputs, outputs, kernel, stride, padding=(kernel - 1) // 2)
+            nn.init.orthogonal_(layer.weight, 2**0.5)
+            self.layers.extend([layer, nn.ReLU()])
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self.channels_last:
+            images = images.movedim(-1, -3)
+        # In this layout oneDNN convolves without reordering its input and output.
+        images = images.reshape(-1, *self.shape).to(memory_format=torch.channels_last, copy=True)
+        return self.layers(images).movedim(1, -1).flatten(1)

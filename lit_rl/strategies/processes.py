@@ -1,0 +1,142 @@
+"""Starting worker processes, hearing from them, and making sure that none outlives the run or dies unnoticed."""
+
+import os
+import signal
+import threading
+import time
+import traceback
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+import cloudpickle
+import torch
+
+from lit_rl.errors import LitRLError, WorkerError
+
+# How long the caller has to notice a failure by itself before it is interrupted, and workers to stop before a kill.
+GRACE_SECONDS = 2.0
+POLL_SECONDS = 0.05
+
+
+class Workers:
+    """The other workers, as seen from worker 0."""
+
+    def __init__(self) -> None:
+        self.inbox: deque[Any] = deque()
+        self.failure: str | None = None
+        self._ready: set[int] = set()
+        self._done: set[int] = set()
+        self._closing = threading.Event()
+        self._processes: dict[int, Any] = {}
+        self._connections: dict[int, Connection] = {}
+        self._watcher = threading.Thread(target=self._watch, daemon=True)
+        self._handler: Any = None
+
+    def start(self, count: int, start_method: str, work: Callable[..., None], shared: torch.Tensor) -> None:
+        """Each worker runs `work(rank, connection, shared)`, where `shared` is a tensor in shared memory."""
+        context: Any = torch.multiprocessing.get_context(start_method)
+        # Unlike pickle, cloudpickle takes lambdas, and classes from a notebook.
+        payload = work if start_method == "fork" or count == 1 else cloudpickle.dumps(work)
+        for rank in range(1, count):
+            self._connections[rank], theirs = context.Pipe()
+            process = context.Process(target=_run, args=(payload, rank, theirs, shared, os.getpid()))
+            process.start()
+            self._processes[rank] = process
+            theirs.close()
+        if threading.current_thread() is threading.main_thread():
+            self._handler = signal.signal(signal.SIGUSR2, lambda *_: self.check())
+        self._watcher.start()
+
+    def close(self) -> None:
+        self._closing.set()
+        deadline = time.monotonic() + (GRACE_SECONDS if self._ready else 0)
+        if self._watcher.is_alive():
+            self._watcher.join(GRACE_SECONDS)
+        for rank, process in self._processes.items():
+            process.join(max(deadline - time.monotonic(), 0))
+            process.kill()
+            process.join()
+            self._connections[rank].close()
+        if self._handler is not None:
+            signal.signal(signal.SIGUSR2, self._handler)
+
+    def check(self) -> None:
+        if self.failure is not None:
+            raise WorkerError(self.failure) from None
+
+    def broadcast(self, value: Any) -> None:
+        """Wait until every worker has called `receive`, and send each the value. Tensors in it are shared."""
+        self._wait_for(self._ready)
+        for connection in self._connections.values():
+            connection.send(value)
+
+    def join(self) -> None:
+        self._wait_for(self._done)
+
+    def _wait_for(self, ranks: set[int]) -> None:
+        while len(ranks) < len(self._processes):
+            self.check()
+            time.sleep(POLL_SECONDS / 10)
+
+    def _watch(self) -> None:
+        """Keeps the pipes empty, so that no worker waits for worker 0, and looks out for failures."""
+        while not self._closing.is_set() and len(self._done) < len(self._processes):
+            running = {rank: connection for rank, connection in self._connections.items() if rank not in self._done}
+            wait(list(running.values()), POLL_SECONDS)
+            for rank in running:
+                if failure := self._listen(rank):
+                    self.failure = f"Worker {rank} {failure}"
+                    # Worker 0 may be deep in an evaluation or in a slow environment.
+                    if not self._closing.wait(GRACE_SECONDS) and self._handler is not None:
+                        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR2)
+                    return
+
+    def _listen(self, rank: int) -> str | None:
+        code = self._processes[rank].exitcode  # before reading, so that its last words are heard first
+        with suppress(EOFError, OSError):
+            while rank not in self._done and self._connections[rank].poll():
+                kind, content = self._connections[rank].recv()
+                if kind == "error":
+                    return f"failed: {content}"
+                if kind == "message":
+                    self.inbox.append(content)
+                else:
+                    (self._ready if kind == "ready" else self._done).add(rank)
+        if code is None or rank in self._done:
+            return None
+        return f"was killed by {signal.Signals(-code).name}." if code < 0 else f"exited with code {code}."
+
+
+def receive(connection: Connection) -> Any:
+    """In a worker, the value of `Workers.broadcast`."""
+    connection.send(("ready", None))
+    return connection.recv()
+
+
+def send(connection: Connection, message: Any) -> None:
+    """From a worker, into `Workers.inbox`."""
+    connection.send(("message", message))
+
+
+def _run(work: Any, rank: int, connection: Connection, shared: torch.Tensor, parent: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for worker 0, which then stops the others.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
+    try:
+        (cloudpickle.loads(work) if isinstance(work, bytes) else work)(rank, connection, shared)
+    except BaseException as error:
+        details = "" if isinstance(error, LitRLError | SystemExit) else f"\n\n{traceback.format_exc()}"
+        with suppress(OSError):
+            connection.send(("error", traceback.format_exception_only(error)[-1].strip() + details))
+    else:
+        with suppress(OSError):
+            connection.send(("done", None))
+
+
+def _die_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(4 * POLL_SECONDS)
+    os._exit(1)

@@ -1,0 +1,70 @@
+"""One set of weights and optimizer state in shared memory, which each worker's optimizers step without locks."""
+
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from lit_rl.core.optimizers import initial_state
+
+# For each parameter of each group of an optimizer: its shared weights and its shared state.
+Shares = list[tuple[Tensor, dict[str, Tensor]]]
+
+
+def share(optimizer: Optimizer) -> Shares:
+    """Copies of an optimizer's weights and state, in shared memory."""
+
+    def copy(tensor: Tensor) -> Tensor:
+        return tensor.detach().to("cpu", copy=True).share_memory_()
+
+    shares = []
+    for group in optimizer.param_groups:
+        for parameter in group["params"]:
+            state = initial_state(optimizer, group, parameter) | optimizer.state.get(parameter, {})
+            shares.append((copy(parameter), {name: copy(value) for name, value in state.items()}))
+    return shares
+
+
+class SharedStep:
+    """Redirects an optimizer's `step` to the shared weights, and pulls them into the local ones afterwards.
+
+    Outside `step` the optimizer holds the local parameters, so clipping, gradient scaling, schedulers and checkpoints
+    work as they always do.
+    """
+
+    def __init__(self, optimizer: Optimizer, shares: Shares) -> None:
+        local = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        self.shared_of = {parameter: weights for parameter, (weights, _) in zip(local, shares, strict=True)}
+        self._shared_state = defaultdict(dict, shares)
+        for parameter, (_, state) in zip(local, shares, strict=True):
+            optimizer.state[parameter] = state
+        self._hooks = [optimizer.register_step_pre_hook(self._enter), optimizer.register_step_post_hook(self._leave)]
+        self.pull()
+
+    @torch.no_grad()
+    def pull(self) -> None:
+        torch._foreach_copy_(list(self.shared_of), list(self.shared_of.values()))
+
+    def remove(self) -> None:
+        for hook in self._hooks:
+            hook.remove()
+
+    def _enter(self, optimizer: Optimizer, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        # Lightning hands over the forward and backward passes as a closure. They must see the local parameters.
+        closure = args[1] if len(args) > 1 else kwargs.get("closure")
+        loss = None if closure is None else closure()
+        for local, shared in self.shared_of.items():
+            shared.grad = None if local.grad is None else local.grad.cpu()  # A tensor's `grad` is not shared with it.
+        self._local = optimizer.state, [group["params"] for group in optimizer.param_groups]
+        optimizer.state = self._shared_state
+        for group in optimizer.param_groups:
+            group["params"] = [self.shared_of[parameter] for parameter in group["params"]]
+        return args[:1], kwargs | {"closure": lambda: loss}
+
+    def _leave(self, optimizer: Optimizer, args: Any, kwargs: dict[str, Any]) -> None:
+        optimizer.state, parameters = self._local
+        for group, local in zip(optimizer.param_groups, parameters, strict=True):
+            group["params"] = local
+        self.pull()

@@ -1,0 +1,118 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from helpers import fit, learned_value, saved, small
+from probes import Constant, Counter, Match
+from torch import tensor
+
+from lit_rl import A2C, A3C, load_policy
+from lit_rl.data.batches import Rollout
+
+ADAM = {"optimizer": "torch.optim.Adam", "learning_rate": 0.01}
+
+
+class Recall(Constant):
+    """Shows a cue, then nothing for three steps, and then pays for the action that matches the cue."""
+
+    def __init__(self):
+        super().__init__(length=4)
+
+    def observe(self):
+        if self.t == 0:
+            self.cue = int(self.np_random.integers(2))
+        return np.float32([2 * self.cue - 1 if self.t == 0 else 0])
+
+    def reward(self, action):
+        return float(self.t == 3 and action == self.cue)
+
+
+@pytest.mark.parametrize("algorithm", [A2C, A3C])
+@pytest.mark.parametrize(("gae_lambda", "advantages"), [(0.0, [1, 2]), (0.5, [1.5, 2]), (1.0, [2, 2])])
+def test_loss(algorithm, gae_lambda, advantages):
+    model = algorithm(Constant, hidden_sizes=[], gae_lambda=gae_lambda, ent_coef=0.1, vf_coef=0.25)
+    with torch.no_grad():
+        model.net.value.weight.fill_(1.0)  # The value is the observation.
+        model.net.value.bias.zero_()
+        model.net.policy.output.weight.zero_()
+        model.net.policy.output.bias.copy_(tensor([0.0, math.log(3)]))  # The probabilities are 1/4 and 3/4.
+    batch = Rollout(
+        obs=(tensor([1.0, 2.0, 6.0]).view(3, 1, 1),),
+        action=tensor([[0], [1]]),
+        reward=torch.ones(2, 1),
+        discount=torch.full((2, 1), 0.5),  # so the TD errors are 1 + 2/2 - 1 and 1 + 6/2 - 2
+        weight=torch.full((2, 1), 0.5),
+        memory=torch.zeros(1, 0),
+        continues=torch.ones(3, 1),
+    )
+    log_p = np.log([0.25, 0.75])
+    expected = -log_p @ advantages / 2 + 0.25 * np.square(advantages).mean() + 0.1 * log_p @ [0.25, 0.75]
+    assert model.loss(batch)["loss"].item() == pytest.approx(expected)
+
+
+def test_rollouts_join_up_and_mark_where_episodes_start():
+    previous = None
+    for batch in small(A2C, Counter, n_steps=4, num_envs=3, gamma=0.5).train_dataloader():
+        (obs,) = batch.obs
+        assert previous is None or torch.equal(obs[0], previous)
+        assert torch.equal(batch.continues[1:] == 0, obs[1:, :, 1] == 0)
+        assert torch.equal(batch.discount, 0.5 * batch.continues[1:])
+        previous = obs[-1]
+    assert previous is not None
+
+
+@pytest.mark.parametrize("n_steps", [1, 7, "episode"])
+@pytest.mark.parametrize("recurrent", [False, True])
+def test_every_kind_of_return_looks_past_a_time_limit(n_steps, recurrent):
+    settings = {"n_steps": n_steps, "recurrent": recurrent, "lstm_size": 8, "gae_lambda": 0.9, "gamma": 0.5}
+    model = small(A2C, lambda: Constant(length=3, terminate=False), total_steps=1_400, **settings, **ADAM)
+    assert learned_value(fit(model), [0.0]) == pytest.approx(2, abs=0.05)  # 1.75 if the limit were terminal
+
+
+def test_one_update_for_each_whole_episode():
+    model = fit(small(A2C, Counter, n_steps="episode"))
+    assert model.updates == model.reporter.episodes.count
+
+
+@pytest.mark.parametrize("shared_trunk", [False, True])
+def test_learning_sees_the_memory_that_acting_had(shared_trunk):
+    model = small(A2C, Counter, n_steps=3, num_envs=2, recurrent=True, shared_trunk=shared_trunk, total_steps=60)
+    batches = [model.prepare(batch) for batch in model.train_dataloader()]
+    for batch, following in zip(batches, batches[1:], strict=False):  # noqa: RUF007
+        *_, memory = model.net(tuple(leaf[:-1] for leaf in batch.obs), batch.memory, batch.continues[:-1])
+        torch.testing.assert_close(memory * batch.continues[-1, :, None], following.memory)
+    assert any(batch.memory.any() for batch in batches)
+
+
+@pytest.mark.parametrize(("n_steps", "shared_trunk"), [(6, True), (6, False), ("episode", True)])
+def test_an_lstm_remembers_within_an_episode_and_not_beyond(n_steps, shared_trunk):
+    settings = {"n_steps": n_steps, "shared_trunk": shared_trunk, "num_envs": 8, "total_steps": 8_000, **ADAM}
+    model = fit(small(A2C, Recall, recurrent=True, lstm_size=16, eval_episodes=20, **settings))
+    assert model.reporter.latest["eval/return"] == 1
+    policy = load_policy(saved(model))
+
+    def play(cue):
+        policy.reset()
+        return [policy([obs]) for obs in (cue, 0, 0, 0)]
+
+    alone = play(1)
+    assert (play(-1)[-1], alone[-1], play(1)) == (0, 1, alone)
+
+
+def test_without_an_lstm_the_cue_is_lost():
+    model = fit(small(A2C, Recall, n_steps=6, num_envs=8, total_steps=8_000, eval_episodes=100, **ADAM))
+    assert model.reporter.latest["eval/return"] < 0.7
+
+
+def test_a_conv_encoder_learns_from_images():
+    pair = [np.zeros((8, 8, 3), np.uint8) for _ in range(2)]
+    pair[0][:4], pair[1][4:] = 255, 255
+    model = small(A2C, lambda: Match(spaces.Box(0, 255, (8, 8, 3), np.uint8), pair), encoder="conv", num_envs=4)
+    policy = load_policy(saved(fit(model)))
+    assert [policy(image) for image in pair] == [0, 1]
+
+
+def test_the_entropy_weight_moves_to_its_final_value():
+    assert fit(small(A2C, ent_coef=0.5, ent_coef_final=0.1), max_epochs=5).entropy_weight == pytest.approx(0.3)

@@ -1,0 +1,275 @@
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from datetime import timedelta
+from pathlib import Path
+
+import lightning as L
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from helpers import ALGORITHMS, ROOT, Rows, fit, metrics, quiet_trainer, saved, script, small, summary
+from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback
+from probes import Constant, Counter, Target
+from torch.utils.data import DataLoader, TensorDataset
+from wandb_record import OfflineRun
+
+from lit_rl import A3C, DQN, REINFORCE, HogwildStrategy, load_policy
+from lit_rl.errors import ConfigError, WorkerError
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="looks at /proc, and forks")
+
+TWO = {"strategy": "hogwild", "devices": 2}
+COMMAND = "--model A3C --model.env CartPole-v1 --trainer.strategy hogwild --trainer.devices 2 --run_dir run"
+
+
+class Regression(L.LightningModule):
+    def __init__(self, optimizer=torch.optim.Adam, **settings):
+        super().__init__()
+        self.layer, self.optimizer, self.settings = torch.nn.Linear(2, 1), optimizer, {"lr": 0.05} | settings
+
+    def training_step(self, batch):
+        return torch.nn.functional.mse_loss(self.layer(batch[0]), batch[1])
+
+    def validation_step(self, batch):
+        self.log("examples", float(len(batch[0])), reduce_fx="sum")
+
+    def configure_optimizers(self):
+        optimizer = self.optimizer(self.parameters(), **self.settings)
+        return [optimizer], [torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.8)]
+
+
+def examples():
+    inputs = torch.randn(256, 2, generator=torch.Generator().manual_seed(0))
+    return DataLoader(TensorDataset(inputs, inputs @ torch.tensor([[2.0], [-3.0]])), batch_size=4)
+
+
+def report(what):
+    """A callback with which each worker leaves `what(module)` in a file at its end."""
+    return LambdaCallback(on_train_end=lambda trainer, module: torch.save(what(module), f"{trainer.global_rank}.pt"))
+
+
+def reports():
+    return [torch.load(path) for path in sorted(Path().glob("*.pt"))]
+
+
+def optimizer_steps(model):
+    return next(iter(model.trainer.optimizers[0].state.values()))["step"].item()
+
+
+def processes_in(session):
+    found = []
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        try:
+            state, _, _, its_session = path.read_text().rpartition(")")[2].split()[:4]
+        except OSError:
+            continue
+        found += [int(path.parent.name)] * (int(its_session) == session and state != "Z")
+    return found
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@pytest.mark.filterwarnings("ignore:The '.*_dataloader' does not have many workers")
+class TestSupervised:
+    @pytest.mark.parametrize(
+        ("optimizer", "start_method"),
+        [(torch.optim.Adam, "spawn"), (torch.optim.Adam, "fork"), (torch.optim.RMSprop, "fork")],
+    )
+    def test_workers_split_the_data_and_train_one_model(self, optimizer, start_method):
+        model = Regression(optimizer, lr=0.1)
+        callbacks = [report(lambda module: module.trainer.global_step)]
+        trainer = quiet_trainer(strategy=HogwildStrategy(start_method), devices=2, max_epochs=12, callbacks=callbacks)
+        trainer.fit(model, examples(), examples())
+        assert model.layer.weight.tolist() == [pytest.approx([2, -3], abs=0.05)]
+        assert reports() == [12 * 32] * 2
+        assert optimizer_steps(model) == pytest.approx(2 * 12 * 32, rel=0.02)  # Without locks, a count can be lost.
+        assert trainer.callback_metrics["examples"] == 256
+        assert not torch.multiprocessing.active_children()
+
+    @pytest.mark.parametrize("settings", [{}, {"optimizer": torch.optim.SGD, "momentum": 0.5}, {"amsgrad": True}])
+    def test_one_worker_is_ordinary_training(self, settings):
+        states = []
+        for strategy in ("auto", "hogwild"):
+            L.seed_everything(0)
+            model, loader = Regression(**settings), examples()
+            options = {"max_epochs": 2, "gradient_clip_val": 0.5, "accumulate_grad_batches": 2, "limit_val_batches": 0}
+            quiet_trainer(strategy=strategy, devices=1, use_distributed_sampler=False, **options).fit(model, loader)
+            states.append(model.state_dict())
+        torch.testing.assert_close(*states)
+
+    def test_an_optimizer_that_cannot_be_shared_is_refused(self):
+        with pytest.raises(ConfigError, match="NAdam cannot be shared"):
+            quiet_trainer(**TWO, max_epochs=1, limit_val_batches=0).fit(Regression(torch.optim.NAdam), examples())
+        assert not torch.multiprocessing.active_children()
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("compile", ["auto", False])
+def test_one_worker_learns_as_without_the_strategy(algorithm, compile, monkeypatch):
+    monkeypatch.setattr("lit_rl.core.module.seed_for", lambda *_: np.random.SeedSequence(0))
+    states = []
+    for strategy in ("auto", "hogwild"):
+        L.seed_everything(0)
+        states.append(fit(small(algorithm, compile=compile), strategy=strategy, devices=1).state_dict())
+    torch.testing.assert_close(*states)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "compile"), [(A3C, "auto"), (A3C, False), (A3C, True), (DQN, "auto"), (REINFORCE, "auto")]
+)
+def test_algorithms_learn_and_their_counters_are_global(algorithm, compile):
+    class Slowed(Target):  # so that both workers get their turn on a busy machine
+        def reward(self, action):
+            time.sleep(2e-4)
+            return super().reward(action)
+
+    model = small(algorithm, lambda: Slowed(spaces.Discrete(3), 2), total_steps=3_000, compile=compile, eval_episodes=1)
+    logger, own = Rows(), report(lambda module: module.dataset.own_steps)
+    fit(model, **TWO, logger=logger, callbacks=[own])
+    assert load_policy(saved(model))([0.0]) == 2
+    assert sum(reports()) == model.env_steps == model.reporter.episodes.count == pytest.approx(3_000, abs=1)
+    assert min(reports()) > 0
+    assert optimizer_steps(model) == pytest.approx(model.updates, rel=0.02)
+    assert logger.column("env_steps") == sorted(logger.column("env_steps"))
+    assert logger.rows[-1]["eval/return"] == 0
+
+
+def test_the_caller_gets_what_the_other_workers_learned():
+    idle = LambdaCallback(on_train_start=lambda trainer, _: trainer.is_global_zero and wait_until(Path("1.pt").exists))
+    model = small(A3C, lambda: Target(spaces.Discrete(3), 2))
+    fit(model, **TWO, callbacks=[idle, report(lambda module: module.state_dict())])
+    torch.testing.assert_close(model.state_dict(), reports()[1], rtol=0, atol=0)
+    assert model.updates == 200
+
+
+def test_workers_have_random_streams_of_their_own_also_after_a_resume():
+    def draws(module):
+        first_episode = module.make_collector().obs[0][0, 0].item()
+        return [first_episode, module.rng.random(), torch.rand(()).item()]
+
+    callback = LambdaCallback(
+        on_train_batch_start=lambda trainer, module, *_: torch.save(draws(module), f"{trainer.global_rank}.pt")
+    )
+    path = saved(fit(small(A3C, Counter)))
+    fit(
+        small(A3C, Counter, total_steps=10**6, compile=False),
+        ckpt_path=path,
+        strategy="hogwild",
+        devices=3,
+        callbacks=[callback],
+        max_steps=201,
+    )
+    assert all(len(set(column)) == 3 for column in zip(*reports(), strict=True))
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_a_resume_shares_the_optimizer_again_with_any_number_of_workers(workers):
+    first = fit(small(A3C), **TWO)
+    steps_before, path = optimizer_steps(first), saved(first)
+    shared = report(
+        lambda module: [v.is_shared() for s in module.trainer.optimizers[0].state.values() for v in s.values()]
+    )
+    second = fit(small(A3C, total_steps=4_000), ckpt_path=path, strategy="hogwild", devices=workers, callbacks=[shared])
+    assert [all(flags) for flags in reports()] == [True] * workers
+    assert second.env_steps == pytest.approx(4_000, abs=workers)
+    assert optimizer_steps(second) - steps_before == pytest.approx(second.updates - first.updates, rel=0.02)
+    assert second.updates == pytest.approx(2_000, abs=5)
+
+
+@pytest.mark.parametrize(
+    ("settings", "options"),
+    [
+        ({"stop_at_return": 1}, {}),
+        ({}, {"max_time": timedelta(seconds=0.5)}),
+        ({}, {"max_steps": 50}),
+        ({"eval_interval": 500}, {"max_epochs": 2}),
+        ({"eval_interval": 500, "eval_episodes": 1}, {"callbacks": [EarlyStopping("eval/return", mode="max")]}),
+    ],
+)
+def test_any_stop_stops_everyone(settings, options):
+    assert (
+        0 < fit(small(A3C, Constant, total_steps=10**9, compile=False, **settings), **TWO, **options).env_steps < 10**6
+    )
+    assert not torch.multiprocessing.active_children()
+
+
+@pytest.mark.parametrize(
+    ("fail", "message"),
+    [
+        (lambda: 1 / 0, r"Worker 2 failed: ZeroDivisionError(.|\n)*test_hogwild.py"),
+        (lambda: os.kill(os.getpid(), signal.SIGKILL), "Worker 2 was killed by SIGKILL"),
+        (lambda: os._exit(0), "Worker 2 exited with code 0"),
+    ],
+)
+@pytest.mark.parametrize("delay", [0, 600])  # Worker 0 may be stuck in its environment.
+def test_a_failing_worker_ends_the_run(fail, message, delay):
+    callback = LambdaCallback(on_train_batch_start=lambda trainer, *_: trainer.global_rank == 2 and fail())
+    model = small(A3C, lambda: Constant(delay=delay), total_steps=10**9, compile=False)
+    with pytest.raises(WorkerError, match=message):
+        fit(model, strategy="hogwild", devices=3, callbacks=[callback])
+    assert not torch.multiprocessing.active_children()
+
+
+def test_it_works_as_in_a_notebook_and_after_threaded_maths():
+    code = """
+import sys
+sys.ps1 = ">>> "  # how Lightning tells an interactive session
+import torch, lightning as L, lit_rl
+torch.set_num_threads(2)
+torch.randn(1500, 1500) @ torch.randn(1500, 1500)
+model = lit_rl.A3C("CartPole-v1", total_steps=2_000)
+L.Trainer(accelerator="cpu", strategy="hogwild", devices=4).fit(model)
+assert model.env_steps >= 2_000 and torch.get_num_threads() == 2
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=120, env=os.environ | {"PYTHONPATH": str(ROOT)})
+
+
+def test_the_command_makes_one_run_and_resumes_it_under_spawn():
+    for options in (
+        f"{COMMAND} --model.total_steps 4e3",
+        "--resume run --model.total_steps 8e3 --trainer.strategy hogwild_spawn",
+    ):
+        process = script("train.py", *shlex.split(options))
+        _, errors = process.communicate(timeout=120)
+        assert process.returncode == 0, errors
+        assert [
+            line for line in errors.splitlines() if line and not line.startswith(("A3C ", "Run folder", "W&B"))
+        ] == []
+    first, second = (OfflineRun(folder) for folder in sorted(Path("run/wandb").glob("offline-run-*")))
+    assert first.id == second.id
+    steps = [int(row["env_steps"]) for row in metrics("run")]
+    assert steps == sorted(set(steps)) == [row["env_steps"] for row in first.history + second.history]
+    assert summary("run")["env_steps"] == pytest.approx(8_000, abs=1)
+
+
+@pytest.mark.parametrize(("stop", "code"), [(signal.SIGKILL, -9), (signal.SIGTERM, 143), (signal.SIGINT, 1)])
+def test_nothing_is_left_behind_when_the_parent_is_stopped(stop, code):
+    options = f"{COMMAND} --model.total_steps 1e9 --model.log_interval 100 --model.compile false --trainer.logger false"
+    process = script("train.py", *shlex.split(options), "--model.subprocesses", "true", start_new_session=True)
+    wait_until(Path("run/metrics.csv").exists)
+    assert len(processes_in(process.pid)) >= 4
+    shared = [line for line in Path(f"/proc/{process.pid}/maps").read_text().splitlines() if "/dev/shm/torch" in line]
+    assert shared
+    assert all(line.endswith("(deleted)") for line in shared)  # so the kernel frees it with its last user
+    (os.kill if stop == signal.SIGKILL else os.killpg)(process.pid, stop)
+    assert process.wait(60) == code
+    wait_until(lambda: not processes_in(process.pid))
+    assert Path("run/checkpoints/last.ckpt").exists() == (stop != signal.SIGKILL)
+    process.communicate()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_local_networks_on_a_gpu():
+    model = small(A3C, lambda: Target(spaces.Discrete(3), 2), total_steps=2_000)
+    fit(model, strategy=HogwildStrategy(local_device="cuda:0"), devices=2)
+    assert load_policy(saved(model))([0.0]) == 2
