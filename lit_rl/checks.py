@@ -26,6 +26,11 @@ def count(name: str, value: Any, minimum: int = 1) -> int:
     return int(value)
 
 
+def counts(name: str, values: Any) -> list[int]:
+    _require(isinstance(values, Collection), name, values, "a list of whole numbers")
+    return [count(f"Each of {name}", value) for value in values]
+
+
 def finite(name: str, value: Any) -> float:
     _require(_is_number(value), name, value, "a finite number")
     return float(value)

@@ -1,6 +1,7 @@
 """Errors whose message is all that a user needs. The command line shows them without a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -18,6 +19,17 @@ class NotFiniteError(LitRLError, FloatingPointError):
 
 class WorkerError(LitRLError, RuntimeError):
     """A worker process failed or was killed."""
+
+
+@contextmanager
+def blamed_on_settings(what_failed: str) -> Iterator[None]:
+    """Around building something from the user's settings, where any error most likely means that one is wrong."""
+    try:
+        yield
+    except LitRLError:
+        raise
+    except Exception as error:
+        raise ConfigError(f"{what_failed}: {type(error).__name__}: {error}") from error
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

@@ -60,8 +60,11 @@ def class_path(cls: type) -> str:
     return f"{module}.{cls.__qualname__}"
 
 
-def to_plain(value: Any) -> Any:
-    """A setting as plain values that `torch.load(weights_only=True)` reads. What has no such form is only named."""
+def to_plain(value: Any, classes: bool = True) -> Any:
+    """A setting as plain values that `torch.load(weights_only=True)` reads. What has no such form is only named.
+
+    Classes become class paths, but not among a class's arguments, where nothing would turn them back.
+    """
     if isinstance(value, np.generic):
         return value.item()
     if value is None or type(value) in (bool, int, float, str):
@@ -69,14 +72,17 @@ def to_plain(value: Any) -> Any:
     if isinstance(value, PurePath):
         return str(value)
     if isinstance(value, Mapping):
-        return {to_plain(key): to_plain(item) for key, item in value.items()}
+        return {
+            to_plain(key): to_plain(item, classes and key not in ("init_args", "env_kwargs"))
+            for key, item in value.items()
+        }
     if isinstance(value, list | tuple):
-        items = [to_plain(item) for item in value]
+        items = [to_plain(item, classes) for item in value]
         return items if isinstance(value, list) else tuple(items)
-    if isinstance(value, type) and "<locals>" not in value.__qualname__:
+    if classes and isinstance(value, type) and "<locals>" not in value.__qualname__:
         return {"class_path": class_path(value)}
-    if isinstance(value, partial) and isinstance(value.func, type) and not value.args:
-        return to_plain(value.func) | {"init_args": to_plain(value.keywords)}
+    if classes and isinstance(value, partial) and isinstance(value.func, type) and not value.args:
+        return to_plain(value.func) | to_plain({"init_args": value.keywords})
     return {UNSAVED: getattr(value, "__qualname__", type(value).__qualname__)}
 
 

@@ -24,7 +24,8 @@ from lit_rl.cli.configs import find_config, read_config
 
 SCRIPTS = Path(__file__).parent
 PEERS = {"stable_baselines3": "Stable-Baselines3", "sbx": "SBX"}
-TARGET_MEAN, TARGET_EACH, TARGETED = 2.0, 1.3, ("dqn_small", "ddpg_small")
+SMALL_MEAN = "geometric mean of dqn_small and ddpg_small"
+TARGETS = {"dqn_small": 1.3, "ddpg_small": 1.3, SMALL_MEAN: 2.0, "a2c": 2.0, "hogwild": 1.8}
 
 _DQN = {
     "env": "CartPole-v1",
@@ -42,6 +43,7 @@ _DDPG = {
     "noise_scale": 0.1,
     "noise_final_scale": 0.1,
 }
+_A2C = {"env": "CartPole-v1", "hidden_sizes": [64, 64], "num_envs": 8, "n_steps": 5, "optimizer": "torch.optim.Adam"}
 _SMALL = {"hidden_sizes": [64, 64], "train_freq": 1, "gradient_steps": 1}
 WORKLOADS: dict[str, tuple[str, dict[str, Any]]] = {
     "dqn_small": ("DQN", _DQN | _SMALL | {"batch_size": 32, "total_steps": 20_000}),
@@ -53,7 +55,9 @@ WORKLOADS: dict[str, tuple[str, dict[str, Any]]] = {
         | {"learning_rate": 2.3e-3, "target_update_interval": 10, "total_steps": 20_480},
     ),
     "ddpg_zoo": ("DDPG", _DDPG | _SMALL | {"hidden_sizes": [400, 300], "batch_size": 256, "total_steps": 5_000}),
+    "a2c": ("A2C", _A2C | {"total_steps": 120_000}),
 }
+SCALING = "hogwild"
 COMMANDS = ("dqn/cartpole", "ddpg/pendulum")
 
 
@@ -106,15 +110,13 @@ def run_peer(peer: str, algorithm: str, settings: dict[str, Any], seed: int, cor
 
 def best_cores(peer: str, algorithm: str, settings: dict[str, Any]) -> int:
     """Tried on a shortened run."""
-    short = settings | {"total_steps": max(settings["total_steps"] // 4, 2_000), "learning_starts": 100}
+    short = settings | {"total_steps": max(settings["total_steps"] // 4, 2_000)}
+    short |= {"learning_starts": 100} if "learning_starts" in settings else {}
     counts = {count for count in (1, 2, 4, 8, os.cpu_count() or 1) if count <= (os.cpu_count() or 1)}
     return max(counts, key=lambda cores: run_peer(peer, algorithm, short, 0, cores).steps_per_second)
 
 
 def medians(results: dict[str, list[Result]]) -> dict[str, Result]:
-    counts = {name: {result.updates for result in runs} for name, runs in results.items()}
-    if len(set().union(*counts.values())) > 1:
-        sys.exit(f"The libraries did not make the same number of updates: {counts}")
     return {
         name: Result(*map(statistics.median, zip(*(vars(result).values() for result in runs), strict=True)))
         for name, runs in results.items()
@@ -123,14 +125,18 @@ def medians(results: dict[str, list[Result]]) -> dict[str, Result]:
 
 def compare(algorithm: str, settings: dict[str, Any], ours: dict[str, Any], repeats: int) -> dict[str, Result]:
     """Run each of `ours`, a function of the seed, and each peer, in turn."""
-    cores = {peer: best_cores(peer, algorithm, settings) for peer in PEERS}
+    peers = {peer: name for peer, name in PEERS.items() if (peer, algorithm) != ("sbx", "A2C")}  # SBX has no A2C.
+    cores = {peer: best_cores(peer, algorithm, settings) for peer in peers}
     results: dict[str, list[Result]] = {}
     for seed in range(repeats):
         for name, measure in ours.items():
             results.setdefault(name, []).append(measure(seed))
-        for peer, name in PEERS.items():
+        for peer, name in peers.items():
             result = run_peer(peer, algorithm, settings, seed, cores[peer])
             results.setdefault(f"{name}, {cores[peer]} core{'s' * (cores[peer] > 1)}", []).append(result)
+    counts = {name: {result.updates for result in runs} for name, runs in results.items()}
+    if len(set().union(*counts.values())) > 1:
+        sys.exit(f"The libraries did not make the same number of updates: {counts}")
     return medians(results)
 
 
@@ -143,11 +149,28 @@ def show(title: str, results: dict[str, Result]) -> None:
         )
 
 
+def as_options(algorithm: str, settings: dict[str, Any]) -> list[str]:
+    """The peers do not evaluate, so neither does lit_rl. Logging, W&B and checkpoints stay on."""
+    return ["--model", algorithm, "--model.eval_episodes=0", *(f"--model.{k}={v}" for k, v in settings.items())]
+
+
+def scaling(repeats: int) -> float:
+    """The steps a second of two hogwild workers over those of one, each on the a2c workload."""
+    settings = _A2C | {"total_steps": 240_000}
+    options = [*as_options("A2C", settings), "--trainer.strategy=hogwild"]
+    runs: dict[str, list[Result]] = {}
+    for seed in range(repeats):
+        for workers, name in enumerate(["lit_rl, 1 worker", "lit_rl, 2 workers"], 1):
+            runs.setdefault(name, []).append(run_lit_rl([*options, f"--trainer.devices={workers}"], settings, seed))
+    show(SCALING, results := medians(runs))
+    one, two = results.values()
+    return two.steps_per_second / one.steps_per_second
+
+
 def throughput(name: str, repeats: int, compile_settings: list[str]) -> float:
     """lit_rl's steps a second over the faster peer's."""
     algorithm, settings = WORKLOADS[name]
-    # The peers do not evaluate, so neither does lit_rl. Logging, W&B and checkpoints stay on.
-    options = ["--model", algorithm, "--model.eval_episodes=0", *(f"--model.{k}={v}" for k, v in settings.items())]
+    options = as_options(algorithm, settings)
     ours = {"lit_rl": lambda seed: run_lit_rl(options, settings, seed)} | {
         f"lit_rl, compile {value}": lambda seed, value=value: run_lit_rl(
             [*options, f"--model.compile={value}"], settings, seed
@@ -178,7 +201,7 @@ def whole_command(name: str, repeats: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    names = [*WORKLOADS, *COMMANDS]
+    names = [*WORKLOADS, SCALING, *COMMANDS]
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(names)}; all by default")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--compile", nargs="*", default=[], choices=["true", "false"], help="time these settings too")
@@ -192,20 +215,21 @@ def main() -> None:
     print(f"{torch.cpu.get_capabilities()['cpu_name']}, {os.cpu_count()} cores; {packages}\n")
     print("| Work | Library | Steps a second | Seconds in all | Peak MB | Updates | Last returns |")
     print("| --- | --- | ---: | ---: | ---: | ---: | ---: |")
-    ratios = {
-        name: throughput(name, options.repeats, options.compile)
-        if name in WORKLOADS
-        else whole_command(name, options.repeats)
-        for name in options.names or names
-    }
-    print("\nAgainst the faster peer: " + ", ".join(f"{name} {ratio:.2f}x" for name, ratio in ratios.items()))
-    if set(TARGETED) <= set(ratios):
-        targeted = [ratios[name] for name in TARGETED]
-        mean = statistics.geometric_mean(targeted)
-        met = mean >= TARGET_MEAN and min(targeted) >= TARGET_EACH
-        print(f"Geometric mean of {' and '.join(TARGETED)}: {mean:.2f}x")
-        print(f"Target of {TARGET_MEAN}x, with neither under {TARGET_EACH}x: {'met' if met else 'MISSED'}")
-        sys.exit(not met)
+    ratios = {}
+    for name in options.names or names:
+        if name in WORKLOADS:
+            ratios[name] = throughput(name, options.repeats, options.compile)
+        else:
+            ratios[name] = scaling(options.repeats) if name == SCALING else whole_command(name, options.repeats)
+    if {"dqn_small", "ddpg_small"} <= ratios.keys():
+        ratios[SMALL_MEAN] = statistics.geometric_mean([ratios["dqn_small"], ratios["ddpg_small"]])
+
+    print("\nAgainst the faster peer, and for hogwild against one worker:")
+    missed = [name for name, ratio in ratios.items() if ratio < TARGETS.get(name, 0)]
+    for name, ratio in ratios.items():
+        verdict = f" (target {TARGETS[name]}x: {'MISSED' if name in missed else 'met'})" if name in TARGETS else ""
+        print(f"- {name}: {ratio:.2f}x{verdict}")
+    sys.exit(bool(missed))
 
 
 if __name__ == "__main__":

@@ -27,6 +27,8 @@ def main(job: dict[str, Any]) -> None:
     env = make_vec_env(job.pop("env"), job.pop("num_envs", 1), seed=job["seed"])
     settings = {name: value for name, value in job.items() if name not in LIT_RL_ONLY}
     settings["policy_kwargs"] = {"net_arch": settings.pop("hidden_sizes")}
+    if algorithm == "A2C":
+        settings["use_rms_prop"] = settings.pop("optimizer") != "torch.optim.Adam"
     if algorithm == "DDPG":
         sigma = (settings.pop("noise_scale") + settings.pop("noise_final_scale")) / 2
         settings["action_noise"] = NormalActionNoise(np.zeros(env.action_space.shape), np.array([sigma]))

@@ -116,8 +116,8 @@ class Breaks(Constant):
 
 
 class NormedEncoder(nn.Sequential):
-    def __init__(self, observation_space, width=8):
-        super().__init__(nn.Linear(spaces.flatdim(observation_space), width), nn.BatchNorm1d(width), nn.Dropout(0.1))
+    def __init__(self, observation_space, width=8, last=nn.Dropout):
+        super().__init__(nn.Linear(spaces.flatdim(observation_space), width), nn.BatchNorm1d(width), last())
 
 
 gym.register("Constant-v0", Constant)

@@ -63,7 +63,13 @@ def test_a_float64_run_resumes_unrounded():
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"hidden_sizes": [8]}, r"was \[16, 4\] and is now \[8, 4\]"), ({"num_envs": 2}, "num_envs")],
+    [
+        ({"hidden_sizes": [8]}, r"was \[16, 4\] and is now \[8, 4\]"),
+        ({"num_envs": 2}, "num_envs"),
+        ({"activation": "tanh"}, "activation"),
+        ({"optimizer": torch.optim.SGD}, "optimizer, Adam, not SGD"),
+        ({"total_steps": 100}, "400 already taken"),
+    ],
 )
 def test_a_resume_that_cannot_work_is_refused(change, message):
     path = saved(fit(small(DQN)))
@@ -85,6 +91,8 @@ def test_the_best_checkpoint_is_the_best_and_survives_a_resume():
         assert (best["lit_rl"]["env_steps"], best["lit_rl"]["eval_return"]) == (240, 5)
     assert "training" not in best["lit_rl"]
     torch.testing.assert_close(load_policy("run").module.state_dict(), best["state_dict"])
+    with pytest.raises(ConfigError, match="belongs to another run"):
+        fit(small(DQN, Scripted), callbacks=[RunCheckpoints("run")], enable_checkpointing=True)
     with pytest.raises(ConfigError, match="only weights"):
         fit(small(DQN, Scripted), ckpt_path="run/checkpoints/best.ckpt")
 
@@ -111,8 +119,8 @@ def test_a_policy_stacks_frames_until_it_is_reset(monkeypatch):
 
 def test_a_policy_refuses_what_is_not_one_observation():
     policy = load_policy(saved(fit(small(DQN))))
-    for wrong in (np.zeros((2, 4)), gym.make("CartPole-v1").reset()):
-        with pytest.raises(ConfigError, match="one observation"):
+    for wrong in (np.zeros((2, 4)), np.full(4, np.nan), gym.make("CartPole-v1").reset()):
+        with pytest.raises(ConfigError, match="one finite observation"):
             policy(wrong)
 
 
@@ -127,8 +135,9 @@ def test_an_encoder_comes_back_by_its_class_path(encoder):
     assert policy(np.zeros(4)) in (0, 1)
 
 
-def test_what_a_checkpoint_cannot_store_is_asked_for():
-    path = saved(fit(small(DQN, encoder=lambda space: NormedEncoder(space), total_steps=50)))
+@pytest.mark.parametrize("encoder", [lambda space: NormedEncoder(space), partial(NormedEncoder, last=torch.nn.Tanh)])
+def test_what_a_checkpoint_cannot_store_is_asked_for(encoder):
+    path = saved(fit(small(DQN, encoder=encoder, total_steps=50)))
     with pytest.raises(ConfigError, match="Pass encoder again"):
         load_policy(path)
     assert load_policy(path, encoder=NormedEncoder)(np.zeros(4)) in (0, 1)

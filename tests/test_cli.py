@@ -67,13 +67,15 @@ def test_the_saved_config_repeats_the_run_and_other_runs_get_other_seeds():
 
 
 def test_configs_stack_and_options_override(capsys):
-    Path("more.yaml").write_text("model:\n  init_args: {gamma: 0.5, batch_size: 1e3, learning_rate: 3e-4}\n")
+    Path("more.yaml").write_text(
+        "model:\n  init_args: {gamma: 0.5, batch_size: 1e3, buffer_size: 02000, learning_rate: 3e-4}\n"
+    )
     options = "--config dqn/cartpole --config more.yaml --model.gamma=0.25 --trainer.max_steps 2.5e3"
     config = printed_config(capsys, f"{options} --model.stop_at_return -1e-1 --model.env_kwargs.g 9.8")
     model = config["model"]["init_args"]
     assert (model["env"], model["gamma"], model["batch_size"]) == ("CartPole-v1", 0.25, 1_000)
     assert (model["learning_rate"], model["stop_at_return"], model["env_kwargs"]) == (3e-4, -0.1, {"g": 9.8})
-    assert config["trainer"]["max_steps"] == 2_500
+    assert (config["trainer"]["max_steps"], model["buffer_size"]) == (2_500, 2_000)
     assert not Path("runs").exists()
 
 
@@ -128,6 +130,11 @@ def test_evaluation_depends_on_its_seed_alone(capsys):
         (f"{DQN} --model.env nowhere:Env-v0", "No module named 'nowhere'"),
         (f"{DQN} --model.env Pendulum-v1", "DQN needs Discrete actions"),
         (f"{DQN} --model.env_kwargs.colour red", "unexpected keyword argument 'colour'"),
+        (f"{DQN} --model.env FrozenLake-v1 --model.env_kwargs.map_name 5x5", "KeyError: '5x5'"),
+        (f"{DQN} --model.wrappers [gymnasium.wrappers.ClipAction]", "requires a Box action space"),
+        (f"{DQN} --model.encoder probes.NormedEncoder --model.encoder.width wide", "encoder does not work"),
+        (f"{DQN} --model.wrappers [gymnasium.wrappers.NormalizeObservation]", "Use normalize_observations"),
+        (f"{DQN} --model.encoder conv", "needs observations that are images"),
         (f"{DQN} --model.gama 0.9", "no option model.gama for DQN. Did you mean gamma?"),
         (f"{DQN} --gamma 0.9", "Did you mean model.gamma?"),
         (f"{DQN} --trainer.max_step 5", "Did you mean max_steps?"),
@@ -164,6 +171,8 @@ def test_bad_input_ends_before_training_with_one_line(options, message, capsys):
     ("text", "message"),
     [
         ("", "must hold settings"),
+        ("model: {class_path: DQN, env: CartPole-v1}", "belongs under model.init_args"),
+        ("run_dir: here", "on the command line"),
         ("model:\n\tclass_path: DQN\n", "line 2"),
         ("model: {class_path: DQN, init_args: {env: CartPole-v1, env: Acrobot-v1}}", "env is set twice"),
         ("model: {class_path: DQN, init_args: {env: CartPole-v1, gama: 0.9}}", "Did you mean gamma?"),
@@ -192,7 +201,8 @@ def test_a_run_folder_is_never_overwritten(capsys):
     before = files_in("run")
     assert train(QUICK, "--run_dir", "run") == 2
     assert "--resume run" in capsys.readouterr().err
-    assert train("--resume run --model.hidden_sizes [3]") == 2
+    for change in ("--model.hidden_sizes [3]", "--model.total_steps 100", "--seed_everything 1"):
+        assert train(f"--resume run {change}") == 2
     assert files_in("run") == before
 
 
@@ -207,6 +217,9 @@ def test_resuming_leaves_one_row_for_each_step(capsys):
     assert train("--resume run") == 2
     assert "--trainer.max_epochs -1" in capsys.readouterr().err
     (early,) = Path("run/kept").glob("epoch=1-*")
+    assert train(f"--resume {early}") == 2
+    assert "would erase the run up to step 150" in capsys.readouterr().err
+    Path("run/checkpoints/last.ckpt").unlink()
     assert train(f"--resume {early} --trainer.max_epochs -1 --trainer.callbacks null") == 0
     Path("run").rename("moved")
     assert train("--resume moved --model.total_steps 4e2") == 0

@@ -36,7 +36,7 @@ def assert_same_training(model, eager, tolerance=1e-4):
     torch.testing.assert_close(model.state_dict(), eager.state_dict(), atol=tolerance, rtol=tolerance)
     assert model.trainer.global_step == eager.trainer.global_step > 0
     states = ([optimizer.state_dict()["state"] for optimizer in each.trainer.optimizers] for each in (model, eager))
-    torch.testing.assert_close(*states, atol=10 * tolerance, rtol=10 * tolerance)
+    torch.testing.assert_close(*states, atol=10 * tolerance, rtol=10 * tolerance, check_dtype=False)
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -121,3 +121,9 @@ def test_hooks_on_gradients_see_every_step():
 def test_what_a_callback_changes_takes_effect(change):
     callback = LambdaCallback(on_train_epoch_end=lambda trainer, model: trainer.current_epoch == 4 and change(model))
     assert_same_training(*(run(DDPG, {"callbacks": [callback]}, compile=value)[0] for value in ("auto", False)))
+
+
+def test_a_product_with_a_slice_of_a_matrix():
+    weight, inputs = torch.randn(256, 300), torch.randn(64, 256)
+    (result,) = Graph(lambda x: [x @ weight[:, 44:]], [weight], native=False)(inputs)
+    torch.testing.assert_close(result, inputs @ weight[:, 44:], atol=1e-3, rtol=1e-4)

@@ -64,7 +64,8 @@ def test_learns_in_subprocesses_exactly_as_in_process(algorithm):
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_value_looks_past_a_time_limit(algorithm):
-    settings = {"tau": 0.1, "lr_schedule": "linear", "learning_rate": 0.02, "total_steps": 3_000, "gamma": 0.9}
+    settings = {"lr_schedule": "linear", "learning_rate": 0.02, "total_steps": 3_000, "gamma": 0.9}
+    settings |= {"tau": 0.1} if algorithm in (DQN, DDPG) else {}
     model = fit(small(algorithm, lambda: Constant(actions_of(algorithm), length=5, terminate=False), **settings))
     assert learned_value(model, [0.0]) == pytest.approx(10, abs=0.3)  # under 4 if the limit were terminal
 

@@ -11,7 +11,7 @@ from helpers import ROOT, lit_rl, summary
 
 from lit_rl.cli.configs import bundled_names
 
-GOALS = {"dqn/cartpole": 475, "reinforce/cartpole": 475, "ddpg/pendulum": -180}
+GOALS = {"dqn/cartpole": 475, "reinforce/cartpole": 475, "a2c/cartpole": 475, "ddpg/pendulum": -180}
 
 
 @pytest.mark.parametrize("name", bundled_names())

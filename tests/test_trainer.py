@@ -199,3 +199,21 @@ def test_trains_on_a_gpu_and_loads_on_the_cpu(algorithm, precision):
     policy = load_policy(saved(fit(model, accelerator="gpu", devices=1, precision=precision)))
     assert not torch.equal(torch.nn.utils.parameters_to_vector(policy.module.parameters()), before)
     assert policy.action_space.contains(policy(policy.observation_space.sample()))
+
+
+def test_early_stopping_waits_for_the_first_episode():
+    assert fit(constant(DQN, length=100), callbacks=[EarlyStopping("episode/return", patience=2)]).env_steps == 200
+
+
+def test_detect_anomaly():
+    assert fit(constant(DQN, total_steps=20), detect_anomaly=True).updates == 18
+
+
+def test_a_callback_can_log_means_over_an_epoch():
+    callback = LambdaCallback(on_train_batch_end=lambda _, model, *__: model.log("mine", 2.0, on_epoch=True))
+    assert fit(constant(DQN), callbacks=[callback]).trainer.callback_metrics["mine_epoch"] == 2
+
+
+def test_a_run_that_never_learned_says_so(caplog):
+    fit(constant(REINFORCE, length=1_000))
+    assert "Nothing was learned" in caplog.text

@@ -10,6 +10,7 @@ model:
         init_args: {shape: [42, 42]}
     normalize_observations: true
     total_steps: 4_000_000
+    stop_at_return: 18
     num_envs: 8
     encoder: conv
     hidden_sizes: []
@@ -22,8 +23,8 @@ model:
     learning_rate: 1e-3
     lr_schedule: linear
     max_grad_norm: 0.5
-    eval_interval: 250_000
-    eval_episodes: 4
+    eval_interval: 400_000
+    eval_episodes: 8
 trainer:
   strategy: hogwild
   devices: 2

@@ -14,7 +14,7 @@ from lightning.pytorch.callbacks import Checkpoint
 
 from lit_rl.core import checkpoint
 from lit_rl.core.module import RLModule
-from lit_rl.errors import NotFiniteError
+from lit_rl.errors import ConfigError, NotFiniteError
 from lit_rl.files import replacing
 
 SAVES_PER_RUN = 10
@@ -32,6 +32,12 @@ class RunCheckpoints(Checkpoint):
         self.last, self.best = Path(run_dir, checkpoint.LAST), Path(run_dir, checkpoint.BEST)
         self._training = self._interrupted = False
         self._sigint_handler: Any = None
+
+    def on_fit_start(self, trainer: Trainer, module: Any) -> None:
+        if module.env_steps == 0 and trainer.ckpt_path is None and (self.last.exists() or self.best.exists()):
+            raise ConfigError(
+                f"{self.last.parent} belongs to another run. Resume that with ckpt_path, or pick a new folder."
+            )
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         self._training, self._interrupted = True, False

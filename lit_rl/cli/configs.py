@@ -31,7 +31,7 @@ EXPONENT = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+")
 
 
 class _Loader(yaml.SafeLoader):
-    """YAML 1.1 reads `1e5` and `3e-4` as text, and `00:01:00:00` as a number in base 60. People mean the opposite."""
+    """Reads values as people mean them. YAML 1.1 takes `1e5` for text, `0100` for octal, `01:00:00` for base 60."""
 
     def construct_exponent(self, node: yaml.ScalarNode) -> float:
         value = float(node.value.replace("_", ""))
@@ -47,7 +47,7 @@ class _Loader(yaml.SafeLoader):
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
         if kind is yaml.ScalarNode and implicit[0]:
-            if EXPONENT.fullmatch(value):
+            if EXPONENT.fullmatch(value) or re.fullmatch(r"0\d+", value):
                 return "!exponent"
             if ":" in value or re.fullmatch(r"\d{4}-\d\d-\d\d", value):
                 return self.DEFAULT_SCALAR_TAG
@@ -84,4 +84,10 @@ def read_config(path: Path) -> dict[str, Any]:
         raise ConfigError(f"Cannot read {path}: {str(error).splitlines()[0]}") from error
     if not isinstance(config, dict):
         raise ConfigError(f"{path} must hold settings such as `model:` and `trainer:`, but does not.")
+    model = config.get("model")
+    if isinstance(model, dict) and "class_path" in model:
+        for key in model.keys() - {"class_path", "init_args", "dict_kwargs"}:
+            raise ConfigError(f"{path}: model.{key} belongs under model.init_args.")
+    for key in config.keys() & {"run_dir", "resume"}:
+        raise ConfigError(f"{path}: {key} cannot be set in a config. Give it on the command line, as --{key}.")
     return config

@@ -1,6 +1,7 @@
 """The entry point: picks the command, and turns lit_rl's errors into one message."""
 
 import argparse
+import gc
 import logging
 import os
 import sys
@@ -38,6 +39,7 @@ def main(args: Sequence[str] | None = None) -> None:
     log.setLevel(logging.INFO)
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
+    gc.freeze()  # The libraries' million objects would otherwise be searched at every full collection, and at exit.
     try:
         command(list(args[1:]))
     except LitRLError as error:

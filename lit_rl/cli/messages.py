@@ -10,8 +10,8 @@ _TYPE_NAMES = {
     "float": "a number",
     "bool": "true or false",
     "str": "text",
-    "list": "a list such as [64,64]",
-    "Sequence": "a list such as [64,64]",
+    "list": "a list in brackets, as in [a,b]",
+    "Sequence": "a list in brackets, as in [a,b]",
     "dict": "a mapping",
     "timedelta": "a duration",
 }

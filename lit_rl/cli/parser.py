@@ -35,11 +35,15 @@ class Options:
         for option, word in zip(["", *words], words, strict=False):
             if option in ("-c", "--config"):
                 word = str(path := find_config(word))
-                model = read_config(path).get("model")
+                model = read_config(path).get("model") if path.is_file() else None  # A pipe can be read only once.
                 self._note(model.get("class_path") if isinstance(model, dict) else model)
             elif option == "--model":
                 self._note(word)
-            elif EXPONENT.fullmatch(word):
+            elif re.fullmatch(r"--model.(init_args.)?(optimizer|encoder)", option) and re.fullmatch(
+                r"\w+(\.\w+)+", word
+            ):
+                word = f"{{class_path: {word}}}"  # so that later options can add arguments to it
+            elif EXPONENT.fullmatch(word) and isinstance(load_yaml(word), int) and ".logger." not in option:
                 word = str(load_yaml(word))
             if option.startswith("--") and word[:1] == "-" and not word[1:2].isalpha() and word[:2] != "--":
                 self.args[-1] += f"={word}"  # or argparse takes a negative number such as -1e-3 for an option

@@ -55,6 +55,12 @@ def find_run(path: Path) -> Resumed:
         raise ConfigError(f"Cannot resume from {path}: its run folder's {CONFIG} is missing.")
     saved = checkpoint.read(file)
     own = saved[checkpoint.KEY]
+    last = folder / checkpoint.LAST
+    if last.is_file() and (reached := checkpoint.read(last)[checkpoint.KEY]["env_steps"]) > own["env_steps"]:
+        raise ConfigError(
+            f"{file} is from step {own['env_steps']:,}, and resuming from it would erase the run up to step "
+            f"{reached:,}. If that is what you want, delete {last} first."
+        )
     logged_steps = checkpoint.training_state(saved)["reporter"]["latest"]["env_steps"]
     wandb_id = saved["callbacks"].get("WandbRun", {}).get("id")
     return Resumed(folder, file, own["env_steps"], logged_steps, wandb_id)

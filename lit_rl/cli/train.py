@@ -15,7 +15,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException, SI
 
 from lit_rl.callbacks import EnvStepProgressBar, MetricsFile, RunCheckpoints, RunSummary, WandbRun
 from lit_rl.cli import run_folder, wandb_setup
-from lit_rl.cli.configs import dump_yaml, load_yaml
+from lit_rl.cli.configs import dump_yaml, load_yaml, read_config
 from lit_rl.cli.options import help_text
 from lit_rl.cli.parser import Options, TrainCLI
 from lit_rl.core import checkpoint
@@ -50,6 +50,8 @@ def train(args: list[str]) -> None:
 
     cli = TrainCLI(options)
     model = cli.model
+    if resumed and read_config(resumed.folder / run_folder.CONFIG).get("seed_everything") != cli.config.seed_everything:
+        raise ConfigError("A resumed run goes on with its own random state. Drop --seed_everything.")
     folder = resumed.folder if resumed else run_folder.new_folder(own.run_dir, type(model).__name__, model.hparams.env)
     try:
         _fit(_make_trainer(cli, folder, resumed), model, folder, resumed)

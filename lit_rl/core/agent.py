@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
+from gymnasium.wrappers import TimeLimit
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
@@ -19,7 +20,7 @@ from lit_rl.data.batches import B
 from lit_rl.data.collector import Collector
 from lit_rl.envs import hooks
 from lit_rl.envs.actions import Actions, actions_for
-from lit_rl.envs.make import EnvFactory, EnvSpec, has_time_limit
+from lit_rl.envs.make import EnvFactory, EnvSpec, has_wrapper
 from lit_rl.envs.observations import Arrays, FrameStack, ObservationLayout
 from lit_rl.functional.schedules import LR_SCHEDULES
 from lit_rl.functional.weights import clip_gradients
@@ -111,7 +112,7 @@ class Agent(LightningModule, ABC):
         self.total_steps = checks.count("total_steps", total_steps)
         self.stop_at_return = checks.optional(checks.finite, "stop_at_return", stop_at_return)
         self.gamma = checks.fraction("gamma", gamma)
-        self.hidden_sizes = [checks.count("Each of hidden_sizes", size) for size in hidden_sizes]
+        self.hidden_sizes = checks.counts("hidden_sizes", hidden_sizes)
         self.activation = checks.one_of("activation", activation, ACTIVATIONS)
         encoder = ConvEncoder if encoder == "conv" else encoder
         self.build_encoder = None if encoder is None else resolve("encoder", encoder, torch.nn.Module)
@@ -132,13 +133,17 @@ class Agent(LightningModule, ABC):
         self.make_env = EnvFactory(env, env_kwargs, wrappers)
         with closing(self.make_env()) as probe:
             self.observation_space, self.action_space = probe.observation_space, probe.action_space
-            if self.eval_max_steps is None and not has_time_limit(probe) and not self.make_env.own_vector_form():
+            if (
+                self.eval_max_steps is None
+                and not has_wrapper(probe, TimeLimit)
+                and not self.make_env.own_vector_form()
+            ):
                 self.eval_max_steps = EVAL_MAX_STEPS
             action_features = hooks.action_features(probe)
             self.saved_env_kwargs = hooks.saved_kwargs(probe) if isinstance(env, str) else {}
         if self.saved_env_kwargs:
             self.make_env.env_kwargs = self.make_env.env_kwargs | self.saved_env_kwargs
-            self.hparams["env_kwargs"] = to_plain(self.make_env.env_kwargs)
+            self.hparams["env_kwargs"] = to_plain(self.make_env.env_kwargs, classes=False)
         self.layout = ObservationLayout(self.observation_space)
         self.actions = actions_for(self.action_space, type(self).__name__, self.action_kinds)
         self.actions.features = action_features

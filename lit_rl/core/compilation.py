@@ -4,6 +4,7 @@ import logging
 from enum import Enum
 from typing import Any, Literal
 
+import torch
 from lightning.pytorch import LightningModule
 from lightning.pytorch.strategies import SingleDeviceStrategy
 
@@ -62,6 +63,8 @@ def _obstacle(module: LightningModule) -> str | None:
     obstacles += [type(each).__name__ for each in trainer.optimizers if not GraphOptimizer.supports(each)]
     if trainer.precision not in ("32-true", "64-true"):
         obstacles.append(f"precision {trainer.precision}")
+    if torch.is_anomaly_enabled():
+        obstacles.append("detect_anomaly")
     if not isinstance(trainer.strategy, SingleDeviceStrategy | SharedModel):
         obstacles.append(type(trainer.strategy).__name__)
     if isinstance(trainer.strategy, SharedModel) and module.device.type != "cpu":

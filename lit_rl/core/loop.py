@@ -13,7 +13,7 @@ from types import SimpleNamespace
 from typing import Any, cast
 
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import LearningRateMonitor, ModelCheckpoint, ProgressBar, Timer
+from lightning.pytorch.callbacks import EarlyStopping, LearningRateMonitor, ModelCheckpoint, ProgressBar, Timer
 from lightning.pytorch.core.optimizer import LightningOptimizer
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
@@ -39,6 +39,9 @@ def adapt(trainer: Trainer) -> None:
     _refuse_unsupported(trainer)
     if trainer.max_epochs is None:
         trainer.fit_loop.max_epochs = -1
+    for stopper in _callbacks(trainer, EarlyStopping):
+        if stopper.monitor in ("episode/return", "episode/length", "episode/return_mean_100"):
+            stopper.strict = False  # An epoch may end before the first episode does.
     for message in _NEEDLESS_WARNINGS:
         warnings.filterwarnings("ignore", message, module="lightning")
 

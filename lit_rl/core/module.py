@@ -206,7 +206,14 @@ class RLModule(Agent):
             self._evaluated_at = self.env_steps
         if self.finished:
             loop.finish(self.trainer)
+            if not self.updates:
+                log.warning("Nothing was learned: no batch was complete by the end. Raise total_steps.")
         self._plan_epoch()
+
+    def log(self, *args: Any, **kwargs: Any) -> None:
+        """Lightning cannot tell the size of a batch that it does not hand over itself, so each counts the same."""
+        kwargs["batch_size"] = kwargs.get("batch_size") or 1
+        super().log(*args, **kwargs)
 
     def teardown(self, stage: str) -> None:
         self._release()
@@ -228,7 +235,7 @@ class RLModule(Agent):
             own["action_features"] = torch.tensor(self.actions.features)
         if "optimizer_states" in saved:  # absent from a weights-only checkpoint
             own["training"] = {
-                "num_envs": self.num_envs,
+                "fixed": self._fixed_settings(),
                 "seed": self._seed,
                 "rng": self.rng.bit_generator.state,
                 "torch_rng": torch.get_rng_state(),
@@ -244,13 +251,24 @@ class RLModule(Agent):
         if not loop.is_fitting(self):
             return
         state = checkpoint.training_state(saved)
-        if state["num_envs"] != self.num_envs:
-            raise ConfigError(f"A run must resume with its own num_envs, {state['num_envs']}, not {self.num_envs}.")
+        for name, value in self._fixed_settings().items():
+            if (before := state["fixed"].get(name, value)) != value:
+                raise ConfigError(f"A run must resume with its own {name}, {before}, not {value}.")
+        steps = state["dataset"]["env_steps"]
+        if self.total_steps < min(steps, saved["hyper_parameters"]["total_steps"]):
+            raise ConfigError(
+                f"total_steps counts from the run's start, so it must exceed the {steps:,} already taken."
+            )
         self._seed, self._least_progress, self._evaluated_at = state["seed"], state["progress"], state["evaluated_at"]
         self.rng.bit_generator.state = state["rng"]
         torch.set_rng_state(state["torch_rng"].cpu())
         self.reporter.load_state_dict(state["reporter"])
         self.dataset.set_state(state["dataset"])
+
+    def _fixed_settings(self) -> dict[str, Any]:
+        """What a resume may not change, beyond the shapes of the weights."""
+        optimizer = type(self.build_optimizer([torch.nn.Parameter()], lr=1.0)).__name__
+        return {"num_envs": self.num_envs, "activation": self.activation, "optimizer": optimizer}
 
     def _record(self, episodes: list[Episode]) -> None:
         if self._team is not None and not self.trainer.is_global_zero:
@@ -281,6 +299,7 @@ class RLModule(Agent):
 
     def _release(self) -> None:
         self.reporter.stop()
+        vars(self).pop("_pace", None)
         self._learner = self._evaluator = self._team = self.dataset.collector = self.dataset.count_steps = None
         self.dataset.stop_at, self.dataset.patience = self.total_steps, math.inf
         self._resources.close()

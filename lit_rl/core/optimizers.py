@@ -5,19 +5,19 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim import SGD, Adam, AdamW, Optimizer, RMSprop
+from torch.optim import LBFGS, SGD, Adam, AdamW, Optimizer, RMSprop
 from torch.optim.adam import adam
 
-from lit_rl.errors import ConfigError
+from lit_rl.errors import ConfigError, blamed_on_settings
 
 
 def make_optimizer(build: Callable[..., Optimizer], parameters: Iterable[nn.Parameter], lr: float) -> Optimizer:
     if "lr" in getattr(build, "keywords", {}):
         raise ConfigError("Set the optimizer's lr through learning_rate, not in its init_args.")
-    try:
+    with blamed_on_settings("The optimizer cannot be built"):
         optimizer = build(list(parameters), lr=lr)
-    except (TypeError, ValueError) as error:
-        raise ConfigError(f"optimizer: {error}") from error
+    if isinstance(optimizer, LBFGS):
+        raise ConfigError("LBFGS needs to evaluate one loss many times, which an update does not offer. Use Adam.")
     for group in optimizer.param_groups:
         # Only on the CPU: under a GPU's gradient scaler, a fused optimizer would have us clip scaled gradients.
         if type(optimizer) in (Adam, AdamW) and group["fused"] is None and not group["foreach"]:

@@ -9,7 +9,7 @@ import torch
 
 from lit_rl.core import checkpoint
 from lit_rl.core.module import RLModule
-from lit_rl.envs.observations import Arrays
+from lit_rl.envs.observations import Arrays, all_finite
 from lit_rl.envs.saved_spaces import SpacesOnly
 from lit_rl.errors import ConfigError
 from lit_rl.specs import import_class
@@ -39,12 +39,14 @@ class Policy:
     def _split(self, observation: Any) -> Arrays:
         try:
             leaves = self.module.layout.split(observation)
-            if [leaf.shape for leaf in leaves] == self._shapes:
+            if [leaf.shape for leaf in leaves] == self._shapes and all(map(all_finite, leaves)):
                 return leaves
         except (LookupError, TypeError, ValueError):
             pass
         given = np.array2string(observation, threshold=8) if isinstance(observation, np.ndarray) else observation
-        raise ConfigError(f"The policy takes one observation from {self.observation_space}, but was given {given}.")
+        raise ConfigError(
+            f"The policy takes one finite observation from {self.observation_space}, but was given {given}."
+        )
 
 
 def load_policy(path: str | PathLike[str], **overrides: Any) -> Policy:

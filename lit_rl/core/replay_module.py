@@ -67,9 +67,15 @@ class ReplayModule(RLModule):
 
     def make_dataset(self) -> ReplayDataset:
         capacity = min(self.buffer_size, self.total_steps)
+        try:
+            buffer = ReplayBuffer(capacity, self.num_envs, self.layout, self.actions, self.frames)
+        except MemoryError as error:
+            raise ConfigError(
+                f"A replay of {capacity:,} does not fit in memory: {error}. Lower buffer_size."
+            ) from error
         return ReplayDataset(
             self,
-            ReplayBuffer(capacity, self.num_envs, self.layout, self.actions, self.frames),
+            buffer,
             batch_size=self.batch_size,
             learning_starts=self.learning_starts,
             train_freq=self.train_freq,

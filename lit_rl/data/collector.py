@@ -1,6 +1,5 @@
 """The one place that steps environments, for training and for evaluation."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +7,7 @@ from gymnasium.vector import VectorEnv
 
 from lit_rl.envs.actions import Actions
 from lit_rl.envs.hooks import SUMMARY
-from lit_rl.envs.observations import Arrays, FrameStack, ObservationLayout, assign, select
+from lit_rl.envs.observations import Arrays, FrameStack, ObservationLayout, all_finite, assign, select
 from lit_rl.errors import NotFiniteError
 
 # A finished episode's "return" and "length", and whatever else its environment says of it.
@@ -61,11 +60,11 @@ class Collector:
         self.obs = self.frames.start(self._finite(self.layout.split(obs)))
 
     def step(self, action: np.ndarray) -> Step:
-        if action.dtype.kind == "f" and not _all_finite(action):
+        if not all_finite(action):
             raise NotFiniteError("The policy gave an action that is not finite. Try a lower learning_rate.")
         raw_obs, reward, terminated, truncated, info = self.envs.step(self.actions.to_env(action))
         self.steps += 1
-        if not _all_finite(reward):
+        if not all_finite(reward):
             raise self._not_finite("a reward")
         self.returns += reward
         frames = self._finite(self.layout.split(raw_obs))
@@ -99,14 +98,9 @@ class Collector:
 
     def _finite(self, frames: Arrays) -> Arrays:
         for frame in frames:
-            if frame.dtype.kind == "f" and not _all_finite(frame):
+            if not all_finite(frame):
                 raise self._not_finite("an observation")
         return frames
 
     def _not_finite(self, what: str) -> NotFiniteError:
         return NotFiniteError(f"The environment gave {what} that is NaN or infinite at its step {self.steps:,}.")
-
-
-def _all_finite(array: np.ndarray) -> bool:
-    # On a handful of numbers, Python's sum takes a quarter of the time of a numpy reduction.
-    return math.isfinite(sum(array.ravel().tolist())) if array.size <= 32 else bool(np.isfinite(array).all())

@@ -12,10 +12,10 @@ import gymnasium as gym
 import torch
 from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
-from gymnasium.wrappers import TimeLimit
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TimeLimit
 
 from lit_rl.envs import hooks
-from lit_rl.errors import ConfigError
+from lit_rl.errors import ConfigError, blamed_on_settings
 from lit_rl.specs import ClassSpec, require_saved, resolve
 
 # A Gymnasium id, `module:Id`, `module:EnvClass`, or a function that returns an environment.
@@ -44,11 +44,16 @@ class EnvFactory:
         if not isinstance(env, gym.Env):
             raise ConfigError(f"env must give a single gymnasium.Env, but gave a {type(env).__qualname__}.")
         for wrapper in self.wrappers:
-            try:
+            with blamed_on_settings(f"A wrapper refused {env}"):
                 env = wrapper(env)
-            except (gym.error.Error, TypeError, ValueError, AssertionError) as error:
-                name = getattr(getattr(wrapper, "func", wrapper), "__name__", wrapper)
-                raise ConfigError(f"The wrapper {name} refused {env}: {error!r}") from error
+        if not hasattr(env, "observation_space") or not hasattr(env, "action_space"):
+            raise ConfigError(f"{env} must set observation_space and action_space in its constructor.")
+        for kind, setting in ((NormalizeObservation, "normalize_observations"), (NormalizeReward, "normalize_rewards")):
+            if has_wrapper(env, kind):
+                raise ConfigError(
+                    f"The statistics of the {kind.__name__} wrapper would be neither saved nor shared with evaluation. "
+                    f"Use {setting} in its place."
+                )
         return env
 
     def own_vector_form(self) -> Callable[..., VectorEnv] | None:
@@ -86,8 +91,8 @@ class EnvFactory:
         return vector_class(members, copy=False, autoreset_mode=AutoresetMode.SAME_STEP)
 
 
-def has_time_limit(env: gym.Env) -> bool:
-    return isinstance(env, TimeLimit) or (isinstance(env, gym.Wrapper) and has_time_limit(env.env))
+def has_wrapper(env: gym.Env, kind: type) -> bool:
+    return isinstance(env, kind) or (isinstance(env, gym.Wrapper) and has_wrapper(env.env, kind))
 
 
 def _settle_worker() -> None:
@@ -98,18 +103,15 @@ def _settle_worker() -> None:
 
 def _from_id(env_id: str, kwargs: dict[str, Any]) -> gym.Env:
     module, _, name = env_id.rpartition(":")
-    try:
+    with blamed_on_settings(failure := f"Cannot make the environment {env_id!r}"):
         named = getattr(importlib.import_module(module), name, None) if module else None
         if isinstance(named, type) and issubclass(named, gym.Env):
             return named(**kwargs)
-        return gym.make(env_id, **kwargs)
-    except ConfigError:
-        raise
-    except gym.error.UnregisteredEnv as error:
-        hint = "For an environment of your own, write module:Id or module:EnvClass."
-        raise ConfigError(f"Cannot make the environment {env_id!r}: {error} {hint}") from error
-    except (gym.error.Error, ImportError, TypeError, ValueError) as error:
-        raise ConfigError(f"Cannot make the environment {env_id!r}: {error}") from error
+        try:
+            return gym.make(env_id, **kwargs)
+        except gym.error.UnregisteredEnv as error:
+            hint = "For an environment of your own, write module:Id or module:EnvClass."
+            raise ConfigError(f"{failure}: {error} {hint}") from error
 
 
 class _VectorMember(gym.Wrapper):

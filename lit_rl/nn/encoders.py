@@ -8,7 +8,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from lit_rl.errors import ConfigError
+from lit_rl.errors import ConfigError, blamed_on_settings
 from lit_rl.nn.preprocess import Observation, Preprocessor
 
 
@@ -47,10 +47,10 @@ class CustomEncoder(Encoder):
         super().__init__(preprocessor)
         self.layout = preprocessor.layout
         boxes = [spaces.Box(-np.inf, np.inf, shape) for shape in self.shapes]
-        self.module = build(self.layout.nest(boxes, spaces.Dict, spaces.Tuple))
-        self.action_scores = getattr(self.module, "action_scores", 0)
-        with torch.no_grad():
+        with blamed_on_settings("The encoder does not work on these observations"), torch.no_grad():
+            self.module = build(self.layout.nest(boxes, spaces.Dict, spaces.Tuple))
             self.size = self(tuple(torch.zeros(2, *shape) for shape in self.shapes)).shape[-1]
+        self.action_scores = getattr(self.module, "action_scores", 0)
 
     def forward(self, obs: Observation) -> Tensor:
         leaves = [leaf.reshape(-1, *shape) for leaf, shape in zip(obs, self.shapes, strict=True)]

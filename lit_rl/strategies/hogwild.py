@@ -238,7 +238,7 @@ def _as_worker(trainer: Any) -> Iterator[None]:
 def _work(trainer: Any, fit: Callable[[], Any], rank: int, connection: Connection, cells: torch.Tensor) -> None:
     torch.set_num_threads(1)  # A forked process would hang in torch's thread pool.
     os.environ["LOCAL_RANK"] = str(rank)
-    rank_zero_only.rank = trainer.strategy.rank = rank
+    rank_zero_only.rank = trainer.strategy.rank = rank  # type: ignore[attr-defined]
     logging.getLogger("lit_rl").setLevel(logging.ERROR)  # Worker 0 says the same things.
     trainer.strategy.connection = connection
     trainer.strategy.attach(cells)

@@ -1,0 +1,13 @@
+model:
+  class_path: lit_rl.A2C
+  init_args:
+    env: CartPole-v1
+    total_steps: 200_000
+    num_envs: 8
+    n_steps: 16
+    gae_lambda: 0.95
+    learning_rate: 2e-3
+    optimizer: {class_path: torch.optim.Adam, init_args: {eps: 1e-5}}
+    lr_schedule: linear
+    eval_episodes: 20
+    eval_num_envs: 20

@@ -1,0 +1,17 @@
+model:
+  class_path: lit_rl.A3C
+  init_args:
+    env: CartPole-v1
+    total_steps: 300_000
+    num_envs: 8
+    n_steps: 16
+    max_grad_norm: 0.5
+    ent_coef: 0.001
+    learning_rate: 2e-3
+    optimizer: {class_path: torch.optim.Adam, init_args: {eps: 1e-5}}
+    lr_schedule: linear
+    eval_episodes: 20
+    eval_num_envs: 20
+trainer:
+  strategy: hogwild
+  devices: 2
