@@ -127,6 +127,12 @@ def test_evaluation_plays_each_answer_once_and_without_shaping(settings):
         assert result["mean_guesses"] == -result["return_mean"]
 
 
+def test_lost_answers_come_back_in_training():
+    env, _ = game("erase", *["crane"] * 6, retry_lost=0.5)
+    answers = [env.reset() and env.unwrapped.games.answer[0] for _ in range(800)]
+    assert np.mean(np.equal(answers, WORDS.index("erase"))) == pytest.approx(0.5 + 0.5 / 8, abs=0.06)
+
+
 def test_the_lists_set_the_word_length_and_the_actions():
     games = gym.make(WORDLE, answers=["cat", "dog", "owl"], guesses=["ant", "dog"], vocabulary_size=2).unwrapped.games
     assert (games.length, games.answers, games.guesses) == (3, ["cat", "dog"], ["ant", "dog", "cat"])

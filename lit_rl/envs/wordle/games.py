@@ -1,5 +1,6 @@
 """Any number of Wordle games, played in step."""
 
+from collections import deque
 from functools import lru_cache
 from typing import Any
 
@@ -10,6 +11,8 @@ from lit_rl import checks
 from lit_rl.envs.wordle.rules import GREEN, MARKS, TURNS, Knowledge, encode, feedback, letter_features, pattern
 from lit_rl.envs.wordle.words import DEFAULT_LIST, WordList, read_words
 from lit_rl.errors import ConfigError
+
+LOSSES_KEPT = 2_000
 
 
 class Games:
@@ -23,6 +26,7 @@ class Games:
         loss_penalty: Each guess costs 1, and a lost game this much more.
         shaping: In training, a guess also earns this much times the log of the factor by which it cuts the possible
             answers.
+        retry_lost: In training, this share of games takes its answer from recent lost games.
     """
 
     def __init__(
@@ -34,6 +38,7 @@ class Games:
         hard_mode: bool = False,
         loss_penalty: float = 1.0,
         shaping: float = 0.3,
+        retry_lost: float = 0.0,
     ) -> None:
         every_answer = read_words("answers", DEFAULT_LIST if answers is None else answers)
         size = checks.optional(checks.count, "vocabulary_size", vocabulary_size) or len(every_answer)
@@ -45,6 +50,7 @@ class Games:
         self.hard_mode = checks.one_of("hard_mode", hard_mode, (True, False))
         self.loss_penalty = checks.non_negative("loss_penalty", loss_penalty)
         self.shaping = checks.non_negative("shaping", shaping)
+        self.retry_lost = checks.fraction("retry_lost", retry_lost)
         self.saved_lists = {"answers": {"words": " ".join(every_answer)}}
         self.saved_lists |= {"guesses": {"words": " ".join(extra)}} if extra else {}
 
@@ -58,6 +64,7 @@ class Games:
         self.won = np.zeros(count, bool)
         self._possible = np.ones((count, size), bool)
         self._log_possible = np.zeros(count)
+        self._lost: deque[int] = deque(maxlen=LOSSES_KEPT)
         self._order: tuple[int, int] | None = None
         self._games_started = np.zeros(count, np.int64)
         self._patterns: np.ndarray | None = None
@@ -72,10 +79,14 @@ class Games:
 
     def rewind(self) -> None:
         self._games_started[:] = 0
+        self._lost.clear()
 
     def start(self, games: np.ndarray, rng: np.random.Generator) -> None:
         if self._order is None:
             self.answer[games] = rng.integers(len(self.answers), size=len(games))
+            if self._lost:
+                retried = games[rng.random(len(games)) < self.retry_lost]
+                self.answer[retried] = [self._lost[index] for index in rng.integers(len(self._lost), size=len(retried))]
         else:
             first, stride = self._order
             self.answer[games] = (first + games + stride * self._games_started[games]) % len(self.answers)
@@ -94,6 +105,7 @@ class Games:
         knowledge.learn(guess, colours, accepted)
         self.won = (colours == GREEN).all(1)
         lost = ~self.won & (knowledge.turn == TURNS)
+        self._lost.extend(self.answer[lost].tolist())
         reward = -1.0 - self.loss_penalty * lost
         if self.shaping:
             reward += self.shaping * self._narrow(action, colours, accepted)
