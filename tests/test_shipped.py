@@ -16,9 +16,6 @@ GOALS = {"dqn/cartpole": 475, "reinforce/cartpole": 475, "a2c/cartpole": 475, "d
 
 @pytest.mark.parametrize("name", bundled_names())
 def test_every_config_starts(name):
-    if name == "a3c/pong":
-        pytest.importorskip("ale_py")
-        pytest.importorskip("cv2")
     assert lit_rl("train", "--config", name, "--trainer.fast_dev_run", "true") == 0
 
 
