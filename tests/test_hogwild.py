@@ -13,13 +13,15 @@ import pytest
 import torch
 from gymnasium import spaces
 from helpers import ALGORITHMS, ROOT, Rows, fit, metrics, quiet_trainer, saved, script, small, summary
-from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback
+from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback, ModelCheckpoint
+from lightning.pytorch.loggers.logger import DummyLogger
 from probes import Constant, Counter, Target
 from torch.utils.data import DataLoader, TensorDataset
 from wandb_record import OfflineRun
 
 from lit_rl import A3C, DQN, REINFORCE, HogwildStrategy, load_policy
 from lit_rl.errors import ConfigError, WorkerError
+from lit_rl.strategies.shared_model import share
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="looks at /proc, and forks")
 
@@ -106,6 +108,43 @@ class TestSupervised:
             quiet_trainer(strategy=strategy, devices=1, use_distributed_sampler=False, **options).fit(model, loader)
             states.append(model.state_dict())
         torch.testing.assert_close(*states)
+
+    @pytest.mark.parametrize("strategy", ["hogwild", "hogwild_spawn"])
+    def test_data_is_prepared_first_and_split_alike_and_any_worker_may_use_metrics_and_loggers(self, strategy):
+        class Data(L.LightningDataModule):
+            def prepare_data(self):
+                time.sleep(0.5)
+                torch.save(examples().dataset.tensors, "downloaded")
+
+            def setup(self, stage):
+                self.parts = torch.utils.data.random_split(TensorDataset(*torch.load("downloaded")), [200, 56])
+
+            def train_dataloader(self):
+                return DataLoader(self.parts[0], batch_size=20)
+
+            def val_dataloader(self):
+                return DataLoader(self.parts[1], batch_size=56)
+
+        class Demanding(Regression):
+            def on_train_epoch_start(self):
+                self.logger.log_metrics({"epoch": self.current_epoch})
+
+            def configure_optimizers(self):
+                optimizer = torch.optim.Adam(self.parameters())
+                plateau = {"scheduler": torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer), "monitor": "examples"}
+                return {"optimizer": optimizer, "lr_scheduler": plateau}
+
+        seen = report(lambda module: (list(module.trainer.datamodule.parts[1].indices), torch.rand(()).item()))
+        options = {"max_epochs": 2, "callbacks": [seen], "logger": DummyLogger(), "log_every_n_steps": 1}
+        quiet_trainer(strategy=strategy, devices=2, **options).fit(Demanding(), Data())
+        (split, draw), (other_split, other_draw) = reports()
+        assert split == other_split
+        assert draw != other_draw
+
+    def test_a_parameter_in_two_optimizers_is_shared_once(self):
+        parameter = torch.nn.Parameter(torch.zeros(2))
+        first, second = share([torch.optim.Adam([parameter]), torch.optim.SGD([parameter])])
+        assert first[0][0] is second[0][0]
 
     def test_an_optimizer_that_cannot_be_shared_is_refused(self):
         with pytest.raises(ConfigError, match="NAdam cannot be shared"):
@@ -218,6 +257,47 @@ def test_a_failing_worker_ends_the_run(fail, message, delay):
     with pytest.raises(WorkerError, match=message):
         fit(model, strategy="hogwild", devices=3, callbacks=[callback])
     assert not torch.multiprocessing.active_children()
+
+
+def test_every_worker_resumes_from_the_checkpoint_called_last():
+    def run(total_steps, ckpt_path):
+        callbacks = [ModelCheckpoint("saved", save_last=True), report(lambda module: module.dataset.own_steps)]
+        fit(small(A3C, total_steps=total_steps), ckpt_path, **TWO, callbacks=callbacks, enable_checkpointing=True)
+
+    run(2_000, None)
+    run(2_100, "last")
+    assert min(reports()) >= 2_000
+
+
+def test_the_last_evaluation_is_of_the_final_weights_even_if_the_run_ends_during_another():
+    class Slow(Target):
+        def set_evaluation(self, copy, copies):
+            self.delay = 1.5
+
+    logger, evaluated = Rows(), []
+
+    class Watched(A3C):
+        def _evaluate(self):
+            evaluated.append(torch.nn.utils.parameters_to_vector(self.parameters()))
+            return super()._evaluate()
+
+    model = fit(
+        small(Watched, lambda: Slow(spaces.Discrete(3), 2), total_steps=1_000, eval_episodes=1), **TWO, logger=logger
+    )
+    assert torch.equal(evaluated[-1], torch.nn.utils.parameters_to_vector(model.parameters()))
+    assert logger.rows[-1]["env_steps"] == model.env_steps
+
+
+def test_a_spawned_worker_that_dies_as_it_starts_ends_the_run():
+    Path("unguarded.py").write_text(
+        "import lightning as L, lit_rl\n"
+        "model = lit_rl.A3C('CartPole-v1', hidden_sizes=[256, 256])\n"
+        "L.Trainer(accelerator='cpu', strategy='hogwild_spawn', devices=2).fit(model)\n"
+    )
+    environ = os.environ | {"PYTHONPATH": str(ROOT)}
+    result = subprocess.run([sys.executable, "unguarded.py"], capture_output=True, text=True, timeout=120, env=environ)
+    assert result.returncode == 1
+    assert "Worker 1 exited with code 1" in result.stderr
 
 
 def test_it_works_as_in_a_notebook_and_after_threaded_maths():

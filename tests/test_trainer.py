@@ -172,6 +172,14 @@ def test_a_fit_closes_its_environments_and_gives_threads_back(fails):
     torch.set_num_threads(1)
 
 
+@pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
+def test_a_policy_that_is_not_finite_sends_no_action(env):
+    model = small(REINFORCE, env)
+    model.policy.head.output.bias.data.fill_(torch.nan)
+    with pytest.raises(NotFiniteError, match="policy's output"):
+        fit(model)
+
+
 def test_a_loss_that_is_not_finite_stops_the_run():
     with pytest.raises(NotFiniteError, match=r"train/\w+ is (nan|inf)"):
         fit(small(DQN, optimizer=torch.optim.SGD, learning_rate=1e30, max_grad_norm=None))

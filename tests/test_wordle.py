@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 from pathlib import Path
 
@@ -189,7 +190,8 @@ def test_a_run_works_after_its_word_list_has_gone(run, capsys):
     assert {"episode/win_rate", "episode/mean_guesses", "eval/win_rate", "eval/mean_guesses"} <= metrics(run)[0].keys()
 
     assert lit_rl("play", run, "--episodes", 2) == 0
-    assert capsys.readouterr().out.count("GGGGG") == 2
+    said = capsys.readouterr().out
+    assert said.count("GGGGG") == len(re.findall(r"(\d) steps, return -\1\n", said)) == 2
 
 
 def test_suggestions_solve_a_live_game_and_survive_typos(run, capsys, monkeypatch):
@@ -202,6 +204,13 @@ def test_suggestions_solve_a_live_game_and_survive_typos(run, capsys, monkeypatc
     assert lit_rl("play", run, "--suggest") == 0
     said = capsys.readouterr().out
     assert (said.count("Give 5 colours"), said.count("No answer in"), said.count("Solved in")) == (2, 1, 1)
+
+
+def test_suggestions_go_on_when_the_answer_is_not_in_the_list(run, capsys, monkeypatch):
+    typed = iter(["yyyyy", "yyyyy", "-----", "ggggg"])
+    monkeypatch.setattr("builtins.input", lambda prompt: next(typed))
+    assert lit_rl("play", run, "--suggest") == 0
+    assert capsys.readouterr().out.endswith("Solved in 3.\n")
 
 
 def test_sampled_games_reach_wandb_as_a_table():

@@ -42,6 +42,8 @@ def main(args: Sequence[str] | None = None) -> None:
     gc.freeze()  # The libraries' million objects would otherwise be searched at every full collection, and at exit.
     try:
         command(list(args[1:]))
+    except KeyboardInterrupt:
+        sys.exit(130)
     except LitRLError as error:
         log.error("Error: %s", error)
         sys.exit(2 if isinstance(error, ConfigError) else 1)

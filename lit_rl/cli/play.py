@@ -1,6 +1,7 @@
 """`lit-rl play`."""
 
 import argparse
+import secrets
 from contextlib import closing
 from typing import Any
 
@@ -13,6 +14,7 @@ from lit_rl.core import checkpoint
 from lit_rl.core.learner import limit_threads
 from lit_rl.core.policy import Policy, load_module
 from lit_rl.core.seeds import Stream, seed_for
+from lit_rl.envs import hooks
 from lit_rl.envs.wordle.env import WordleEnv
 from lit_rl.errors import ConfigError
 
@@ -27,9 +29,8 @@ def play(args: list[str]) -> None:
     parser.add_argument("--suggest", action="store_true", help="Wordle: suggest guesses, from colours that you type")
     options = parser.parse_args(args)
     episodes = checks.count("--episodes", options.episodes)
-    seed = None
-    if options.seed is not None:
-        seed = seed_for(checks.count("--seed", options.seed, minimum=0), Stream.TEST_ENVS).generate_state(1).item()
+    chosen = secrets.randbits(32) if options.seed is None else checks.count("--seed", options.seed, minimum=0)
+    seed = seed_for(chosen, Stream.TEST_ENVS).generate_state(1).item()
 
     policy = Policy(load_module(checkpoint.read(checkpoint.find_policy(options.run))))
     with limit_threads(1), closing(policy.module.make_env()) as env:
@@ -41,6 +42,7 @@ def play(args: list[str]) -> None:
     mode = next((mode for mode in ("ansi", "human")[: 1 if options.text else 2] if mode in offered), None)
     try:
         with limit_threads(1), closing(policy.module.make_env(**{"render_mode": mode} if mode else {})) as env:
+            hooks.set_evaluation(env, seed, 2**32)  # as one of very many, so that what it plays varies with the seed
             for episode in range(1, episodes + 1):
                 _play_episode(policy, env, seed if episode == 1 else None, f"Episode {episode}")
     except gym.error.DependencyNotInstalled as error:

@@ -34,6 +34,7 @@ def _ask(prompt: str, suggestion: str, possible: np.ndarray) -> tuple[np.ndarray
     """The word played, its colours, and the answers that fit. Those only catch typos: the policy never sees them."""
     length = len(suggestion)
     form = re.compile(rf"(?:([a-z]{{{length}}})\s+)?((?:[{re.escape(''.join(_COLOURS))}]\s*){{{length}}})")
+    doubted = None
     while True:
         if not (typed := form.fullmatch(input(prompt).strip().lower())):
             print(f"Give {length} colours out of g, y and -, after the word if it was not {suggestion.upper()}.")
@@ -41,6 +42,7 @@ def _ask(prompt: str, suggestion: str, possible: np.ndarray) -> tuple[np.ndarray
         guess = encode([typed[1] or suggestion])
         colours = np.array([[_COLOURS[mark] for mark in typed[2] if not mark.isspace()]])
         fitting = possible[(feedback(guess, possible) == colours).all(1)]
-        if len(fitting) or (colours == GREEN).all():
+        if len(fitting) or not len(possible) or (colours == GREEN).all() or typed[0] == doubted:
             return guess, colours, fitting
-        print("No answer in this run's word list fits the colours so far. Check them, and type this turn's again.")
+        doubted = typed[0]
+        print("No answer in this run's word list fits the colours so far. Correct them, or repeat them to go on.")

@@ -1,4 +1,4 @@
-"""How a run fits into Lightning's fit loop. Every use of Lightning's private names is in this file.
+"""How a run fits into Lightning's fit loop. The uses of its private names are in this file.
 
 An epoch is the stretch between two evaluations. A Lightning step costs more than a small network's update, so one
 step runs many updates. It ends whenever a callback or a limit could tell the difference.
@@ -62,6 +62,12 @@ def finish(trainer: Trainer) -> None:
     """End the fit even if `min_epochs` or `min_steps` is not met: no experience is left to meet them with."""
     trainer.should_stop = True
     trainer.fit_loop.min_epochs, trainer.fit_loop.epoch_loop.min_steps = 0, None
+
+
+def is_last_epoch(trainer: Trainer) -> bool:
+    """At an epoch's end, whether one of the Trainer's limits will end the fit."""
+    out_of_epochs = 0 <= (trainer.max_epochs or -1) <= trainer.current_epoch + 1
+    return trainer.should_stop or out_of_epochs or 0 <= trainer.max_steps <= trainer.global_step
 
 
 def is_fitting(module: LightningModule) -> bool:

@@ -198,12 +198,16 @@ class RLModule(Agent):
             self._team.flush()
 
     def on_train_epoch_end(self) -> None:
-        team = self._team
-        if team is not None and (self.finished or self.trainer.should_stop):
+        team = self._team if self.trainer.is_global_zero else None
+        if team is not None and not self.finished and not loop.is_last_epoch(self.trainer):
+            self._close_epoch()
+            team.catch_up()  # The other workers have not waited for the evaluation, and may have ended the run.
+            if not self.finished:
+                self._evaluated_at = self.env_steps
+                return self._plan_epoch()
+        if team is not None:
             team.strategy.finish()  # so that the last evaluation is of the final weights
-        if self.env_steps > self._evaluated_at:
-            self._report(self._evaluate() if self.eval_episodes and self.trainer.is_global_zero else {})
-            self._evaluated_at = self.env_steps
+        self._close_epoch()
         if self.finished:
             loop.finish(self.trainer)
             if not self.updates:
@@ -278,6 +282,11 @@ class RLModule(Agent):
         if self.stop_at_return is not None and self.reporter.episodes.reached(self.stop_at_return):
             self._reached_goal, self.dataset.stop_at = True, self.env_steps
 
+    def _close_epoch(self) -> None:
+        if self.env_steps > self._evaluated_at:
+            self._report(self._evaluate() if self.eval_episodes and self.trainer.is_global_zero else {})
+            self._evaluated_at = self.env_steps
+
     def _plan_epoch(self) -> None:
         next_evaluation = (self._evaluated_at // self.eval_interval + 1) * self.eval_interval
         self.dataset.stop_at = self.env_steps if self.reached_goal else min(next_evaluation, self.total_steps)
@@ -288,8 +297,6 @@ class RLModule(Agent):
             self._evaluator = self._resources.enter_context(closing(Evaluator(self, episodes)))
         result = self._evaluator(seed_for(self._seed, Stream.EVALUATION_ENVS))
         self.reporter.write_table(self.trainer, "eval/episodes", self._evaluator.played)
-        if self._team is not None:
-            self._team.catch_up()  # The other workers have not waited.
         return {f"eval/{name.removesuffix('_mean')}": value for name, value in result.items() if name != "episodes"}
 
     def _report(self, metrics: dict[str, float]) -> None:

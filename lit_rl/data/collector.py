@@ -60,8 +60,8 @@ class Collector:
         self.obs = self.frames.start(self._finite(self.layout.split(obs)))
 
     def step(self, action: np.ndarray) -> Step:
-        if not all_finite(action):
-            raise NotFiniteError("The policy gave an action that is not finite. Try a lower learning_rate.")
+        if not self.actions.valid(action):
+            raise NotFiniteError("The policy's output is not finite. Try a lower learning_rate.")
         raw_obs, reward, terminated, truncated, info = self.envs.step(self.actions.to_env(action))
         self.steps += 1
         if not all_finite(reward):

@@ -7,6 +7,7 @@ from typing import ClassVar
 import numpy as np
 from gymnasium import spaces
 
+from lit_rl.envs.observations import all_finite
 from lit_rl.errors import ConfigError
 
 
@@ -22,6 +23,10 @@ class Actions(ABC):
     @staticmethod
     @abstractmethod
     def fits(space: spaces.Space) -> bool: ...
+
+    def valid(self, actions: np.ndarray) -> bool:
+        """False for what a network gives once its weights are not finite."""
+        return all_finite(actions)
 
     @abstractmethod
     def to_env(self, actions: np.ndarray) -> np.ndarray:
@@ -44,6 +49,9 @@ class DiscreteActions(Actions):
     @staticmethod
     def fits(space: spaces.Space) -> bool:
         return isinstance(space, spaces.Discrete)
+
+    def valid(self, actions: np.ndarray) -> bool:
+        return max(actions.tolist()) < self.size  # Sampling from NaN probabilities runs off the end.
 
     def to_env(self, actions: np.ndarray) -> np.ndarray:
         return self.members[actions]

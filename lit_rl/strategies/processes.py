@@ -38,21 +38,25 @@ class Workers:
     def start(self, count: int, start_method: str, work: Callable[..., None], shared: torch.Tensor) -> None:
         """Each worker runs `work(rank, connection, shared)`, where `shared` is a tensor in shared memory."""
         context: Any = torch.multiprocessing.get_context(start_method)
-        # Unlike pickle, cloudpickle takes lambdas, and classes from a notebook.
-        payload = work if start_method == "fork" or count == 1 else cloudpickle.dumps(work)
+        forks = start_method == "fork"
         for rank in range(1, count):
             self._connections[rank], theirs = context.Pipe()
-            process = context.Process(target=_run, args=(payload, rank, theirs, shared, os.getpid()))
+            process = context.Process(target=_run, args=(work if forks else None, rank, theirs, shared, os.getpid()))
             process.start()
             self._processes[rank] = process
             theirs.close()
+        if self._processes and not forks:
+            # Through our own pipes, which break if a worker dies as it starts, where `Process.start` would hang.
+            # Unlike pickle, cloudpickle takes lambdas, and classes from a notebook.
+            self._send(cloudpickle.dumps(work))
         if threading.current_thread() is threading.main_thread():
             self._handler = signal.signal(signal.SIGUSR2, lambda *_: self.check())
         self._watcher.start()
 
-    def close(self) -> None:
+    def close(self, grace: bool) -> None:
+        """Kill the workers: with `grace`, only those that do not soon stop by themselves."""
         self._closing.set()
-        deadline = time.monotonic() + (GRACE_SECONDS if self._ready else 0)
+        deadline = time.monotonic() + (GRACE_SECONDS if grace else 0)
         if self._watcher.is_alive():
             self._watcher.join(GRACE_SECONDS)
         for rank, process in self._processes.items():
@@ -70,11 +74,16 @@ class Workers:
     def broadcast(self, value: Any) -> None:
         """Wait until every worker has called `receive`, and send each the value. Tensors in it are shared."""
         self._wait_for(self._ready)
-        for connection in self._connections.values():
-            connection.send(value)
+        self._ready.clear()
+        self._send(value)
 
     def join(self) -> None:
         self._wait_for(self._done)
+
+    def _send(self, value: Any) -> None:
+        for connection in self._connections.values():
+            with suppress(BrokenPipeError, ConnectionResetError):  # The watcher says what became of that worker.
+                connection.send(value)
 
     def _wait_for(self, ranks: set[int]) -> None:
         while len(ranks) < len(self._processes):
@@ -126,7 +135,7 @@ def _run(work: Any, rank: int, connection: Connection, shared: torch.Tensor, par
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
     try:
-        (cloudpickle.loads(work) if isinstance(work, bytes) else work)(rank, connection, shared)
+        (work or cloudpickle.loads(connection.recv()))(rank, connection, shared)
     except BaseException as error:
         details = "" if isinstance(error, LitRLError | SystemExit) else f"\n\n{traceback.format_exc()}"
         with suppress(OSError):

@@ -1,6 +1,9 @@
 """One set of weights and optimizer state in shared memory, which each worker's optimizers step without locks."""
 
 from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import torch
@@ -8,23 +11,32 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from lit_rl.core.optimizers import initial_state
+from lit_rl.errors import ConfigError
 
 # For each parameter of each group of an optimizer: its shared weights and its shared state.
 Shares = list[tuple[Tensor, dict[str, Tensor]]]
 
 
-def share(optimizer: Optimizer) -> Shares:
-    """Copies of an optimizer's weights and state, in shared memory."""
+def share(optimizers: Sequence[Optimizer]) -> list[Shares]:
+    """Copies of the optimizers' weights and state, in shared memory."""
+    import resource  # which Windows lacks
 
+    # Each shared tensor holds a file descriptor, and the usual soft limit is enough for only about 120 parameters.
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+
+    @cache  # A parameter may be in several optimizers.
     def copy(tensor: Tensor) -> Tensor:
         return tensor.detach().to("cpu", copy=True).share_memory_()
 
-    shares = []
-    for group in optimizer.param_groups:
-        for parameter in group["params"]:
-            state = initial_state(optimizer, group, parameter) | optimizer.state.get(parameter, {})
-            shares.append((copy(parameter), {name: copy(value) for name, value in state.items()}))
-    return shares
+    def state_of(optimizer: Optimizer, group: dict[str, Any], parameter: Tensor) -> dict[str, Tensor]:
+        state = initial_state(optimizer, group, parameter) | optimizer.state.get(parameter, {})
+        return {name: copy(value) for name, value in state.items()}
+
+    return [
+        [(copy(p), state_of(optimizer, group, p)) for group in optimizer.param_groups for p in group["params"]]
+        for optimizer in optimizers
+    ]
 
 
 class SharedStep:
@@ -52,6 +64,8 @@ class SharedStep:
             hook.remove()
 
     def _enter(self, optimizer: Optimizer, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        if sum(len(group["params"]) for group in optimizer.param_groups) != len(self.shared_of):
+            raise ConfigError("Under hogwild, an optimizer needs all its parameters from the start, even frozen ones.")
         # Lightning hands over the forward and backward passes as a closure. They must see the local parameters.
         closure = args[1] if len(args) > 1 else kwargs.get("closure")
         loss = None if closure is None else closure()

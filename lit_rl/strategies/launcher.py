@@ -1,0 +1,118 @@
+"""Running one `Trainer.fit` in the caller and in the other hogwild workers."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from multiprocessing.connection import Connection
+from typing import TYPE_CHECKING, Any
+
+import torch
+from lightning.fabric.utilities.seed import _collect_rng_states, _set_rng_states
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint, EarlyStopping, LearningRateMonitor, ModelSummary, ProgressBar, Timer
+from lightning.pytorch.loggers.logger import DummyLogger
+from lightning.pytorch.strategies.launchers.launcher import _Launcher
+from lightning.pytorch.utilities import rank_zero_only
+
+from lit_rl.core.learner import limit_threads
+from lit_rl.errors import ConfigError
+from lit_rl.strategies.processes import Workers
+
+if TYPE_CHECKING:
+    from lit_rl.strategies.hogwild import HogwildStrategy
+
+# These write, show or decide for the whole run, so only worker 0 has them, as it has any with `worker_zero_only`.
+_WORKER_ZERO_CALLBACKS = (Checkpoint, EarlyStopping, LearningRateMonitor, ModelSummary, ProgressBar, Timer)
+
+
+class _Link(Callback):
+    """Calls the strategy at those points of a fit for which strategies have no hook, ahead of all other callbacks."""
+
+    def __init__(self, strategy: "HogwildStrategy") -> None:
+        self.strategy = strategy
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.strategy.share_model(trainer)
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        self.strategy.poll(trainer)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.strategy.finish(stop=trainer.should_stop)  # One that has merely reached its limits lets the others do so.
+
+
+class HogwildLauncher(_Launcher):
+    """Lightning's own launcher would run worker 0 in a child too, and the caller would lose its counters and state."""
+
+    def __init__(self, strategy: "HogwildStrategy") -> None:
+        self.strategy = strategy
+
+    @property
+    def is_interactive_compatible(self) -> bool:
+        return True
+
+    def launch(self, function: Callable[..., Any], *args: Any, trainer: Any = None, **kwargs: Any) -> Any:
+        if trainer.state.fn != "fit":
+            return function(*args, **kwargs)
+        if trainer.num_nodes > 1:
+            raise ConfigError("Hogwild workers share memory, so they must be on one machine. Set num_nodes to 1.")
+        *model_and_data, ckpt_path, weights_only = args
+        # Only worker 0 has the callbacks that know what "last" and "best" stand for.
+        ckpt_path = trainer._checkpoint_connector._select_ckpt_path(trainer.state.fn, ckpt_path, True, True)
+        fit = partial(function, *model_and_data, ckpt_path, weights_only)
+
+        strategy, link, workers = self.strategy, _Link(self.strategy), Workers()
+        can_fork = sys.platform == "linux" and strategy.root_device.type == "cpu" and not torch.cuda.is_initialized()
+        start_method = strategy.start_method or ("fork" if can_fork else "spawn")
+        cells = torch.zeros(1 + strategy.world_size, dtype=torch.int64).share_memory_()
+        strategy.attach(cells)
+        trainer.callbacks.insert(0, link)
+        with limit_threads(1):
+            try:
+                with _as_worker(trainer):
+                    work = partial(_work, trainer, fit, _collect_rng_states(include_cuda=False))
+                    workers.start(strategy.world_size, start_method, work, cells)
+                strategy.workers = workers
+                return fit()
+            except Exception:
+                workers.check()  # Whatever was interrupted by a worker's failure may have wrapped it.
+                raise
+            finally:
+                strategy.workers = workers
+                strategy.release()
+                trainer.callbacks.remove(link)
+
+    def kill(self, signum: Any) -> None:
+        """Lightning's call on SIGTERM. The workers are stopped as the fit unwinds."""
+
+
+@contextmanager
+def _as_worker(trainer: Any) -> Iterator[None]:
+    """The Trainer as the other workers get it."""
+    callbacks, loggers = trainer.callbacks, trainer.loggers
+    trainer.callbacks = [
+        callback
+        for callback in callbacks
+        if not isinstance(callback, _WORKER_ZERO_CALLBACKS) and not getattr(callback, "worker_zero_only", False)
+    ]
+    trainer.loggers = [DummyLogger() for _ in loggers]
+    try:
+        yield
+    finally:
+        trainer.callbacks, trainer.loggers = callbacks, loggers
+
+
+def _work(
+    trainer: Any, fit: Callable[[], Any], random_state: Any, rank: int, connection: Connection, cells: torch.Tensor
+) -> None:
+    torch.set_num_threads(1)  # A forked process would hang in torch's thread pool.
+    os.environ["LOCAL_RANK"] = str(rank)
+    rank_zero_only.rank = trainer.strategy.rank = rank  # type: ignore[attr-defined]
+    logging.getLogger("lit_rl").setLevel(logging.ERROR)  # Worker 0 says the same things.
+    trainer.strategy.connection = connection
+    trainer.strategy.attach(cells)
+    _set_rng_states(random_state)
+    fit()
