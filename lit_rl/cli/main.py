@@ -39,7 +39,7 @@ def main(args: Sequence[str] | None = None) -> None:
     log.setLevel(logging.INFO)
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
-    gc.freeze()  # The libraries' million objects would otherwise be searched at every full collection, and at exit.
+    gc.freeze()  # The libraries' million objects would otherwise be searched at every full collection.
     try:
         command(list(args[1:]))
     except KeyboardInterrupt:
@@ -47,3 +47,5 @@ def main(args: Sequence[str] | None = None) -> None:
     except LitRLError as error:
         log.error("Error: %s", error)
         sys.exit(2 if isinstance(error, ConfigError) else 1)
+    finally:
+        gc.unfreeze()  # or Triton reports its objects as leaked at exit
