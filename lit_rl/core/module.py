@@ -256,7 +256,7 @@ class RLModule(Agent):
             return
         state = checkpoint.training_state(saved)
         for name, value in self._fixed_settings().items():
-            if (before := state["fixed"].get(name, value)) != value:
+            if (before := state["fixed"][name]) != value:
                 raise ConfigError(f"A run must resume with its own {name}, {before}, not {value}.")
         steps = state["dataset"]["env_steps"]
         if self.total_steps < min(steps, saved["hyper_parameters"]["total_steps"]):

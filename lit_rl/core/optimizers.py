@@ -31,6 +31,10 @@ def _keep_settings(optimizer: Optimizer, saved: dict[str, Any]) -> dict[str, Any
     return saved | {"param_groups": optimizer.state_dict()["param_groups"]}
 
 
+def parameters_of(optimizer: Optimizer) -> list[Tensor]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
 def initial_state(optimizer: Optimizer, group: dict[str, Any], parameter: Tensor) -> dict[str, Tensor]:
     """The state that an optimizer would give a parameter at its first step. Graphs and sharing need it sooner."""
     if isinstance(optimizer, Adam):  # AdamW is one too

@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 from lit_rl.core import loop
 from lit_rl.core.agent import Agent
 from lit_rl.core.graph import Graph
-from lit_rl.core.optimizers import GraphOptimizer
+from lit_rl.core.optimizers import GraphOptimizer, parameters_of
 from lit_rl.core.steps import Descend, Follow, UpdateStep
 from lit_rl.core.team import SharedModel
 from lit_rl.data.batches import Batch, flatten, unflatten
@@ -58,14 +58,14 @@ class Update:
         return metrics
 
     def descend(self, loss: Tensor, optimizer: LightningOptimizer) -> None:
-        parameters = _parameters(optimizer.optimizer)
+        parameters = parameters_of(optimizer.optimizer)
         for parameter in parameters:
             parameter.grad = None
         self.module.manual_backward(loss, inputs=[parameter for parameter in parameters if parameter.requires_grad])
         optimizer.step()  # calls `clip_in_place`, after a gradient scaler has unscaled
 
     def clip_in_place(self, optimizer: Optimizer) -> None:
-        graded = {p: p.grad for p in _parameters(optimizer) if p.grad is not None}
+        graded = {p: p.grad for p in parameters_of(optimizer) if p.grad is not None}
         for parameter, gradient in zip(graded, self.module.clip(list(graded.values())), strict=True):
             parameter.grad = gradient
 
@@ -105,7 +105,3 @@ class GraphUpdate(Update):
             p: gradient for p, gradient in zip(stepper.parameters, gradients, strict=True) if gradient is not None
         }
         stepper.step(list(graded), self.module.clip(list(graded.values())))
-
-
-def _parameters(optimizer: Optimizer) -> list[Tensor]:
-    return [p for group in optimizer.param_groups for p in group["params"]]

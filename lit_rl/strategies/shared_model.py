@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from lit_rl.core.optimizers import initial_state
+from lit_rl.core.optimizers import initial_state, parameters_of
 from lit_rl.errors import ConfigError
 
 # For each parameter of each group of an optimizer: its shared weights and its shared state.
@@ -47,7 +47,7 @@ class SharedStep:
     """
 
     def __init__(self, optimizer: Optimizer, shares: Shares) -> None:
-        local = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        local = parameters_of(optimizer)
         self.shared_of = {parameter: weights for parameter, (weights, _) in zip(local, shares, strict=True)}
         self._shared_state = defaultdict(dict, shares)
         for parameter, (_, state) in zip(local, shares, strict=True):
@@ -64,7 +64,7 @@ class SharedStep:
             hook.remove()
 
     def _enter(self, optimizer: Optimizer, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-        if sum(len(group["params"]) for group in optimizer.param_groups) != len(self.shared_of):
+        if len(parameters_of(optimizer)) != len(self.shared_of):
             raise ConfigError("Under hogwild, an optimizer needs all its parameters from the start, even frozen ones.")
         # Lightning hands over the forward and backward passes as a closure. They must see the local parameters.
         closure = args[1] if len(args) > 1 else kwargs.get("closure")
