@@ -3,9 +3,24 @@
 from lit_rl.algorithms.a2c import A2C
 from lit_rl.algorithms.a3c import A3C
 from lit_rl.algorithms.ddpg import DDPG
+from lit_rl.algorithms.discrete_ddpg import DiscreteDDPG
 from lit_rl.algorithms.dqn import DQN
+from lit_rl.algorithms.hybrid_ddpg import HybridDDPG
+from lit_rl.algorithms.pdqn import PDQN
 from lit_rl.algorithms.reinforce import REINFORCE
 from lit_rl.core.policy import Policy, load_policy
 from lit_rl.strategies import HogwildStrategy
 
-__all__ = ["A2C", "A3C", "DDPG", "DQN", "REINFORCE", "HogwildStrategy", "Policy", "load_policy"]
+__all__ = [
+    "A2C",
+    "A3C",
+    "DDPG",
+    "DQN",
+    "PDQN",
+    "REINFORCE",
+    "DiscreteDDPG",
+    "HogwildStrategy",
+    "HybridDDPG",
+    "Policy",
+    "load_policy",
+]

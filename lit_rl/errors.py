@@ -1,12 +1,27 @@
 """Errors whose message is all that a user needs. The command line shows them without a traceback."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
+# How the name of a secret ends. The tokens of a vocabulary are not secrets.
+_VOCABULARY = "".join(f"(?<!{name}_)" for name in "pad eos bos unk sep cls mask start end stop".split())
+SECRET_NAME = rf"(?:(?:api|access|secret|private)[_-]?key|secret|passw(?:or)?d|authorization|{_VOCABULARY}token)"
+_NAMED_SECRET = re.compile(rf"""({SECRET_NAME}['"]?(?:=|: ))('[^']*'|"[^"]*"|[^\s,&}}]+)""", re.IGNORECASE)
+_URL_PASSWORD = re.compile(r"(://[^\s:/@]*:)[^\s/]+(?=@)")
+
+
+def scrub(text: str) -> str:
+    """Without the passwords and keys that it shows."""
+    return _URL_PASSWORD.sub(r"\1***", _NAMED_SECRET.sub(r"\1***", text))
+
 
 class LitRLError(Exception):
-    """Base of lit_rl's own errors."""
+    """Base of lit_rl's own errors. Their messages often quote settings, and so are scrubbed."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(scrub(message))
 
 
 class ConfigError(LitRLError, ValueError):
@@ -15,6 +30,10 @@ class ConfigError(LitRLError, ValueError):
 
 class NotFiniteError(LitRLError, FloatingPointError):
     """A NaN or an infinity turned up in training."""
+
+
+class SaveError(LitRLError, RuntimeError):
+    """A file of the run could not be written."""
 
 
 class WorkerError(LitRLError, RuntimeError):
@@ -29,9 +48,11 @@ def blamed_on_settings(what_failed: str) -> Iterator[None]:
     except LitRLError:
         raise
     except Exception as error:
-        raise ConfigError(f"{what_failed}: {type(error).__name__}: {error}") from error
+        raise ConfigError(f"{what_failed}: {type(error).__name__}: {error}") from (
+            error if scrub(str(error)) == str(error) else None
+        )
 
 
-def did_you_mean(word: str, known: Iterable[str]) -> str:
+def did_you_mean(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """A sentence that names the nearest known word, or nothing if none is near."""
-    return "".join(f" Did you mean {match}?" for match in get_close_matches(word, list(known), n=1))
+    return "".join(f" Did you mean {match}?" for match in get_close_matches(word, list(known), n=1, cutoff=cutoff))

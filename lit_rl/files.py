@@ -1,18 +1,54 @@
-"""Writing a file so that a crash or a full disk leaves the old one whole."""
+"""Writing files so that a crash, a full disk or a second process leaves the old ones whole."""
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from lit_rl.errors import ConfigError, SaveError
+
+LOCK = ".lock"
+LOCK_SECONDS = 2  # The workers of a run that has just been killed take a moment to go.
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SaveError(f"Cannot write {path}: {error.strerror or error}. What it held before is kept.") from error
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a path beside `path` to write to, which then takes its place in one step."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    """Yields a path beside `path` to write to, which takes its place in one step once it is on the disk."""
     partial = path.with_name(path.name + ".partial")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield partial
+            with partial.open("r+b") as file:
+                os.fsync(file.fileno())
+            os.replace(partial, path)
+        finally:
+            with suppress(OSError):
+                partial.unlink()
+
+
+@contextmanager
+def owning(folder: Path) -> Iterator[None]:
+    """Creates a run folder, and keeps other processes from it. The system lets go when this one ends, however."""
+    lock = FileLock(folder.resolve() / LOCK, is_singleton=True)
     try:
-        yield partial
-        os.replace(partial, path)
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire(LOCK_SECONDS)
+    except Timeout:
+        raise ConfigError(f"Another process is writing to {folder}. Let it end, or use another folder.") from None
+    except OSError as error:
+        raise ConfigError(f"Cannot write to the run folder {folder}: {error.strerror}. Use another.") from error
+    try:
+        yield
     finally:
-        partial.unlink(missing_ok=True)
+        lock.release()

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lit_rl.errors import ConfigError
+from lit_rl.redaction import reveal
 
 # An import path, `{"class_path": ..., "init_args": {...}}`, or from Python any callable that builds the object.
 ClassSpec = str | dict[str, Any] | Callable[..., Any]
@@ -19,6 +20,8 @@ UNSAVED = "unsaved_object"
 
 def import_class(name: str, path: str, base: type) -> type:
     """The class at an import path. Paths come from files, so nothing but a subclass of `base` is handed out."""
+    if ".__main__" in path:  # Importing such a module runs a program.
+        raise ConfigError(f"{name}: {path} is in a program, not in a library.")
     try:
         found = pkgutil.resolve_name(path)
     except (ImportError, AttributeError, ValueError) as error:
@@ -42,7 +45,7 @@ def resolve(name: str, spec: ClassSpec, base: type) -> Callable[..., Any]:
     cls = import_class(name, spec["class_path"], base)
     # The command line puts an override of one argument beside `init_args`, not inside it.
     overrides = {key: value for key, value in spec.items() if key not in ("class_path", "init_args")}
-    init_args = (spec.get("init_args") or {}) | overrides
+    init_args = reveal((spec.get("init_args") or {}) | overrides)
     signature = inspect.signature(cls)
     for key, parameter in signature.parameters.items():  # YAML has no tuples, and some of Gymnasium's wrappers insist.
         if isinstance(init_args.get(key), list) and "tuple" in str(parameter.annotation).lower():

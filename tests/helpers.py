@@ -10,12 +10,23 @@ import numpy as np
 import torch
 from lightning.pytorch.loggers.logger import DummyLogger
 
-from lit_rl import A2C, DDPG, DQN, REINFORCE
+from lit_rl import A2C, DDPG, DQN, PDQN, REINFORCE, DiscreteDDPG, HybridDDPG
 from lit_rl.cli.main import main
+from lit_rl.core.replay_module import ReplayModule
 
 ROOT = Path(__file__).parents[1]
-TASKS = {DQN: "CartPole-v1", DDPG: "Pendulum-v1", REINFORCE: "CartPole-v1", A2C: "CartPole-v1"}
+# An algorithm that is listed here joins the conformance suite and every other test of all algorithms.
+TASKS = {
+    DQN: "CartPole-v1",
+    DDPG: "Pendulum-v1",
+    REINFORCE: "CartPole-v1",
+    A2C: "CartPole-v1",
+    PDQN: "lit_rl/Moving-v0",
+    HybridDDPG: "lit_rl/Moving-v0",
+    DiscreteDDPG: "CartPole-v1",
+}
 ALGORITHMS = list(TASKS)
+REPLAY = [algorithm for algorithm in ALGORITHMS if issubclass(algorithm, ReplayModule)]
 
 
 class Rows(DummyLogger):
@@ -54,18 +65,25 @@ def saved(model, path="model.ckpt"):
     return path
 
 
-def observed(model, *observations):
+def observed(model, *observations, masks=None):
     """Raw observations as the model's networks take them."""
-    return model.preprocess(tuple(map(torch.from_numpy, model.layout.stack(observations))), model.dtype)
+    arrays = (*model.layout.stack(observations), *([] if masks is None else [np.array(masks, bool)]))
+    return model.preprocess(tuple(map(torch.from_numpy, arrays)), model.dtype)
 
 
-def learned_value(model, observation):
-    obs = observed(model, np.asarray(observation))
+def learned_value(model, observation, mask=None):
+    obs = observed(model, np.asarray(observation), masks=None if mask is None else [mask])
+    memory = torch.zeros(1, model.memory_size)
     if isinstance(model, A2C):
-        return model.value(obs, torch.zeros(1, model.memory_size))[0].item()
+        return model.value(obs, memory)[0].item()
     if isinstance(model, DQN):
-        return model.q(obs).max().item()
-    return (model.critic(obs, model.act(obs)) if isinstance(model, DDPG) else model.value(obs)).item()
+        return model.q(obs)[0, model.act(obs)].item()
+    return (model.value(model.actor, model.critic, obs) if isinstance(model, DDPG) else model.value(obs, memory)).item()
+
+
+def action_probs(model, observation):
+    """Those of REINFORCE's policy."""
+    return model.policy.head(model.policy(observed(model, observation), torch.zeros(1, 0))[0]).probs[0]
 
 
 def lit_rl(*args):

@@ -8,19 +8,28 @@ import numpy as np
 from gymnasium import spaces
 from torch import nn
 
-from lit_rl import DDPG
-
 UNIT = spaces.Box(-1.0, 1.0, (1,))
+HYBRID = spaces.Tuple([spaces.Discrete(2), UNIT])
+
+
+def takes(algorithm, space):
+    return any(kind.fits(space) for kind in algorithm.action_kinds)
 
 
 def actions_of(algorithm):
-    return UNIT if algorithm is DDPG else spaces.Discrete(2)
+    """The simplest space that an algorithm takes."""
+    return next(space for space in (spaces.Discrete(2), UNIT, HYBRID) if takes(algorithm, space))
+
+
+def option(action):
+    return action[0] if isinstance(action, tuple) else action
 
 
 class Constant(gym.Env):
     """Shows 0 and pays 1, for `length` steps. Insists on legal actions, and counts the steps of all its copies."""
 
     calls = 0
+    legal = None  # the action mask
 
     def __init__(self, action_space=None, length=1, terminate=True, delay=0.0):
         self.observation_space, self.action_space = UNIT, action_space or spaces.Discrete(2)
@@ -32,20 +41,24 @@ class Constant(gym.Env):
     def reward(self, action):
         return 1.0
 
+    def info(self):
+        return {} if self.legal is None else {"action_mask": np.int8(self.legal)}
+
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.t = 0
-        return self.observe(), {}
+        return self.observe(), self.info()
 
     def step(self, action):
-        assert self.action_space.contains(np.asarray(action)), action
+        assert self.action_space.contains(action if isinstance(action, tuple | dict) else np.asarray(action)), action
+        assert self.legal is None or self.legal[option(action)]
         Constant.calls += 1
         if self.delay:
             time.sleep(self.delay)
         reward = self.reward(action)
         self.t += 1
         over = self.t >= self.length
-        return self.observe(), reward, over and self.terminate, over and not self.terminate, {}
+        return self.observe(), reward, over and self.terminate, over and not self.terminate, self.info()
 
 
 class Target(Constant):
@@ -75,14 +88,14 @@ class Match(Constant):
     def reward(self, action):
         if isinstance(self.action_space, spaces.Box):
             return -((float(action[0]) - (self.side - 0.5)) ** 2)
-        return float(action == self.side)
+        return float(option(action) == self.side)
 
 
 class Counter(Constant):
     """Shows [episode, step] in an array that it reuses. Episodes have random lengths, and end either way."""
 
-    def __init__(self, longest=5):
-        super().__init__()
+    def __init__(self, longest=5, action_space=None):
+        super().__init__(action_space)
         self.observation_space = spaces.Box(0, 10**6, (2,), np.int32)
         self.longest, self.array = longest, np.zeros(2, np.int32)
 
@@ -101,8 +114,8 @@ class Counter(Constant):
 class Breaks(Constant):
     """Goes wrong at its 50th step."""
 
-    def __init__(self, how, action_space=None):
-        super().__init__(action_space, length=7)
+    def __init__(self, how, action_space=None, length=7):
+        super().__init__(action_space, length)
         self.how, self.steps = how, 0
 
     def step(self, action):
@@ -113,6 +126,38 @@ class Breaks(Constant):
                 raise RuntimeError("the simulator crashed")
             obs, reward = (obs + np.inf, reward) if self.how == "observation" else (obs, np.nan)
         return obs, reward, *rest
+
+
+class Recall(Constant):
+    """Shows a cue, then nothing for three steps, and then pays for the action that matches the cue.
+
+    With `masked`, there is a third action, which is never legal.
+    """
+
+    def __init__(self, masked=False):
+        super().__init__(spaces.Discrete(2 + masked), length=4)
+        self.legal = [1, 1, 0] if masked else None
+
+    def observe(self):
+        if self.t == 0:
+            self.cue = int(self.np_random.integers(2))
+        return np.float32([2 * self.cue - 1 if self.t == 0 else 0])
+
+    def reward(self, action):
+        return float(self.t == 3 and action == self.cue)
+
+
+class Gated(Constant):
+    """A leads to B, where action 0 pays 1, and action 1 pays 10 but is legal only in episodes that start in B."""
+
+    def observe(self):
+        if self.t == 0:
+            self.length = int(self.np_random.integers(1, 3))
+        self.legal = [0, 0] if self.t == self.length else [1, self.length == 1 or self.t == 0]
+        return np.float32([self.t == self.length - 1])
+
+    def reward(self, action):
+        return 0.0 if self.t < self.length - 1 else 10.0 if option(action) else 1.0
 
 
 class NormedEncoder(nn.Sequential):

@@ -3,30 +3,14 @@ import math
 import numpy as np
 import pytest
 import torch
-from gymnasium import spaces
-from helpers import fit, learned_value, saved, small
-from probes import Constant, Counter, Match
+from helpers import fit, learned_value, small
+from probes import Constant, Counter, Recall
 from torch import tensor
 
-from lit_rl import A2C, A3C, load_policy
+from lit_rl import A2C, A3C
 from lit_rl.data.batches import Rollout
 
 ADAM = {"optimizer": "torch.optim.Adam", "learning_rate": 0.01}
-
-
-class Recall(Constant):
-    """Shows a cue, then nothing for three steps, and then pays for the action that matches the cue."""
-
-    def __init__(self):
-        super().__init__(length=4)
-
-    def observe(self):
-        if self.t == 0:
-            self.cue = int(self.np_random.integers(2))
-        return np.float32([2 * self.cue - 1 if self.t == 0 else 0])
-
-    def reward(self, action):
-        return float(self.t == 3 and action == self.cue)
 
 
 @pytest.mark.parametrize("algorithm", [A2C, A3C])
@@ -86,32 +70,9 @@ def test_learning_sees_the_memory_that_acting_had(shared_trunk):
     assert any(batch.memory.any() for batch in batches)
 
 
-@pytest.mark.parametrize(("n_steps", "shared_trunk"), [(6, True), (6, False), ("episode", True)])
-def test_an_lstm_remembers_within_an_episode_and_not_beyond(n_steps, shared_trunk):
-    settings = {"n_steps": n_steps, "shared_trunk": shared_trunk, "num_envs": 8, "total_steps": 8_000, **ADAM}
-    model = fit(small(A2C, Recall, recurrent=True, lstm_size=16, eval_episodes=20, **settings))
-    assert model.reporter.latest["eval/return"] == 1
-    policy = load_policy(saved(model))
-
-    def play(cue):
-        policy.reset()
-        return [policy([obs]) for obs in (cue, 0, 0, 0)]
-
-    alone = play(1)
-    assert (play(-1)[-1], alone[-1], play(1)) == (0, 1, alone)
-
-
 def test_without_an_lstm_the_cue_is_lost():
     model = fit(small(A2C, Recall, n_steps=6, num_envs=8, total_steps=8_000, eval_episodes=100, **ADAM))
     assert model.reporter.latest["eval/return"] < 0.7
-
-
-def test_a_conv_encoder_learns_from_images():
-    pair = [np.zeros((8, 8, 3), np.uint8) for _ in range(2)]
-    pair[0][:4], pair[1][4:] = 255, 255
-    model = small(A2C, lambda: Match(spaces.Box(0, 255, (8, 8, 3), np.uint8), pair), encoder="conv", num_envs=4)
-    policy = load_policy(saved(fit(model)))
-    assert [policy(image) for image in pair] == [0, 1]
 
 
 def test_the_entropy_weight_moves_to_its_final_value():

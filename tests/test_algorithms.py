@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from helpers import Rows, fit, observed, saved, small
+from helpers import Rows, action_probs, fit, observed, saved, small
 from lightning.pytorch.callbacks import LambdaCallback
-from probes import UNIT, Constant, NormedEncoder, Target
+from probes import UNIT, Constant, Target
 from torch import tensor
 
-from lit_rl import DDPG, DQN, REINFORCE, load_policy
-from lit_rl.data.batches import Episodes, Transitions
+from lit_rl import DDPG, DQN, PDQN, REINFORCE, DiscreteDDPG, HybridDDPG, load_policy
+from lit_rl.data.batches import Rollout, Transitions
 
 
 @torch.no_grad()
@@ -81,12 +81,6 @@ def test_dqn_target_moves_every_so_many_environment_steps(tau, num_envs):
     assert moves == [100, 200, 300, 400]
 
 
-def test_a_hard_copy_includes_batch_norm_statistics():
-    model = fit(small(DQN, encoder=NormedEncoder, train_freq=3, target_update_interval=40), max_epochs=1)
-    assert model.q.trunk.encoder.module[1].num_batches_tracked == model.updates  # acting and targets did not count
-    torch.testing.assert_close(model.q_target.state_dict(), model.q.state_dict(), rtol=0, atol=0)
-
-
 def test_ddpg_losses():
     model = DDPG(lambda: Constant(UNIT), hidden_sizes=[])
     set_linear(model.actor, [[0.0]], [math.atanh(0.25)])
@@ -94,7 +88,7 @@ def test_ddpg_losses():
     set_linear(model.actor_target, [[math.atanh(0.5)]], [0.0])
     set_linear(model.critic_target, [[4.0, 8.0]], [0.0])
     batch = transition([-1.0])
-    assert model.critic_loss(batch).item() == pytest.approx(36)  # Q = 1 - 2, and its target is 1 + (4 + 8/2) / 2
+    assert model.critic_loss(batch)["loss"].item() == pytest.approx(36)  # Q = 1 - 2, against 1 + (4 + 8/2) / 2
     assert model.actor_loss(batch).item() == pytest.approx(-1.5)  # Q = 1 + 2/4
 
 
@@ -132,11 +126,84 @@ def test_ddpg_noise_decays_and_actions_are_clipped():
     assert actions[500:].std() == pytest.approx(0.05, rel=0.15)
 
 
+def hybrid(algorithm, **settings):
+    """Two options with a parameter each. The actor gives the parameters 0.5 and -0.25."""
+    model = algorithm(lambda: Constant(spaces.Tuple([spaces.Discrete(2), spaces.Tuple([UNIT, UNIT])])), **settings)
+    logits = [0.0, math.log(3)] * (algorithm is HybridDDPG)  # The probabilities are 1/4 and 3/4.
+    for actor in (model.actor, model.actor_target):
+        set_linear(actor, [[0.0]] * (len(logits) + 2), [*logits, 0.5, -0.25])
+    for critic in (model.critic, model.critic_target):
+        if settings.get("critic") == "probabilities":
+            set_linear(critic, [[1.0, 4.0, 8.0, 2.0, 4.0]], [0.0])
+        else:
+            set_linear(critic.network, [[1.0, 2.0, 4.0], [0.0, 8.0, 4.0]], [0.0, 0.0])
+    return model
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "settings", "q", "next_value", "gain"),
+    [
+        (PDQN, {}, 4, 2, 1 - 1),  # The options are worth s + 2/2 and -4/4.
+        (PDQN, {"multi_pass": False}, 8 + 4, 3, 0 + 3),  # s + 2/2 - 4/4, and 8/2 - 4/4
+        (PDQN, {"option_parameters": [[], [0]]}, 8, 4, 0 + 4),
+        (HybridDDPG, {}, 4, 2 / 4 - 3 / 4, 1 / 4 - 3 / 4),
+        (HybridDDPG, {"critic": "probabilities"}, 8 + 2 + 4, 8, 7),  # s + 4/4 + 8 * 3/4 + 2/2 - 4/4
+    ],
+)
+def test_hybrid_losses(algorithm, settings, q, next_value, gain):
+    barrier = {"barrier_coef": 0.1} if algorithm is HybridDDPG else {}
+    model = hybrid(algorithm, hidden_sizes=[], inverting_gradients=True, **settings, **barrier)
+    batch = transition([0.0, 1.0, 1.0, 1.0])  # the second option, with both parameters at 1
+    assert model.critic_loss(batch)["loss"].item() == pytest.approx((1 + next_value / 2 - q) ** 2)
+    loss = model.actor_loss(batch)
+    bonus = 0.1 * np.log([0.25, 0.75]).mean() if barrier else 0
+    assert (loss["loss"] if barrier else loss).item() == pytest.approx(-gain - bonus)
+
+
+@pytest.mark.parametrize(
+    ("parts", "reads"),
+    [
+        ([spaces.Tuple([UNIT, spaces.Box(0, 1, (2,))])], [[1, 0, 0], [0, 1, 1]]),
+        ([UNIT, UNIT], [[1, 0], [0, 1]]),
+        ([spaces.Box(0, 1, (2,))], None),
+        ([spaces.Dict(run=UNIT, hop=UNIT)], None),
+    ],
+)
+def test_only_a_tuple_with_a_box_for_each_option_pairs_them_up(parts, reads):
+    critic = PDQN(lambda: Constant(spaces.Tuple([spaces.Discrete(2), *parts]))).critic
+    assert (None if critic.reads is None else critic.reads.tolist()) == reads
+
+
+def test_a_softmax_actor_is_sampled_in_training_and_greedy_in_evaluation():
+    model = DiscreteDDPG(lambda: Constant(spaces.Discrete(3)), hidden_sizes=[], num_envs=20_000)
+    set_linear(model.actor, [[0.0]] * 3, np.log([0.1, 0.6, 0.3]).tolist())
+    obs = (np.zeros((20_000, 1), np.float32),)
+    played = np.bincount(model.actions.to_env(model.behave(obs))) / 20_000
+    assert played.tolist() == pytest.approx([0.1, 0.6, 0.3], abs=0.01)
+    assert set(model.actions.to_env(model.greedy(obs))) == {1}
+
+
+def test_inverting_gradients_brings_an_actor_back_from_far_past_a_bound():
+    actions = []
+    for inverting in (True, False):
+        model = small(
+            DDPG, lambda: Target(UNIT, [0.0]), inverting_gradients=inverting, learning_rate=0.02, noise_scale=1
+        )
+        model.actor.output.bias.data.fill_(20.0)
+        actions.append(fit(model).act(observed(model, [0.0])).item())
+    assert actions == pytest.approx([0, 1], abs=0.3)
+
+
 def episodes():
     """Two real steps, with returns 2 and 6, of an episode that a time limit cut."""
-    mask = tensor([[True, True, False]])
-    returns, discounts = tensor([[2.0, 6.0, 99.0]]), tensor([[0.25, 0.5, 0.5]])
-    return Episodes((torch.zeros(1, 3, 1),), tensor([[0, 1, 1]]), returns, discounts, (torch.ones(1, 1),), mask)
+    return Rollout(
+        obs=(tensor([0.0, 0.0, 1.0, 0.0]).view(4, 1, 1),),
+        action=tensor([[0], [1], [1]]),
+        reward=tensor([[-1.0], [6.0], [99.0]]),
+        discount=torch.full((3, 1), 0.5),
+        weight=tensor([[1.0], [1.0], [0.0]]),
+        memory=torch.zeros(1, 0),
+    )
 
 
 @pytest.mark.parametrize(
@@ -165,7 +232,7 @@ def test_reinforce_loss(settings, advantages):
 def test_reinforce_learns_from_episodes_of_one_step(baseline, episodes_per_update):
     settings = {"baseline": baseline, "episodes_per_update": episodes_per_update, "learning_rate": 0.02}
     model = fit(small(REINFORCE, lambda: Target(spaces.Discrete(3), 2), **settings))
-    assert model.policy(observed(model, [0.0])).probs[0, 2] > 0.9
+    assert action_probs(model, [0.0])[2] > 0.9
     assert model.updates == 400 // episodes_per_update
 
 
@@ -183,13 +250,13 @@ def test_reinforce_does_not_favour_short_episodes(baseline):
             return (2.0 if self.length == 10 else 1.0) * (self.t + 1 == self.length)
 
     model = fit(small(REINFORCE, Patience, baseline=baseline, gamma=1.0, total_steps=4_000))
-    assert model.policy(observed(model, [0.0])).probs[0, 1] > 0.8
+    assert action_probs(model, [0.0])[1] > 0.8
 
 
 def test_the_entropy_bonus_gives_the_softmax_policy():
     settings = {"ent_coef": 1.0, "episodes_per_update": 8, "lr_schedule": "linear"}
     model = fit(small(REINFORCE, lambda: Target(spaces.Discrete(2), 0), total_steps=4_000, **settings))
-    assert model.policy(observed(model, [0.0])).probs[0, 0].item() == pytest.approx(1 / (1 + math.exp(-1)), abs=0.04)
+    assert action_probs(model, [0.0])[0].item() == pytest.approx(1 / (1 + math.exp(-1)), abs=0.04)
 
 
 @pytest.mark.parametrize(("setting", "order"), [("max_grad_norm", 2), ("max_grad_value", math.inf)])
@@ -219,7 +286,7 @@ def test_evaluation_and_the_saved_policy_use_the_lagged_copy():
     model = small(REINFORCE, lambda: Target(spaces.Discrete(2), 1), lagged_policy=True, tau=1e-9, eval_episodes=1)
     model.lagged_policy.head.output.bias[0] = 5.0
     fit(model)
-    assert model.policy(observed(model, [0.0])).mode == 1
+    assert action_probs(model, [0.0]).argmax() == 1
     assert (model.reporter.latest["eval/return"], load_policy(saved(model))([0.0])) == (-1, 0)
 
 

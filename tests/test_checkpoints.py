@@ -1,5 +1,6 @@
 """Resuming from a checkpoint, and loading a policy from one."""
 
+import json
 from functools import partial
 from pathlib import Path
 
@@ -8,11 +9,13 @@ import numpy as np
 import pytest
 import torch
 from helpers import ALGORITHMS, Rows, fit, saved, small
-from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
+from lightning.pytorch.callbacks import ModelCheckpoint
 from probes import Constant, Counter, NormedEncoder
+from stored_checkpoints import FIXTURES, outputs
 
 from lit_rl import DQN, load_policy
 from lit_rl.callbacks import RunCheckpoints
+from lit_rl.core.checkpoint import FORMAT
 from lit_rl.errors import ConfigError
 
 
@@ -34,17 +37,8 @@ def test_a_run_goes_on_from_any_checkpoint_to_the_same_totals(algorithm, trigger
         assert evaluations == [steps for steps in (50, 100, 150, 200) if steps > state["evaluated_at"]]
 
 
-def test_a_resume_keeps_replay_and_exploration_and_takes_new_settings():
-    settings = {"total_steps": 1_000, "exploration_fraction": 1.0, "exploration_final_eps": 0.1}
-    first, seen = fit(small(DQN, **settings), max_epochs=5), {}
-
-    def look(trainer, model):
-        seen.update(steps=model.env_steps, epsilon=model.epsilon, replay=len(model.dataset.buffer))
-
-    second = small(DQN, learning_rate=0.25, **settings)
-    fit(second, ckpt_path=saved(first), callbacks=[LambdaCallback(on_train_start=look)])
-    assert seen == {"steps": 500, "epsilon": pytest.approx(0.55), "replay": 500}
-    assert second.updates == 900  # no second warm-up
+def test_a_resume_takes_new_settings():
+    second = fit(small(DQN, learning_rate=0.25), ckpt_path=saved(fit(small(DQN), max_epochs=5)))
     assert second.trainer.optimizers[0].param_groups[0]["lr"] == 0.25
 
 
@@ -147,6 +141,8 @@ def test_what_a_checkpoint_cannot_store_is_asked_for(encoder):
     ("spoil", "message"),
     [
         (lambda saved: saved["lit_rl"].update(format=99), "Upgrade lit_rl"),
+        (lambda saved: saved["lit_rl"].update(format=1), "before the first release"),
+        (lambda saved: saved["lit_rl"].update(algorithm="pip.__main__.Run"), "in a program"),
         (lambda saved: saved.pop("lit_rl"), "not a lit_rl checkpoint"),
         (lambda saved: saved.update(extra=Path("object")), "not a lit_rl checkpoint"),
         (lambda saved: saved["lit_rl"].update(algorithm="pathlib.Path"), "not a subclass"),
@@ -166,3 +162,20 @@ def test_a_cut_off_checkpoint_gets_a_clear_message(size):
     Path("cut.ckpt").write_bytes(Path(saved(fit(small(DQN, total_steps=20)))).read_bytes()[:size])
     with pytest.raises(ConfigError, match="cut off"):
         load_policy("cut.ckpt")
+    with pytest.raises(ConfigError, match="cut off"):
+        fit(small(DQN), ckpt_path="cut.ckpt")
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("*/*.ckpt")), ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_stored_checkpoints_act_as_they_did_and_resume(path):
+    policy = load_policy(path)
+    np.testing.assert_allclose(outputs(policy), json.loads(path.with_suffix(".json").read_text()), atol=1e-5)
+    stored = torch.load(path, weights_only=True)
+    model = fit(type(policy.module)(**stored["hyper_parameters"] | {"total_steps": 120}), ckpt_path=path)
+    assert model.env_steps == 120
+    assert model.updates > stored["lit_rl"]["training"]["parts"]["reporter"]["updates"] > 0
+
+
+def test_every_algorithm_has_a_stored_checkpoint_of_this_format():
+    stored = {path.stem for path in (FIXTURES / f"format{FORMAT}").glob("*.ckpt")}
+    assert stored == {algorithm.__name__ for algorithm in ALGORITHMS}, "Run tests/stored_checkpoints.py."

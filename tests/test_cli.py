@@ -157,6 +157,13 @@ def test_evaluation_depends_on_its_seed_alone(capsys):
         (f"{DQN} --trainer.callbacks EarlyStopping", "trainer.callbacks.monitor must be set"),
         (f"{DQN} --seed_everything -1", "seed_everything must be from 0"),
         (f"{DQN} --run_dir", "expected one argument"),
+        (
+            f"{DQN} --model.total_steps 1e13 --model.buffer_size 1e13",
+            "10,000,000,000,000 transitions of 44 bytes needs",
+        ),
+        (f"{DQN} --model.priority_alpha 2", "priority_alpha must be between 0 and 1"),
+        ("--config pdqn/moving --model.option_parameters [[0],[2],[]]", "of indices below 2"),
+        (f"{DQN} --model.env_kwargs.api_key ${{LIT_RL_KEY}}", "Put it in the variable LIT_RL_KEY"),
         ("--resume nowhere", "nothing to resume"),
     ],
 )

@@ -5,7 +5,7 @@ from helpers import ALGORITHMS, fit, quiet_trainer, saved, small
 from lightning.pytorch.callbacks import LambdaCallback
 from probes import NormedEncoder
 
-from lit_rl import A2C, DDPG, DQN, REINFORCE
+from lit_rl import A2C, DDPG, DQN, PDQN, REINFORCE, DiscreteDDPG, HybridDDPG
 from lit_rl.core import compilation
 from lit_rl.core.compilation import Mode
 from lit_rl.core.graph import Graph
@@ -15,7 +15,10 @@ EVERYTHING = {"lr_schedule": "linear", "max_grad_norm": 0.5, "max_grad_value": 0
 SHORT_EPISODES = {"env_kwargs": {"max_episode_steps": 15}}  # one padded length, and so one graph to build
 VARIANTS = {
     A2C: {"n_steps": 3, "recurrent": True, "lstm_size": 4, "gae_lambda": 0.9, "ent_coef": 0.1, "ent_coef_final": 0.0},
-    DQN: {"double": True, "dueling": True, "tau": 0.1},
+    DQN: {"double": True, "dueling": True, "tau": 0.1, "prioritized_replay": True, "n_steps": 3},
+    PDQN: {"option_parameters": [[0], [1], []]},
+    HybridDDPG: {"inverting_gradients": True, "prioritized_replay": True},
+    DiscreteDDPG: {"critic": "probabilities", "env": "Taxi-v4"},
     DDPG: {"critic_learning_rate": 3e-3, "optimizer": {"class_path": "torch.optim.AdamW"}},
     REINFORCE: {"ent_coef": 0.1, "normalize_advantage": True, "lagged_policy": True, "episodes_per_update": 2}
     | SHORT_EPISODES,
@@ -56,6 +59,9 @@ def test_compiled_updates_match_eager_ones(algorithm, setting, expected):
         (REINFORCE, {"env": "Pendulum-v1", "total_steps": 800}),
         (DQN, {"hidden_sizes": [256, 256], "total_steps": 30}),  # large enough for oneDNN, where that is used
         (DQN, {"env": "Blackjack-v1"}),
+        (DDPG, {"env": "lit_rl/Catch-v0", "env_kwargs": {"continuous": True}, "frame_stack": 2, "total_steps": 9}),
+        (REINFORCE, {"env": "lit_rl/Copy-v0", "recurrent": True, "encoder": "embedding", "observe_action": True}),
+        (A2C, {"env": "lit_rl/Moving-v0"}),
         (A2C, {"n_steps": "episode", "optimizer": "torch.optim.Adam", "normalize_advantage": True}),
         (A2C, {"env": "Pendulum-v1", "shared_trunk": True, "num_envs": 3}),
         (A2C, {"env": "lit_rl/Wordle-v0", "env_kwargs": {"vocabulary_size": 20}}),
@@ -67,6 +73,12 @@ def test_traced_updates_match_eager_ones_in_other_shapes(algorithm, settings, pr
     model, mode = run(algorithm, {"precision": precision}, **settings)
     assert mode is Mode.TRACED
     assert_same_training(model, eager)
+
+
+def test_native_code_survives_a_learning_rate_of_zero():
+    model, _ = run(DQN, compile=True, **EVERYTHING, **VARIANTS[DQN], env="Blackjack-v1")  # with unseen categories
+    assert model.trainer.optimizers[0].param_groups[0]["lr"] == 0
+    assert all(parameter.isfinite().all() for parameter in model.parameters())
 
 
 def test_native_code_handles_large_products():

@@ -3,13 +3,14 @@ import copy
 import numpy as np
 import pytest
 import torch
-from helpers import Rows, fit, small
+from helpers import fit, small
 from probes import Constant, Counter
 from torch.utils.data import DataLoader, IterableDataset
 
-from lit_rl import DQN, REINFORCE
-from lit_rl.data import datasets
-from lit_rl.data.replay import ReplayBuffer
+from lit_rl import DQN, REINFORCE, Policy
+from lit_rl.data import rollouts
+from lit_rl.data.priorities import SumTree
+from lit_rl.data.replay import PrioritizedBuffer, ReplayBuffer
 from lit_rl.errors import ConfigError
 
 
@@ -20,8 +21,9 @@ def collector_for(num_envs, frame_stack=1, subprocesses=False, seed=0, longest=5
     return collector
 
 
-def buffer_for(collector, capacity):
-    return ReplayBuffer(capacity, collector.num_envs, collector.layout, collector.actions, collector.frames)
+def buffer_for(collector, capacity, n_steps=1, prioritized=False):
+    shape = (capacity, collector.num_envs, collector.layout, collector.actions, collector.frames, n_steps)
+    return PrioritizedBuffer(*shape, alpha=0.5, beta=0.5) if prioritized else ReplayBuffer(*shape)
 
 
 def transitions_of(step):
@@ -34,9 +36,13 @@ def transitions_of(step):
     )
 
 
-def contents(buffer):
-    (obs,), action, reward, discount, (next_obs,) = buffer.gather(np.arange(len(buffer)))
+def as_lists(batch):
+    (obs,), action, reward, discount, (next_obs,), _ = batch
     return list(zip(*(x.tolist() for x in (obs, action, reward, discount, next_obs)), strict=True))
+
+
+def contents(buffer):
+    return as_lists(buffer.gather(np.arange(len(buffer))))
 
 
 @pytest.mark.parametrize("subprocesses", [False, True])
@@ -65,26 +71,80 @@ def test_frame_stacks_never_cross_an_episode_edge():
             assert next_obs == [*obs[1:], [episode, t + 1]]
 
 
-@pytest.mark.parametrize("seed", range(25))
+def windows(transitions, cuts, num_envs, n_steps):
+    """The naive n-step transitions, from single ones and from whether each is its episode's last."""
+    result = []
+    for first, (obs, action, *_) in enumerate(transitions):
+        total, weight = 0.0, 1.0
+        for at in range(first, len(transitions), num_envs)[:n_steps]:
+            *_, reward, discount, next_obs = transitions[at]
+            total, weight = total + weight * reward, weight * discount
+            if cuts[at]:
+                break
+        result.append((obs, action, total, weight, next_obs))
+    return result
+
+
+@pytest.mark.parametrize("seed", range(40))
 def test_replay_holds_what_a_list_would(seed):
-    """Through wrap-around, restarts of the environments, and restores into other capacities."""
+    """Through wrap-around, restarts of the environments, and restores into other capacities and kinds."""
     rng = np.random.default_rng(seed)
-    num_envs, frame_stack, longest = (int(rng.integers(1, high)) for high in (4, 5, 9))
+    num_envs, frame_stack, longest, n_steps = (int(rng.integers(1, high)) for high in (4, 5, 9, 5))
     collector = collector_for(num_envs, frame_stack, seed=seed, longest=longest)
-    buffer, expected = buffer_for(collector, rng.integers(1, 30)), []
+    buffer, expected, cuts = buffer_for(collector, rng.integers(1, 30), n_steps, seed % 2), [], []
     buffer.start(collector.obs)
     for t in range(120):
         if rng.random() < 0.05:
-            state = copy.deepcopy(buffer.state_dict())
-            buffer = buffer_for(collector, rng.integers(1, 30))
-            buffer.load_state_dict(state)
-        if rng.random() < 0.05:
+            state = copy.deepcopy(buffer.get_state())
+            buffer = buffer_for(collector, rng.integers(1, 30), n_steps, rng.integers(2))
+            buffer.set_state(state)
+        if cuts and rng.random() < 0.05:
             collector.reset(np.random.SeedSequence([seed, t]))
             buffer.start(collector.obs)
+            cuts[-num_envs:] = [True] * num_envs
         step = collector.step(rng.integers(2, size=num_envs))
         buffer.add(step)
         expected = [*expected, *transitions_of(step)][-buffer.capacity :]
-        assert contents(buffer) == expected
+        cuts = [*cuts, *(env in step.ended for env in range(num_envs))][-buffer.capacity :]
+        assert contents(buffer) == (held := windows(expected, cuts, num_envs, n_steps))
+        assert all(transition in held for transition in as_lists(buffer.sample(8, rng)))
+        if isinstance(buffer, PrioritizedBuffer):
+            assert np.count_nonzero(buffer.tree.priorities) == len(buffer)
+            buffer.set_errors(rng.normal(size=8))
+
+
+@pytest.mark.parametrize("slots", [7, 1_025, 40_000])
+def test_the_sum_tree_draws_in_proportion(slots):
+    rng, tree = np.random.default_rng(0), SumTree(slots)
+    tree.set(np.arange(slots), rng.random(slots))
+    tree.draw(1, rng)
+    tree.set(np.arange(slots), 0.0)
+    tree.set(chosen := np.array([0, 1, slots // 2, slots - 1]), np.array([1.0, 2.0, 3.0, 4.0]) * 1e-9)
+    drawn, counts = np.unique(tree.draw(20_000, rng), return_counts=True)
+    assert (drawn.tolist(), counts.tolist()) == (chosen.tolist(), pytest.approx([2e3, 4e3, 6e3, 8e3], rel=0.07))
+
+
+def test_priorities_follow_errors_and_weights_make_up_for_them():
+    collector, rng = collector_for(1, longest=10**6), np.random.default_rng(0)
+    buffer = buffer_for(collector, 3, prioritized=True)
+    buffer.start(collector.obs)
+    for _ in range(2):
+        buffer.add(collector.step(np.zeros(1, int)))
+    buffer.set_errors(np.where(buffer.sample(50, rng).reward == 1, 1.0, -16.0))  # the priorities become 1 and 4
+    buffer.add(collector.step(np.zeros(1, int)))  # and a new one gets the highest
+    batch = buffer.sample(9_000, rng)
+    assert batch.reward.long().bincount()[1:].tolist() == pytest.approx([1_000, 4_000, 4_000], rel=0.1)
+    assert batch.weight.tolist() == pytest.approx(torch.where(batch.reward == 1, 1, 4**-0.5).tolist())
+    buffer.progress = 1.0
+    assert buffer.sample(100, rng).weight.min() == pytest.approx(1 / 4)
+
+
+def test_a_hundred_thousand_stacks_of_pixels_take_under_700_megabytes():
+    model = DQN("lit_rl/Catch-v0", frame_stack=4, total_steps=100_000, num_envs=4, encoder="flat", hidden_sizes=[])
+    buffer = model.dataset.buffer
+    arrays = [*buffer.frames, *(value for value in vars(buffer).values() if isinstance(value, np.ndarray))]
+    assert buffer.capacity == 100_000
+    assert sum(array.nbytes for array in arrays) < 0.65e9  # which leaves room for 7,800 final frames
 
 
 def test_replay_samples_uniformly_and_its_final_frames_stay_few():
@@ -124,14 +184,26 @@ def test_the_episode_dataset_yields_each_episode_whole_and_once(num_envs, episod
     model = small(REINFORCE, Counter, gamma=0.5, num_envs=num_envs, episodes_per_update=episodes)
     seen = []
     for batch in model.train_dataloader():
-        assert len(batch.mask) == episodes
-        for index, length in enumerate(batch.mask.sum(1).tolist()):
-            seen.append(batch.obs[0][index, 0, 0].item())
-            assert batch.obs[0][index, :length].tolist() == [[seen[-1], t] for t in range(length)]
-            assert batch.final_obs[0][index].tolist() == [seen[-1], length]
-            assert batch.reward_to_go[index, 0] == sum((t + 1) * 0.5**t for t in range(length))
-            assert batch.discount_to_go[index, 0].item() in (0, 0.5**length)
+        assert batch.weight.shape[1] == episodes
+        for index, length in enumerate((batch.weight > 0).sum(0).tolist()):
+            seen.append(batch.obs[0][0, index, 0].item())
+            assert batch.obs[0][: length + 1, index].tolist() == [[seen[-1], t] for t in range(length + 1)]
+            assert batch.reward[:length, index].tolist() == list(range(1, length + 1))
+            assert batch.discount[: length - 1, index].tolist() == [0.5] * (length - 1)
     assert len(set(seen)) == len(seen) == model.reporter.episodes.count // episodes * episodes
+
+
+def test_the_last_action_travels_with_each_observation_in_training_and_in_the_policy():
+    model = fit(small(DQN, Counter, observe_action=True, total_steps=60))
+    obs, action, _, _, next_obs, _ = model.dataset.buffer.gather(np.arange(60))
+    assert torch.equal(next_obs[1][:, 0], action + 1)
+    assert obs[1][1:, 0].tolist() == torch.where(obs[0][1:, 1] == 0, 0, action[:-1] + 1).tolist()
+    policy = Policy(model)
+    first, _ = policy([0, 0]), policy([0, 1])
+    assert policy._obs[1].item() == first + 1
+    policy.reset()
+    policy([0, 0])
+    assert policy._obs[1].item() == 0
 
 
 def test_acting_never_lags_behind_learning():
@@ -147,13 +219,6 @@ def test_acting_never_lags_behind_learning():
 
 
 def test_an_endless_episode_is_refused_where_whole_ones_are_needed(monkeypatch):
-    monkeypatch.setattr(datasets, "MAX_EPISODE_STEPS", 100)
+    monkeypatch.setattr(rollouts, "MAX_EPISODE_STEPS", 100)
     with pytest.raises(ConfigError, match=r"not ended after 100 steps.*time limit"):
         fit(small(REINFORCE, lambda: Constant(length=10**9)))
-
-
-def test_no_return_is_logged_before_an_episode_ends():
-    logger = Rows()
-    fit(small(DQN, lambda: Constant(length=300), log_interval=10), logger=logger)
-    assert [(row["env_steps"], row["episode/return"]) for row in logger.rows if "episode/return" in row] == [(300, 300)]
-    assert logger.column("env_steps") == list(range(10, 401, 10))

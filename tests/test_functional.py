@@ -2,26 +2,40 @@ import pytest
 import torch
 from torch import tensor
 
+from lit_rl.functional.bounds import clip_inverting_gradients
 from lit_rl.functional.masked import masked_mean, unit_variance
-from lit_rl.functional.returns import discount_to_go, generalized_advantage, reward_to_go, td_target
+from lit_rl.functional.returns import generalized_advantage, rollout_advantage, td_target
 from lit_rl.functional.schedules import LR_SCHEDULES, linear
 from lit_rl.functional.values import dueling_q, value_of
 from lit_rl.functional.weights import clip_gradients, polyak_
 
 
-def test_reward_to_go():
-    returns = reward_to_go(tensor([1.0, 2.0, 4.0]), tensor([0.5, 0.5, 0.0]))
-    assert returns.tolist() == [3.0, 4.0, 4.0]  # 1 + (2 + 4/2)/2, 2 + 4/2, 4
-
-
-def test_reward_to_go_is_exact_over_a_long_episode():
-    returns = reward_to_go(torch.ones(100_000), torch.full((100_000,), 0.5))
+def test_returns_are_exact_over_a_long_episode():
+    returns = generalized_advantage(torch.ones(100_000, 1), torch.full((100_000, 1), 0.5), 1.0)
     assert (returns[0], returns[-2], returns[-1]) == (2.0, 1.5, 1.0)
 
 
-def test_discount_to_go_is_zero_only_after_termination():
-    assert discount_to_go(tensor([0.5, 0.5, 0.5])).tolist() == [0.125, 0.25, 0.5]
-    assert discount_to_go(tensor([0.5, 0.5, 0.0])).tolist() == [0.0, 0.0, 0.0]
+def test_rollout_advantage_bootstraps_from_the_final_value_and_ignores_padding():
+    reward, values = tensor([[1.0], [2.0], [99.0]]), tensor([[1.0], [3.0], [8.0], [99.0]])
+    advantage = rollout_advantage(reward, torch.full((3, 1), 0.5), values, tensor([[True], [True], [False]]), 1.0)
+    assert advantage.flatten().tolist() == [3, 3, 0]  # 1 + (2 + 8/2)/2 - 1, and 2 + 8/2 - 3
+
+
+@pytest.mark.parametrize(
+    ("output", "slope", "expected"),
+    [
+        (0.5, 1.0, 0.25),  # Q rises with p, which has a quarter of its range left above it
+        (0.5, -1.0, -0.75),
+        (1.0, 2.0, 0.0),
+        (2.0, 1.0, -0.5),  # past the bound, and so turned round
+        (-3.0, -1.0, 1.0),
+    ],
+)
+def test_inverting_gradients(output, slope, expected):
+    output = tensor(output, requires_grad=True)
+    action = clip_inverting_gradients(output)
+    (-slope * action).backward()
+    assert (action, -output.grad) == (output.clamp(-1, 1), expected)
 
 
 def test_generalized_advantage():
@@ -33,8 +47,10 @@ def test_generalized_advantage():
 @pytest.mark.parametrize("steps", range(1, 20))
 def test_generalized_advantage_agrees_with_the_plain_recursion(steps):
     td_error, discount = torch.randn(steps, 1), torch.rand(steps, 1) * (torch.rand(steps, 1) > 0.1)
-    expected = reward_to_go(td_error[:, 0], 0.9 * discount[:, 0])
-    torch.testing.assert_close(generalized_advantage(td_error, discount, 0.9)[:, 0], expected)
+    expected = td_error.clone()
+    for t in reversed(range(steps - 1)):
+        expected[t] += 0.9 * discount[t] * expected[t + 1]
+    torch.testing.assert_close(generalized_advantage(td_error, discount, 0.9), expected)
 
 
 def test_td_target_is_a_constant():

@@ -155,7 +155,8 @@ class TestSupervised:
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 @pytest.mark.parametrize("compile", ["auto", False])
 def test_one_worker_learns_as_without_the_strategy(algorithm, compile, monkeypatch):
-    monkeypatch.setattr("lit_rl.core.module.seed_for", lambda *_: np.random.SeedSequence(0))
+    for module in ("module", "run"):
+        monkeypatch.setattr(f"lit_rl.core.{module}.seed_for", lambda *_: np.random.SeedSequence(0))
     states = []
     for strategy in ("auto", "hogwild"):
         L.seed_everything(0)
@@ -193,11 +194,11 @@ def test_the_caller_gets_what_the_other_workers_learned():
 
 def test_workers_have_random_streams_of_their_own_also_after_a_resume():
     def draws(module):
-        first_episode = module.make_collector().obs[0][0, 0].item()
-        return [first_episode, module.rng.random(), torch.rand(()).item()]
+        episode = module.dataset.collector.obs[0][0, 0].item() if module.dataset.collector else None
+        return [episode, module.rng.random(), torch.rand(()).item()]
 
     callback = LambdaCallback(
-        on_train_batch_start=lambda trainer, module, *_: torch.save(draws(module), f"{trainer.global_rank}.pt")
+        on_train_batch_end=lambda trainer, module, *_: torch.save(draws(module), f"{trainer.global_rank}.pt")
     )
     path = saved(fit(small(A3C, Counter)))
     fit(

@@ -4,9 +4,13 @@ import torch
 from gymnasium import spaces
 
 from lit_rl.envs.actions import DiscreteActions
+from lit_rl.envs.compound_actions import CompoundActions
 from lit_rl.envs.observations import ObservationLayout
 from lit_rl.nn import ConvEncoder
+from lit_rl.nn.actor_critic import Tower
 from lit_rl.nn.distributions import Categorical, PolicyHead
+from lit_rl.nn.encoders import make_encoder
+from lit_rl.nn.networks import Trunk
 from lit_rl.nn.noise import OrnsteinUhlenbeckNoise
 from lit_rl.nn.normalizers import MovingMean, ObservationNormalizer, RewardNormalizer
 from lit_rl.nn.preprocess import Preprocessor
@@ -75,6 +79,36 @@ def test_categorical_agrees_with_torch_and_samples_by_its_probabilities():
     shares = actions.bincount(minlength=6) / len(actions)
     torch.testing.assert_close(shares, theirs.probs[0], atol=0.01, rtol=0)
     assert not shares[[0, 2, 5]].any()
+
+
+def test_a_compound_policy_is_the_product_of_its_parts():
+    space = spaces.Tuple([spaces.Box(-1, 1, (1,)), spaces.Discrete(2), spaces.Discrete(3)])
+    head = PolicyHead(1, CompoundActions(space), log_std_init=0.0)
+    head.output.bias.data = torch.cat([torch.tensor([1, 3, 1, 1, 2]).log(), torch.tensor([0.5])])
+    policy = head(torch.zeros(20_000, 1), legal=torch.tensor([True, True, False, True, True]))
+    assert policy.mode[0].tolist() == [1, 2, 0.5]
+    normal = -0.5 * np.log(2 * np.pi)
+    assert policy.log_prob(torch.tensor([0, 2, 1.5]).expand(20_000, 3))[0].item() == pytest.approx(
+        np.log(1 / 4 * 2 / 3) + normal - 0.5
+    )
+    probs = np.array([1 / 4, 3 / 4, 1 / 3, 2 / 3])
+    assert policy.entropy()[0].item() == pytest.approx(-probs @ np.log(probs) + 0.5 - normal)
+    assert policy.sample().mean(0).tolist() == pytest.approx([3 / 4, 5 / 3, 0.5], abs=0.02)
+
+
+@pytest.mark.parametrize(("bptt_steps", "reached"), [(None, [1, 1, 1, 1, 1]), (3, [0, 0, 0, 1, 1])])
+def test_an_lstm_gives_a_sequence_what_it_gave_each_step_and_cuts_gradients_as_told(bptt_steps, reached):
+    preprocessor = Preprocessor(ObservationLayout(spaces.Box(-1, 1, (2,))), 1, False)
+    tower = Tower(Trunk(make_encoder(preprocessor, None), [], "relu"), 4, bptt_steps)
+    obs, first = torch.randn(5, 3, 2, requires_grad=True), torch.randn(3, 8)
+    sequence, last = tower((obs,), first)
+    memory = first
+    for step in range(5):
+        features, memory = tower((obs[step],), memory)
+        torch.testing.assert_close(features, sequence[step])
+    torch.testing.assert_close(memory, last)
+    sequence[-1].sum().backward()
+    assert obs.grad.flatten(1).any(1).tolist() == reached
 
 
 def test_a_logit_is_the_dot_product_of_the_state_and_the_actions_embedding():

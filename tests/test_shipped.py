@@ -12,11 +12,13 @@ from helpers import ROOT, lit_rl, summary
 from lit_rl.cli.configs import bundled_names
 
 GOALS = {"dqn/cartpole": 475, "reinforce/cartpole": 475, "a2c/cartpole": 475, "ddpg/pendulum": -180}
+GOALS |= {"reinforce/copy": 25, "reinforce/duplicated_input": 9, "reinforce/repeat_copy": 75}
 
 
 @pytest.mark.parametrize("name", bundled_names())
 def test_every_config_starts(name):
-    assert lit_rl("train", "--config", name, "--trainer.fast_dev_run", "true") == 0
+    smaller = ["--model.buffer_size", 1_000, "--model.learning_starts", 100] * (name == "dqn/atari")
+    assert lit_rl("train", "--config", name, *smaller, "--trainer.fast_dev_run", "true") == 0
 
 
 @pytest.mark.parametrize("name", GOALS)

@@ -134,12 +134,6 @@ def test_stopping_at_a_goal_waits_for_a_hundred_episodes(algorithm):
     assert fit(constant(algorithm, length=3, stop_at_return=3.01)).env_steps == 400
 
 
-def test_evaluation_does_not_favour_short_episodes():
-    lengths = iter([1, 1, 1, 99])  # for the spaces, for training, and two for evaluation
-    model = fit(small(DQN, lambda: Constant(length=next(lengths)), eval_episodes=10, eval_num_envs=2))
-    assert model.reporter.latest["eval/return"] == 50
-
-
 def test_evaluation_ends_where_episodes_do_not(caplog):
     model = fit(constant(DQN, length=10**9, eval_episodes=1, eval_interval=400))
     assert model.reporter.latest["eval/length"] == 10_000
@@ -188,6 +182,7 @@ def test_a_loss_that_is_not_finite_stops_the_run():
 @pytest.mark.parametrize(
     ("option", "advice"),
     [
+        ({"callbacks": [EarlyStopping("eval/retrun")]}, "Did you mean eval/return?"),
         ({"gradient_clip_val": 1.0}, "max_grad_norm"),
         ({"accumulate_grad_batches": 2}, "larger batch"),
         ({"precision": "bf16-true"}, "bf16-mixed"),

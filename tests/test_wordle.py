@@ -105,7 +105,7 @@ def test_hard_mode_refuses_a_guess_that_ignores_a_hint():
 def test_the_vector_form_plays_as_single_games_do(hard_mode):
     settings = {"answers": WORDS, "hard_mode": hard_mode}
     envs, rng = gym.make_vec(WORDLE, 4, **settings), np.random.default_rng(0)
-    singles, games = [gym.make(WORDLE, **settings) for _ in range(4)], envs.unwrapped.games
+    singles, games = [gym.make(WORDLE, **settings) for _ in range(4)], envs.unwrapped.task
     obs, _ = envs.reset(seed=0)
     over = np.ones(4, bool)
     for _ in range(60):
@@ -130,12 +130,12 @@ def test_evaluation_plays_each_answer_once_and_without_shaping(settings):
 
 def test_lost_answers_come_back_in_training():
     env, _ = game("erase", *["crane"] * 6, retry_lost=0.5)
-    answers = [env.reset() and env.unwrapped.games.answer[0] for _ in range(800)]
+    answers = [env.reset() and env.unwrapped.task.answer[0] for _ in range(800)]
     assert np.mean(np.equal(answers, WORDS.index("erase"))) == pytest.approx(0.5 + 0.5 / 8, abs=0.06)
 
 
 def test_the_lists_set_the_word_length_and_the_actions():
-    games = gym.make(WORDLE, answers=["cat", "dog", "owl"], guesses=["ant", "dog"], vocabulary_size=2).unwrapped.games
+    games = gym.make(WORDLE, answers=["cat", "dog", "owl"], guesses=["ant", "dog"], vocabulary_size=2).unwrapped.task
     assert (games.length, games.answers, games.guesses) == (3, ["cat", "dog"], ["ant", "dog", "cat"])
 
 

@@ -12,13 +12,13 @@ from lit_rl.core.steps import Descend, Loss, UpdateStep
 from lit_rl.data.batches import Rollout
 from lit_rl.data.collector import Step
 from lit_rl.data.datasets import ExperienceDataset
-from lit_rl.data.rollouts import EpisodeRolloutDataset, RolloutDataset
-from lit_rl.envs.actions import BoxActions, DiscreteActions
+from lit_rl.data.rollouts import EpisodeDataset, RolloutDataset
+from lit_rl.envs.action_kinds import ANY_ACTIONS
 from lit_rl.envs.make import EnvSpec
 from lit_rl.envs.observations import Arrays
 from lit_rl.errors import ConfigError
 from lit_rl.functional.masked import masked_mean, unit_variance
-from lit_rl.functional.returns import generalized_advantage, td_target
+from lit_rl.functional.returns import rollout_advantage
 from lit_rl.functional.schedules import linear
 from lit_rl.nn.actor_critic import ActorCritic
 from lit_rl.nn.preprocess import Observation
@@ -28,7 +28,7 @@ RMSPROP = {"class_path": "torch.optim.RMSprop", "init_args": {"alpha": 0.99, "ep
 
 
 class A2C(RLModule):
-    """An actor and a critic that learn from each rollout once, for Discrete or Box actions.
+    """An actor and a critic that learn from each rollout once.
 
     Args:
         n_steps: Steps of each environment in a rollout. 1 is one-step TD, and `episode` takes whole episodes.
@@ -43,7 +43,7 @@ class A2C(RLModule):
         log_std_init: The log of a Gaussian policy's first standard deviation, where the action bounds are -1 and 1.
     """
 
-    action_kinds = (DiscreteActions, BoxActions)
+    action_kinds = ANY_ACTIONS
     has_memory = True
     entropy_weight: Tensor
 
@@ -84,7 +84,7 @@ class A2C(RLModule):
         self.normalize_advantage = normalize_advantage
         self.ent_coef = checks.non_negative("ent_coef", ent_coef)
         self.ent_coef_final = checks.optional(checks.non_negative, "ent_coef_final", ent_coef_final)
-        self.register_buffer("entropy_weight", torch.tensor(self.ent_coef), persistent=False)
+        self.register_buffer("entropy_weight", torch.tensor(self.ent_coef))
         self.vf_coef = checks.non_negative("vf_coef", vf_coef)
 
         lstm_size = checks.count("lstm_size", lstm_size) if recurrent else 0
@@ -94,11 +94,11 @@ class A2C(RLModule):
 
     def act(self, obs: Observation, memory: Tensor) -> tuple[Tensor, Tensor]:
         features, _, memory = self.net(obs, memory)
-        return self.net.policy(features).mode, memory
+        return self.net.policy(features, self.legal(obs)).mode, memory
 
     def sample(self, obs: Observation, memory: Tensor) -> tuple[Tensor, Tensor]:
         features, _, memory = self.net(obs, memory)
-        return self.net.policy(features).sample(), memory
+        return self.net.policy(features, self.legal(obs)).sample(), memory
 
     def value(self, obs: Observation, memory: Tensor) -> tuple[Tensor, Tensor]:
         return self.net(obs, memory)[1:]
@@ -114,17 +114,17 @@ class A2C(RLModule):
         self.entropy_weight.fill_(linear(self.ent_coef, final, self.progress))
 
     def make_dataset(self) -> ExperienceDataset:
-        return RolloutDataset(self, self.n_steps) if self.n_steps else EpisodeRolloutDataset(self, self.num_envs)
+        return RolloutDataset(self, self.n_steps) if self.n_steps else EpisodeDataset(self, self.num_envs)
 
     def update_steps(self) -> list[UpdateStep]:
         return [Descend("total", self.net, self.loss)]
 
     def loss(self, batch: Rollout) -> Loss:
         features, values, _ = self.net(batch.obs, batch.memory, batch.continues)
-        policy, value, real = self.net.policy(features[:-1]), values[:-1], batch.weight > 0
+        policy = self.net.policy(features[:-1], self.legal(batch.acted_on))
+        value, real = values[:-1], batch.weight > 0
         with torch.no_grad():
-            td_error = (td_target(batch.reward, batch.discount, values[1:]) - value) * real
-            advantage = generalized_advantage(td_error, batch.discount, self.gae_lambda)
+            advantage = rollout_advantage(batch.reward, batch.discount, values, real, self.gae_lambda)
             value_target = value + advantage
             if self.normalize_advantage:
                 advantage = unit_variance(advantage - masked_mean(advantage, real), real)

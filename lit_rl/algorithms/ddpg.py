@@ -1,21 +1,20 @@
 """Deep deterministic policy gradient (Lillicrap et al. 2016)."""
 
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.nn.functional import mse_loss
+from torch import Tensor, nn
 
 from lit_rl import checks
 from lit_rl.core.replay_module import ReplayModule
 from lit_rl.core.steps import Descend, Follow, Loss, UpdateStep
 from lit_rl.data.batches import Transitions
 from lit_rl.data.collector import Step
-from lit_rl.envs.actions import BoundedBoxActions
+from lit_rl.envs.actions import Actions, BoundedBoxActions
 from lit_rl.envs.make import EnvSpec
 from lit_rl.envs.observations import Arrays
-from lit_rl.functional.returns import td_target
+from lit_rl.functional.bounds import clip_inverting_gradients
 from lit_rl.functional.schedules import linear
 from lit_rl.nn.networks import frozen_copy
 from lit_rl.nn.noise import GaussianNoise, OrnsteinUhlenbeckNoise
@@ -31,6 +30,7 @@ class DDPG(ReplayModule):
         tau: How far the target networks move at each of their updates.
         target_update_interval: Updates between those moves.
         critic_learning_rate: The critic's own step size. `learning_rate` by default.
+        inverting_gradients: Keep the actor within the bounds by scaling its gradients, in place of a tanh.
         noise: Independent Gaussian noise, or Ornstein-Uhlenbeck noise, which drifts.
         noise_scale: The noise's sigma at the start.
         noise_final_scale: The floor to which sigma falls. Half of `noise_scale` by default.
@@ -39,7 +39,7 @@ class DDPG(ReplayModule):
         ou_dt: Its time step.
     """
 
-    action_kinds = (BoundedBoxActions,)
+    action_kinds: ClassVar[tuple[type[Actions], ...]] = (BoundedBoxActions,)
 
     def __init__(
         self,
@@ -48,6 +48,7 @@ class DDPG(ReplayModule):
         tau: float = 0.005,
         target_update_interval: int = 1,
         critic_learning_rate: float | None = None,
+        inverting_gradients: bool = False,
         noise: Literal["gaussian", "ou"] = "gaussian",
         noise_scale: float = 0.2,
         noise_final_scale: float | None = None,
@@ -60,29 +61,37 @@ class DDPG(ReplayModule):
         self.tau = checks.rate("tau", tau)
         self.target_update_interval = checks.count("target_update_interval", target_update_interval)
         self.critic_learning_rate = checks.optional(checks.positive, "critic_learning_rate", critic_learning_rate)
+        self.bound = clip_inverting_gradients if inverting_gradients else torch.tanh
         self.initial_scale = checks.non_negative("noise_scale", noise_scale)
         final_scale = self.initial_scale / 2 if noise_final_scale is None else noise_final_scale
         self.final_scale = checks.non_negative("noise_final_scale", final_scale)
         self.noise_decay_fraction = checks.fraction("noise_decay_fraction", noise_decay_fraction)
-        shape = (self.num_envs, self.actions.size)
+        shape = (self.num_envs, self.actions.continuous)
         drift = checks.fraction("ou_theta", ou_theta), checks.rate("ou_dt", ou_dt)
         drifts = checks.one_of("noise", noise, ("gaussian", "ou")) == "ou"
         self.noise = OrnsteinUhlenbeckNoise(shape, *drift) if drifts else GaussianNoise(shape)
 
-        self.actor = self.network(self.actions.size)
-        self.critic = self.network(1, extra_inputs=self.actions.size)
+        self.actor, self.critic = self.make_actor(), self.make_critic()
         self.actor_target, self.critic_target = frozen_copy(self.actor), frozen_copy(self.critic)
+
+    def make_actor(self) -> nn.Module:
+        return self.network(self.actions.size)
+
+    def make_critic(self) -> nn.Module:
+        return self.network(1, extra_inputs=self.actions.size)
 
     @property
     def noise_scale(self) -> float:
         return linear(self.initial_scale, self.final_scale, self.progress, self.noise_decay_fraction)
 
     def act(self, obs: Observation) -> Tensor:
-        return self.actor(obs).tanh()
+        return self.bound(self.actor(obs))
 
     def behave(self, obs: Arrays) -> np.ndarray:
-        noisy = self.greedy(obs) + self.noise_scale * self.noise.sample(self.rng)
-        return np.minimum(np.maximum(noisy, -1.0), 1.0)
+        action = self.greedy(obs)
+        numbers = action[:, self.actions.size - self.actions.continuous :]
+        numbers[:] = np.minimum(np.maximum(numbers + self.noise_scale * self.noise.sample(self.rng), -1.0), 1.0)
+        return action
 
     def on_env_step(self, step: Step) -> None:
         self.noise.reset(step.ended)
@@ -95,14 +104,21 @@ class DDPG(ReplayModule):
             Follow(self.actor_target, self.actor, self.tau, every=self.target_update_interval),
         ]
 
+    def q(self, obs: Observation, action: Tensor) -> Tensor:
+        """The critic's value of actions that were played, [B]."""
+        return self.critic(obs, action).squeeze(-1)
+
+    def value(self, actor: nn.Module, critic: nn.Module, obs: Observation) -> Tensor:
+        """What a critic makes of an actor's choice, [B]."""
+        return critic(obs, self.bound(actor(obs))).squeeze(-1)
+
     def critic_loss(self, batch: Transitions) -> Loss:
         with torch.no_grad():
-            next_value = self.critic_target(batch.next_obs, self.actor_target(batch.next_obs).tanh()).squeeze(-1)
-        q = self.critic(batch.obs, batch.action).squeeze(-1)
-        return mse_loss(q, td_target(batch.reward, batch.discount, next_value))
+            next_value = self.value(self.actor_target, self.critic_target, batch.next_obs)
+        return self.td_loss(batch, self.q(batch.obs, batch.action), next_value)
 
     def actor_loss(self, batch: Transitions) -> Loss:
-        return -self.critic(batch.obs, self.act(batch.obs)).mean()
+        return -self.value(self.actor, self.critic, batch.obs).mean()
 
     def schedule_metrics(self) -> dict[str, float]:
-        return {"train/noise_scale": self.noise_scale}
+        return {"train/noise_scale": self.noise_scale} if self.actions.continuous else {}

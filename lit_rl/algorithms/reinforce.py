@@ -9,21 +9,21 @@ from torch import Tensor
 from lit_rl import checks
 from lit_rl.core.module import RLModule
 from lit_rl.core.steps import Descend, Follow, Loss, UpdateStep
-from lit_rl.data.batches import Episodes
-from lit_rl.data.datasets import EpisodeDataset
-from lit_rl.envs.actions import BoxActions, DiscreteActions
+from lit_rl.data.batches import Rollout
+from lit_rl.data.rollouts import EpisodeDataset
+from lit_rl.envs.action_kinds import ANY_ACTIONS
 from lit_rl.envs.make import EnvSpec
 from lit_rl.envs.observations import Arrays
-from lit_rl.functional.masked import masked_mean, mean_episode_sum, unit_variance
-from lit_rl.functional.returns import td_target
-from lit_rl.nn.distributions import StochasticPolicy
+from lit_rl.functional.masked import masked_mean, unit_variance
+from lit_rl.functional.returns import generalized_advantage, rollout_advantage
+from lit_rl.nn.actor_critic import Actor, Critic, Tower
 from lit_rl.nn.networks import frozen_copy
 from lit_rl.nn.normalizers import MovingMean
 from lit_rl.nn.preprocess import Observation
 
 
 class REINFORCE(RLModule):
-    """The Monte Carlo policy gradient, for Discrete or Box actions.
+    """The Monte Carlo policy gradient.
 
     Args:
         episodes_per_update: Whole episodes in each batch. `num_envs` by default.
@@ -32,13 +32,17 @@ class REINFORCE(RLModule):
         baseline_learning_rate: The learned value's own step size. `learning_rate` by default.
         normalize_advantage: Scale each batch's advantages to unit variance.
         ent_coef: The weight of the entropy bonus.
+        recurrent: Put an LSTM after the hidden layers, of the policy and of a learned baseline.
+        lstm_size: Its width.
+        bptt_steps: Cut its gradients after every so many steps. By default they run through the whole episode.
         log_std_init: The log of a Gaussian policy's first standard deviation, where the action bounds are -1 and 1.
         lagged_policy: Keep a lagged copy of the policy, which evaluation and `load_policy` then use.
         tau: How far that copy moves at each of its updates. 1 is a hard copy.
         target_update_interval: Updates between those moves.
     """
 
-    action_kinds = (DiscreteActions, BoxActions)
+    action_kinds = ANY_ACTIONS
+    has_memory = True
 
     def __init__(
         self,
@@ -49,6 +53,9 @@ class REINFORCE(RLModule):
         baseline_learning_rate: float | None = None,
         normalize_advantage: bool = False,
         ent_coef: float = 0.0,
+        recurrent: bool = False,
+        lstm_size: int = 64,
+        bptt_steps: int | None = None,
         log_std_init: float = -0.5,
         lagged_policy: bool = False,
         tau: float = 0.1,
@@ -66,21 +73,26 @@ class REINFORCE(RLModule):
         self.tau = checks.rate("tau", tau)
         self.target_update_interval = checks.count("target_update_interval", target_update_interval)
 
-        log_std_init = checks.finite("log_std_init", log_std_init)
-        self.policy = StochasticPolicy(self.trunk(), self.actions, log_std_init)
+        lstm_size = checks.count("lstm_size", lstm_size) if recurrent else 0
+        self.memory_size = 2 * lstm_size
+        shape = lstm_size, checks.optional(checks.count, "bptt_steps", bptt_steps)
+        self.policy = Actor(Tower(self.trunk(), *shape), self.actions, checks.finite("log_std_init", log_std_init))
         self.lagged_policy = frozen_copy(self.policy) if lagged_policy else None
-        self.value = self.network(1) if baseline == "learned" else None
+        self.value = Critic(Tower(self.trunk(), *shape)) if baseline == "learned" else None
         # Not the batch's own mean: a lone episode that pays only at its end would then teach nothing.
         self.mean_return = MovingMean() if baseline == "mean" else None
 
-    def act(self, obs: Observation) -> Tensor:
-        return (self.lagged_policy or self.policy)(obs).mode
+    def act(self, obs: Observation, memory: Tensor) -> tuple[Tensor, Tensor]:
+        policy = self.lagged_policy or self.policy
+        features, memory = policy(obs, memory)
+        return policy.head(features, self.legal(obs)).mode, memory
 
-    def sample(self, obs: Observation) -> Tensor:
-        return self.policy(obs).sample()
+    def sample(self, obs: Observation, memory: Tensor) -> tuple[Tensor, Tensor]:
+        features, memory = self.policy(obs, memory)
+        return self.policy.head(features, self.legal(obs)).sample(), memory
 
     def explore(self, obs: Arrays, memory: np.ndarray) -> np.ndarray:
-        return self.infer(self.sample, obs)
+        return self.infer(self.sample, obs, memory)
 
     def make_dataset(self) -> EpisodeDataset:
         return EpisodeDataset(self, self.batch_episodes)
@@ -93,25 +105,27 @@ class REINFORCE(RLModule):
             steps.append(Follow(self.lagged_policy, self.policy, self.tau, every=self.target_update_interval))
         return steps
 
-    def advantage(self, batch: Episodes) -> Tensor:
-        """Each step's return less its baseline, [E, T]."""
+    def advantage(self, batch: Rollout) -> Tensor:
+        """Each step's return less its baseline, [T, E]."""
+        real = batch.weight > 0
         if self.value is not None:
-            with torch.no_grad():
-                final_value = self.value(batch.final_obs).expand_as(batch.mask)
-            return td_target(batch.reward_to_go, batch.discount_to_go, final_value) - self.value(batch.obs).squeeze(-1)
-        if self.mean_return is not None:
-            return batch.reward_to_go - self.mean_return(masked_mean(batch.reward_to_go, batch.mask))
-        return batch.reward_to_go
+            return rollout_advantage(batch.reward, batch.discount, self.value(batch.obs, batch.memory), real, 1.0)
+        returns = generalized_advantage(batch.reward * real, batch.discount, 1.0)
+        return returns if self.mean_return is None else returns - self.mean_return(masked_mean(returns, real))
 
-    def policy_loss(self, batch: Episodes) -> Loss:
+    def policy_loss(self, batch: Rollout) -> Loss:
+        real, obs = batch.weight > 0, batch.acted_on
         with torch.no_grad():
             advantage = self.advantage(batch)
             if self.normalize_advantage:
-                advantage = unit_variance(advantage, batch.mask)
-        policy = self.policy(batch.obs)
+                advantage = unit_variance(advantage, real)
+        policy = self.policy.head(self.policy(obs, batch.memory)[0], self.legal(obs))
         entropy = policy.entropy()
         gain = policy.log_prob(batch.action) * advantage + self.ent_coef * entropy
-        return {"loss": -mean_episode_sum(gain, batch.mask), "entropy": masked_mean(entropy, batch.mask)}
+        return {"loss": -(gain * batch.weight).sum(), "entropy": masked_mean(entropy, real)}
 
-    def value_loss(self, batch: Episodes) -> Loss:
-        return mean_episode_sum(self.advantage(batch).square(), batch.mask)
+    def value_loss(self, batch: Rollout) -> Loss:
+        assert self.value is not None
+        values = self.value(batch.obs, batch.memory)
+        returns = values[:-1].detach() + rollout_advantage(batch.reward, batch.discount, values, batch.weight > 0, 1.0)
+        return ((values[:-1] - returns).square() * batch.weight).sum()

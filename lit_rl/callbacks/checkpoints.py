@@ -1,10 +1,11 @@
 """The checkpoints of a run folder."""
 
+import logging
 import math
 import signal
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,27 +14,33 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
 from lit_rl.core import checkpoint
+from lit_rl.core.checkpoint_io import CheckpointFiles
 from lit_rl.core.module import RLModule
-from lit_rl.errors import ConfigError, NotFiniteError
-from lit_rl.files import replacing
+from lit_rl.errors import ConfigError, NotFiniteError, SaveError
+from lit_rl.files import owning
+
+log = logging.getLogger("lit_rl")
 
 SAVES_PER_RUN = 10
-SAVE_SECONDS = 300
+SAVE_SECONDS = 270  # which leaves time to write within five minutes
+TASK_SETTINGS = ("env", "env_kwargs", "wrappers", "eval_max_steps")
 
 
 class RunCheckpoints(Checkpoint):
-    """Keeps `checkpoints/last.ckpt` and `checkpoints/best.ckpt` in a run folder.
+    """Keeps `checkpoints/last.ckpt` and `checkpoints/best.ckpt` in a run folder, and other processes out of it.
 
     The last is written at each tenth of `total_steps`, every five minutes, at the end, and when the run is interrupted
     or fails. The best holds the weights with the highest `eval/return`, the latest of equals.
     """
 
     def __init__(self, run_dir: str | PathLike[str]) -> None:
-        self.last, self.best = Path(run_dir, checkpoint.LAST), Path(run_dir, checkpoint.BEST)
+        self.folder = Path(run_dir)
+        self.last, self.best = self.folder / checkpoint.LAST, self.folder / checkpoint.BEST
         self._training = self._interrupted = False
-        self._sigint_handler: Any = None
+        self._held = ExitStack()
 
     def on_fit_start(self, trainer: Trainer, module: Any) -> None:
+        self._held.enter_context(owning(self.folder))
         if module.env_steps == 0 and trainer.ckpt_path is None and (self.last.exists() or self.best.exists()):
             raise ConfigError(
                 f"{self.last.parent} belongs to another run. Resume that with ckpt_path, or pick a new folder."
@@ -41,57 +48,77 @@ class RunCheckpoints(Checkpoint):
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         self._training, self._interrupted = True, False
-        self._mark(module)
-        # From the file itself: after a crash it can be newer than the checkpoint that the run resumes from.
-        self._best_return = (
-            checkpoint.read(self.best)[checkpoint.KEY]["eval_return"] if self.best.exists() else -math.inf
-        )
+        files = trainer.strategy.checkpoint_io
+        self._files = files if isinstance(files, CheckpointFiles) else None
+        self._best_return = self._read_best(module)
+        self._plan(module)
         if threading.current_thread() is threading.main_thread():
-            self._sigint_handler = signal.signal(signal.SIGINT, self._defer_interrupt)
+            before = signal.signal(signal.SIGINT, lambda *_: self._interrupt(module))
+            self._held.callback(signal.signal, signal.SIGINT, before)
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
         if self._interrupted:
             self._save_last(trainer, module)
+            self._training = False
             raise KeyboardInterrupt
-        if module.env_steps >= self._due_steps or time.monotonic() >= self._due_time:
-            self._save_last(trainer, module)
+        if self._files and self._files.writing and self._files.writing.done():
+            self._files.wait()  # so that a failed save is an error now
+        if module.env_steps >= module.dataset.pause_at or time.monotonic() >= self._due_time:
+            self._save_last(trainer, module, background=module.dataset.large)
 
     def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
         if module.reporter.just_evaluated and module.reporter.latest["eval/return"] >= self._best_return:
             self._best_return = module.reporter.latest["eval/return"]
-            with replacing(self.best) as path:
-                trainer.save_checkpoint(path, weights_only=True)
+            trainer.save_checkpoint(self.best, weights_only=True)
 
     def on_train_end(self, trainer: Trainer, module: Any) -> None:
-        self._stop()
+        self._training = False
         self._save_last(trainer, module)
 
     def on_exception(self, trainer: Trainer, module: Any, exception: BaseException) -> None:
-        # A KeyboardInterrupt has saved already, or is the second, which may have landed in the middle of an update.
-        if self._training and not isinstance(exception, KeyboardInterrupt):
-            with suppress(NotFiniteError):
+        # A second Ctrl-C may have landed in the middle of an update.
+        whole = not isinstance(exception, KeyboardInterrupt) or module.waiting_on_envs
+        with self._held, suppress(NotFiniteError):
+            training, self._training = self._training, False
+            if training and whole and not isinstance(exception, SaveError):
                 self._save_last(trainer, module)
-        self._stop()
 
-    def _defer_interrupt(self, *_: Any) -> None:
+    def teardown(self, trainer: Trainer, module: Any, stage: str) -> None:
+        self._held.close()
+
+    def _interrupt(self, module: RLModule) -> None:
         """Let the update finish, so that what is saved is whole. A second Ctrl-C stops at once."""
-        if self._interrupted:
+        again, self._interrupted = self._interrupted, True
+        if again or module.evaluating:
             raise KeyboardInterrupt
-        self._interrupted = True
 
-    def _stop(self) -> None:
-        self._training = False
-        if self._sigint_handler is not None:
-            signal.signal(signal.SIGINT, self._sigint_handler)
-            self._sigint_handler = None
+    def _read_best(self, module: RLModule) -> float:
+        """From the file itself: after a crash it can be newer than the checkpoint that the run resumes from."""
+        if not self.best.exists():
+            return -math.inf
+        try:
+            saved = checkpoint.read(self.best)
+            if all(saved["hyper_parameters"].get(name) == module.hparams.get(name) for name in TASK_SETTINGS):
+                return saved[checkpoint.KEY]["eval_return"]
+            reason = "was scored on another environment"
+        except ConfigError:
+            reason = "cannot be read"
+        kept = self.best.rename(self.best.with_stem(f"best-before-{module.env_steps}"))
+        log.warning("%s %s, so it is now %s.", self.best, reason, kept.name)
+        return -math.inf
 
-    def _save_last(self, trainer: Trainer, module: RLModule) -> None:
-        with replacing(self.last) as path:
-            trainer.save_checkpoint(path, weights_only=False)
-        self._mark(module)
+    def _save_last(self, trainer: Trainer, module: RLModule, background: bool = False) -> None:
+        self._plan(module)
+        if self._files is not None:
+            self._files.wait()
+        if self._files is not None and background:
+            trainer.save_checkpoint(self.last, weights_only=False, storage_options="background")
+            module.dataset.hold_for(self._files.writing)
+        else:
+            trainer.save_checkpoint(self.last, weights_only=False)
 
-    def _mark(self, module: RLModule) -> None:
-        interval = math.ceil(module.total_steps / SAVES_PER_RUN)
-        due_steps = (module.env_steps // interval + 1) * interval
-        self._due_steps = due_steps if due_steps < module.total_steps else math.inf  # The end saves anyway.
-        self._due_time = time.monotonic() + SAVE_SECONDS
+    def _plan(self, module: RLModule) -> None:
+        tenths = module.env_steps * SAVES_PER_RUN // module.total_steps + 1
+        # The end saves anyway.
+        due = math.ceil(tenths * module.total_steps / SAVES_PER_RUN) if tenths < SAVES_PER_RUN else math.inf
+        module.dataset.pause_at, self._due_time = due, time.monotonic() + SAVE_SECONDS

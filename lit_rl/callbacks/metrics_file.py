@@ -9,22 +9,19 @@ from typing import Any
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import rank_zero_only
 
-from lit_rl.files import replacing
+from lit_rl.errors import ConfigError
+from lit_rl.files import replacing, writing
 
 
 class MetricsFile(Logger):
     """One row for each logged value of `env_steps`. Unlike Lightning's CSVLogger, it carries on in an existing file.
 
     Metrics that come without `env_steps`, as LearningRateMonitor's do, join the next row.
-
-    Args:
-        run_dir: The folder of `metrics.csv`.
-        resume_at: The `env_steps` of the last row that a resumed run knows of. Later rows are dropped, because the run
-            will write them again.
     """
 
-    def __init__(self, run_dir: str | PathLike[str], resume_at: float | None = None) -> None:
-        self.path, self.resume_at = Path(run_dir, "metrics.csv"), resume_at
+    def __init__(self, run_dir: str | PathLike[str]) -> None:
+        self.path = Path(run_dir, "metrics.csv")
+        self._last_steps: float | None = None
         self._columns: list[str] = []
         self._pending: dict[str, float] = {}
 
@@ -49,17 +46,41 @@ class MetricsFile(Logger):
             self._pending |= metrics
             return
         row, self._pending = {**metrics, **self._pending}, {}
-        if not row.keys() <= set(self._columns):
-            self._rewrite(row)
-        with self.path.open("a", newline="", encoding="utf-8") as file:
-            csv.DictWriter(file, self._columns).writerow(row)
+        # A run that stops just after a row adds an evaluation to it.
+        if not row.keys() <= set(self._columns) or row["env_steps"] == self._last_steps:
+            rows = self._read()
+            same = rows.pop() if rows and float(rows[-1]["env_steps"]) == row["env_steps"] else {}
+            self._rewrite([*rows, same | row])
+        else:
+            with writing(self.path), self.path.open("a", newline="", encoding="utf-8") as file:
+                csv.DictWriter(file, self._columns).writerow(row)
+        self._last_steps = row["env_steps"]
 
-    def _rewrite(self, new_row: Mapping[str, float]) -> None:
-        """Write the file anew, under a header that also covers `new_row`."""
-        rows = list(csv.DictReader(self.path.read_text("utf-8-sig").splitlines())) if self.path.exists() else []
-        if self.resume_at is not None:
-            rows, self.resume_at = [row for row in rows if float(row["env_steps"]) <= self.resume_at], None
-        names = {*self._columns, *new_row, *(rows[0] if rows else ())}
+    @rank_zero_only
+    def forget_after(self, env_steps: float) -> None:
+        """Drop the rows that a resumed run does not know of, because it will write them again."""
+        rows = self._read()
+        if len(kept := [row for row in rows if float(row["env_steps"]) <= env_steps]) < len(rows):
+            self._rewrite(kept)
+        self._last_steps = env_steps
+
+    def _read(self) -> list[dict[str, Any]]:
+        try:
+            text = self.path.read_text("utf-8-sig") if self.path.exists() else ""
+            rows = [row for row in csv.DictReader(text.splitlines()) if any(row.values())]
+            if rows and not text.endswith("\n") and None in rows[-1].values():
+                rows.pop()  # cut off by a crash or a full disk
+            if all(None not in row and float(row["env_steps"]) >= 0 for row in rows):
+                return rows
+        except (KeyError, ValueError, csv.Error):
+            pass
+        raise ConfigError(
+            f"{self.path} must be comma-separated UTF-8, with a header and a number under env_steps in each row. "
+            "Save it so, or move it away."
+        )
+
+    def _rewrite(self, rows: list[dict[str, Any]]) -> None:
+        names = {*self._columns, *(name for row in rows for name in row)}
         self._columns = ["env_steps", *sorted(names - {"env_steps"})]
         with replacing(self.path) as path, path.open("w", newline="", encoding="utf-8") as file:
             writer = csv.DictWriter(file, self._columns)

@@ -1,6 +1,7 @@
 """`summary.json`."""
 
 import json
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from lightning.pytorch import Callback, Trainer
 
 from lit_rl.core.module import RLModule
+from lit_rl.errors import SaveError
 from lit_rl.files import replacing
 
 
@@ -41,4 +43,5 @@ class RunSummary(Callback):
 
     def on_exception(self, trainer: Trainer, module: Any, exception: BaseException) -> None:
         if self._training:
-            self.on_train_end(trainer, module)
+            with suppress(SaveError):  # The checkpoint comes next, and matters more.
+                self.on_train_end(trainer, module)

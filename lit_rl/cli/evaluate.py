@@ -10,7 +10,7 @@ from lit_rl.core import checkpoint
 from lit_rl.core.evaluation import Evaluator
 from lit_rl.core.learner import limit_threads, useful_threads
 from lit_rl.core.policy import load_module
-from lit_rl.core.seeds import Stream, seed_for
+from lit_rl.seeds import Stream, seed_for
 
 
 def number(text: str) -> float:

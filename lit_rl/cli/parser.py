@@ -9,11 +9,12 @@ import yaml
 from lightning.pytorch import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
-from lit_rl.cli.configs import EXPONENT, find_config, load_yaml, read_config
+from lit_rl.cli.configs import EXPONENT, dump_yaml, find_config, load_yaml, read_config
 from lit_rl.cli.messages import condense
 from lit_rl.cli.options import ALGORITHMS
 from lit_rl.core.module import RLModule
 from lit_rl.errors import ConfigError
+from lit_rl.redaction import hide
 
 jsonargparse.set_loader("lit_rl", load_yaml, exceptions=(yaml.YAMLError,))
 
@@ -59,6 +60,9 @@ class Options:
 class _Parser(LightningArgumentParser):
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         raise jsonargparse.ArgumentError(None, message) from ex
+
+    def dump(self, *args: Any, **kwargs: Any) -> str:
+        return dump_yaml(hide(load_yaml(super().dump(*args, **kwargs))))
 
 
 class TrainCLI(LightningCLI):

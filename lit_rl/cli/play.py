@@ -6,6 +6,7 @@ from contextlib import closing
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from lit_rl import checks
 from lit_rl.cli.evaluate import number
@@ -13,10 +14,11 @@ from lit_rl.cli.wordle_helper import suggest
 from lit_rl.core import checkpoint
 from lit_rl.core.learner import limit_threads
 from lit_rl.core.policy import Policy, load_module
-from lit_rl.core.seeds import Stream, seed_for
 from lit_rl.envs import hooks
+from lit_rl.envs.masks import MASK
 from lit_rl.envs.wordle.env import WordleEnv
 from lit_rl.errors import ConfigError
+from lit_rl.seeds import Stream, seed_for
 
 
 def play(args: list[str]) -> None:
@@ -37,8 +39,10 @@ def play(args: list[str]) -> None:
         if options.suggest:
             if not isinstance(env.unwrapped, WordleEnv):
                 raise ConfigError("--suggest is for runs on lit_rl/Wordle-v0.")
-            return suggest(policy, env.unwrapped.games)
-        offered = env.metadata.get("render_modes", [])
+            return suggest(policy, env.unwrapped.task)
+        offered = set(env.metadata.get("render_modes", []))
+        if "rgb_array" in offered and env.spec is not None:  # `gymnasium.make` then adds the window.
+            offered.add("human")
     mode = next((mode for mode in ("ansi", "human")[: 1 if options.text else 2] if mode in offered), None)
     try:
         with limit_threads(1), closing(policy.module.make_env(**{"render_mode": mode} if mode else {})) as env:
@@ -50,12 +54,13 @@ def play(args: list[str]) -> None:
 
 
 def _play_episode(policy: Policy, env: gym.Env, seed: int | None, title: str) -> None:
-    obs, _ = env.reset(seed=seed)
+    obs, info = env.reset(seed=seed)
     policy.reset()
+    allow_all = np.ones(policy.module.layout.mask_size, bool) if policy.takes_mask else None
     total, steps, over, shown = 0.0, 0, False, ""
     while not over and steps != policy.module.eval_max_steps:
-        action = policy(obs)
-        obs, reward, terminated, truncated, _ = env.step(action)
+        action = policy(obs, info.get(MASK, allow_all))
+        obs, reward, terminated, truncated, info = env.step(action)
         total, steps, over = total + float(reward), steps + 1, terminated or truncated
         if env.render_mode == "ansi":
             frame: Any = env.render()

@@ -2,6 +2,7 @@
 
 import re
 import secrets
+import shlex
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -18,20 +19,16 @@ def new_folder(given: Path | None, algorithm: str, env: Any) -> Path:
     if given is None:
         task = re.sub(r"\W+", "-", str(env).rpartition(":")[2])
         return Path("runs", f"{algorithm}-{task}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}".lower())
-    if any(
-        (given / name).exists() for name in (CONFIG, "metrics.csv", "summary.json", checkpoint.LAST, checkpoint.BEST)
-    ):
-        raise ConfigError(f"{given} already holds a run. Go on with it by --resume {given}, or give another --run_dir.")
+    require_unused(given)
     return given
 
 
-def create(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise ConfigError(
-            f"Cannot create the run folder {folder}: {error.strerror}. Give another --run_dir."
-        ) from error
+def require_unused(folder: Path) -> None:
+    written = (CONFIG, "metrics.csv", "summary.json", checkpoint.LAST, checkpoint.BEST)
+    if any((folder / name).exists() for name in written):
+        resumable = (folder / checkpoint.LAST).exists()
+        advice = f"Go on with it by --resume {shlex.quote(str(folder))}" if resumable else "If it has ended, delete it"
+        raise ConfigError(f"{folder} already holds a run. {advice}, or give another --run_dir.")
 
 
 @dataclass
@@ -41,7 +38,6 @@ class Resumed:
     folder: Path
     checkpoint: Path
     env_steps: int
-    logged_steps: int  # the `env_steps` of the last row of metrics
     wandb_id: str | None
 
 
@@ -56,11 +52,15 @@ def find_run(path: Path) -> Resumed:
     saved = checkpoint.read(file)
     own = saved[checkpoint.KEY]
     last = folder / checkpoint.LAST
-    if last.is_file() and (reached := checkpoint.read(last)[checkpoint.KEY]["env_steps"]) > own["env_steps"]:
+    if (
+        file != last
+        and last.is_file()
+        and (reached := checkpoint.read(last)[checkpoint.KEY]["env_steps"]) > own["env_steps"]
+    ):
         raise ConfigError(
             f"{file} is from step {own['env_steps']:,}, and resuming from it would erase the run up to step "
             f"{reached:,}. If that is what you want, delete {last} first."
         )
-    logged_steps = checkpoint.training_state(saved)["reporter"]["latest"]["env_steps"]
+    checkpoint.training_state(saved)  # refuses one that holds only weights
     wandb_id = saved["callbacks"].get("WandbRun", {}).get("id")
-    return Resumed(folder, file, own["env_steps"], logged_steps, wandb_id)
+    return Resumed(folder, file, own["env_steps"], wandb_id)

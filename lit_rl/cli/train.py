@@ -20,8 +20,9 @@ from lit_rl.cli.options import help_text
 from lit_rl.cli.parser import Options, TrainCLI
 from lit_rl.core import checkpoint
 from lit_rl.core.module import RLModule
-from lit_rl.errors import ConfigError
-from lit_rl.files import replacing
+from lit_rl.errors import ConfigError, SaveError
+from lit_rl.files import owning, replacing
+from lit_rl.redaction import reveal
 
 log = logging.getLogger("lit_rl")
 
@@ -54,7 +55,14 @@ def train(args: list[str]) -> None:
         raise ConfigError("A resumed run goes on with its own random state. Drop --seed_everything.")
     folder = resumed.folder if resumed else run_folder.new_folder(own.run_dir, type(model).__name__, model.hparams.env)
     try:
-        _fit(_make_trainer(cli, folder, resumed), model, folder, resumed)
+        model.trainer = trainer = _make_trainer(cli, folder, resumed)  # refused here if it does not fit
+        if trainer.fast_dev_run:  # type: ignore[attr-defined]
+            return trainer.fit(model)
+        model.dataset.ready()  # which refuses a replay that is too large, before anything is written
+        with owning(folder):
+            if not resumed:
+                run_folder.require_unused(folder)  # Another process may have come and gone since.
+            _fit(trainer, model, folder, resumed)
     except MisconfigurationException as error:
         raise ConfigError(str(error)) from error
 
@@ -68,7 +76,7 @@ def _make_trainer(cli: TrainCLI, folder: Path, resumed: run_folder.Resumed | Non
     for spec in _as_list(settings.logger):
         if wandb_setup.is_wandb(spec):
             wandb_setup.configure(spec, folder, resumed.wandb_id if resumed else None)
-    arguments = vars(cli.instantiate("trainer", settings))
+    arguments = vars(cli.instantiate("trainer", reveal(settings)))
 
     loggers, callbacks = _as_list(arguments["logger"]), _as_list(arguments["callbacks"])
     if settings.enable_progress_bar is not False and not any(isinstance(each, ProgressBar) for each in callbacks):
@@ -79,7 +87,7 @@ def _make_trainer(cli: TrainCLI, folder: Path, resumed: run_folder.Resumed | Non
         callbacks += [_SaveConfig(folder, config), RunSummary(folder)]
         if settings.enable_checkpointing is not False:
             callbacks.append(RunCheckpoints(folder))
-    loggers.append(MetricsFile(folder, resumed.logged_steps if resumed else None))
+    loggers.append(MetricsFile(folder))
     root = settings.default_root_dir or folder
     try:
         return Trainer(**arguments | {"logger": loggers, "callbacks": callbacks, "default_root_dir": root})
@@ -116,17 +124,14 @@ class _SaveConfig(Callback):
 
 
 def _fit(trainer: Trainer, model: RLModule, folder: Path, resumed: run_folder.Resumed | None) -> None:
-    model.trainer = trainer  # refuses a Trainer that does not fit, before anything is written
-    if not trainer.fast_dev_run:  # type: ignore[attr-defined]
-        run_folder.create(folder)
-        log.info("Run folder: %s", folder)
+    log.info("Run folder: %s", folder)
     for logger in trainer.loggers:
         if isinstance(logger, WandbLogger):
             wandb_setup.start(logger)
     try:
         trainer.fit(model, ckpt_path=resumed.checkpoint if resumed else None, weights_only=True)
-    except (Exception, SIGTERMException):
-        if trainer.received_sigterm:  # which may have killed the environments' processes first
+    except (Exception, SIGTERMException) as error:
+        if trainer.received_sigterm and not isinstance(error, SaveError):  # It may have killed environments first.
             sys.exit(128 + signal.SIGTERM)  # Lightning's exit code would be 0.
         raise
     finally:

@@ -3,6 +3,7 @@
 import logging
 import os
 import shlex
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from jsonargparse import Namespace
 from lightning.pytorch.loggers import WandbLogger
 
 from lit_rl.errors import ConfigError
+from lit_rl.redaction import scrub_command
 
 log = logging.getLogger("lit_rl")
 
@@ -40,6 +42,7 @@ def configure(logger: Namespace, run_dir: Path, run_id: str | None) -> None:
 def start(logger: WandbLogger) -> None:
     from wandb.errors import Error
 
+    sys.argv[:] = scrub_command(sys.argv)  # which W&B records
     try:
         run = logger.experiment
     except Error as error:

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -18,17 +19,20 @@ from lit_rl.core.inference import Inference, to_device
 from lit_rl.core.optimizers import make_optimizer
 from lit_rl.data.batches import B
 from lit_rl.data.collector import Collector
-from lit_rl.envs import hooks
-from lit_rl.envs.actions import Actions, actions_for
+from lit_rl.data.history import History, history_for
+from lit_rl.envs import hooks, probe
+from lit_rl.envs.action_kinds import actions_for
+from lit_rl.envs.actions import Actions
 from lit_rl.envs.make import EnvFactory, EnvSpec, has_wrapper
-from lit_rl.envs.observations import Arrays, FrameStack, ObservationLayout
+from lit_rl.envs.member import Member
+from lit_rl.envs.observations import Arrays, FrameStack
 from lit_rl.functional.schedules import LR_SCHEDULES
 from lit_rl.functional.weights import clip_gradients
-from lit_rl.nn.conv import ConvEncoder
-from lit_rl.nn.encoders import CustomEncoder, FlatEncoder
+from lit_rl.nn.encoders import NAMED, make_encoder
 from lit_rl.nn.networks import ACTIVATIONS, Network, Trunk
 from lit_rl.nn.normalizers import RewardNormalizer
 from lit_rl.nn.preprocess import Observation, Preprocessor
+from lit_rl.redaction import hide
 from lit_rl.specs import ClassSpec, resolve, to_plain
 
 # Where evaluation cuts the episodes of an environment that declares no time limit. A greedy policy can loop for ever.
@@ -45,14 +49,17 @@ class Agent(LightningModule, ABC):
         num_envs: How many environments to step together.
         subprocesses: Run each training environment in a process of its own, which pays for slow ones.
         frame_stack: How many of the latest observations the networks see.
+        observe_action: Let them see the last action too, which a memory cannot infer where it was drawn at random.
         total_steps: Environment steps to train for, over all environments.
         stop_at_return: Stop once the last 100 training episodes average this return.
         gamma: The discount for each step.
         normalize_observations: Standardise each element of a Box observation by running statistics.
         normalize_rewards: Scale rewards by the running spread of their discounted sum. Reported returns stay raw.
+        clip_rewards: Learn from rewards clipped to plus or minus this, after any normalising.
         hidden_sizes: The widths of each network's hidden layers.
         activation: The function between those layers.
-        encoder: `conv` for images, or a torch module by its `class_path` and `init_args`. Flattening by default.
+        encoder: `conv`, `embedding`, `flat`, or a torch module by its `class_path` and `init_args`. By default images
+            go through convolutions, and all else is flattened.
         optimizer: A torch optimizer by its `class_path` and `init_args`.
         learning_rate: The optimizer's step size at the start.
         lr_schedule: How the learning rate falls to 0 over `total_steps`, if it does.
@@ -81,11 +88,13 @@ class Agent(LightningModule, ABC):
         num_envs: int = 1,
         subprocesses: bool = False,
         frame_stack: int = 1,
+        observe_action: bool = False,
         total_steps: int = 100_000,
         stop_at_return: float | None = None,
         gamma: float = 0.99,
         normalize_observations: bool = False,
         normalize_rewards: bool = False,
+        clip_rewards: float | None = None,
         hidden_sizes: Sequence[int] = (64, 64),
         activation: Literal["relu", "tanh", "elu", "silu"] = "relu",
         encoder: ClassSpec | None = None,
@@ -104,7 +113,7 @@ class Agent(LightningModule, ABC):
         super().__init__()
         self.automatic_optimization = False
         self.save_hyperparameters()
-        self.hparams.update(to_plain(self.hparams))  # or `weights_only` loading would refuse the checkpoints
+        self.hparams.update(hide(to_plain(self.hparams)))  # plain, or `weights_only` loading would refuse them
         self._hparams_initial = dict(self.hparams)  # the copy that loggers get
 
         self.num_envs, self.subprocesses = checks.count("num_envs", num_envs), subprocesses
@@ -112,10 +121,11 @@ class Agent(LightningModule, ABC):
         self.total_steps = checks.count("total_steps", total_steps)
         self.stop_at_return = checks.optional(checks.finite, "stop_at_return", stop_at_return)
         self.gamma = checks.fraction("gamma", gamma)
+        self.clip_rewards = checks.optional(checks.positive, "clip_rewards", clip_rewards)
         self.hidden_sizes = checks.counts("hidden_sizes", hidden_sizes)
         self.activation = checks.one_of("activation", activation, ACTIVATIONS)
-        encoder = ConvEncoder if encoder == "conv" else encoder
-        self.build_encoder = None if encoder is None else resolve("encoder", encoder, torch.nn.Module)
+        encoder = NAMED.get(encoder, encoder) if isinstance(encoder, str) else encoder
+        self.encoder: Any = encoder if encoder in (None, "flat") else resolve("encoder", encoder, torch.nn.Module)
         self.build_optimizer = resolve("optimizer", optimizer, torch.optim.Optimizer)
         self.learning_rate = checks.positive("learning_rate", learning_rate)
         make_optimizer(self.build_optimizer, [torch.nn.Parameter()], self.learning_rate)  # refuses bad arguments now
@@ -131,22 +141,19 @@ class Agent(LightningModule, ABC):
         self.log_interval = checks.optional(checks.count, "log_interval", log_interval) or min(hundredth, 10_000)
 
         self.make_env = EnvFactory(env, env_kwargs, wrappers)
-        with closing(self.make_env()) as probe:
-            self.observation_space, self.action_space = probe.observation_space, probe.action_space
-            if (
-                self.eval_max_steps is None
-                and not has_wrapper(probe, TimeLimit)
-                and not self.make_env.own_vector_form()
-            ):
+        with closing(self.make_env()) as first:
+            self.observation_space, self.action_space = first.observation_space, first.action_space
+            self.actions = actions_for(self.action_space, type(self).__name__, self.action_kinds)
+            self.actions.features = hooks.action_features(first)
+            self.layout = probe.layout_of(first, self.actions)
+            if not (self.eval_max_steps or has_wrapper(first, TimeLimit) or self.make_env.own_vector_form()):
                 self.eval_max_steps = EVAL_MAX_STEPS
-            action_features = hooks.action_features(probe)
-            self.saved_env_kwargs = hooks.saved_kwargs(probe) if isinstance(env, str) else {}
+            self.saved_env_kwargs = hooks.saved_kwargs(first) if isinstance(env, str) else {}
         if self.saved_env_kwargs:
             self.make_env.env_kwargs = self.make_env.env_kwargs | self.saved_env_kwargs
-            self.hparams["env_kwargs"] = to_plain(self.make_env.env_kwargs, classes=False)
-        self.layout = ObservationLayout(self.observation_space)
-        self.actions = actions_for(self.action_space, type(self).__name__, self.action_kinds)
-        self.actions.features = action_features
+            self.hparams["env_kwargs"] = hide(to_plain((env_kwargs or {}) | self.saved_env_kwargs, classes=False))
+        if observe_action:
+            self.layout.add_last_action(self.actions.choices, self.actions.continuous)
         self.preprocess = Preprocessor(self.layout, self.frames.size, normalize_observations)
         self.reward_normalizer = RewardNormalizer(self.num_envs, self.gamma) if normalize_rewards else None
         self._inference: dict[str, Inference] = {}
@@ -157,12 +164,14 @@ class Agent(LightningModule, ABC):
 
     def trunk(self, extra_inputs: int = 0) -> Trunk:
         """A new encoder and hidden layers over this environment's observations, shaped by the settings."""
-        build = self.build_encoder
-        encoder = FlatEncoder(self.preprocess) if build is None else CustomEncoder(self.preprocess, build)
-        return Trunk(encoder, self.hidden_sizes, self.activation, extra_inputs)
+        return Trunk(make_encoder(self.preprocess, self.encoder), self.hidden_sizes, self.activation, extra_inputs)
 
     def network(self, outputs: int, extra_inputs: int = 0) -> Network:
         return Network(self.trunk(extra_inputs), outputs)
+
+    def legal(self, obs: Observation) -> Tensor | None:
+        """The action mask that came with preprocessed observations, if the environment gives one."""
+        return obs[-1] if self.layout.mask_size else None
 
     def infer(self, method: Callable[..., Any], obs: Arrays, memory: np.ndarray | None = None) -> np.ndarray:
         """Run a method such as `act` on raw observations. It advances `memory` in place."""
@@ -177,7 +186,9 @@ class Agent(LightningModule, ABC):
     def prepare(self, batch: B) -> B:
         """A batch as losses see it: observations preprocessed, and all floats in the module's precision."""
 
-        def convert(field: Tensor | Observation) -> Tensor | Observation:
+        def convert(field: Tensor | Observation | None) -> Any:
+            if field is None:
+                return None
             return self.preprocess(field, self.dtype) if isinstance(field, tuple) else to_device(field, self)
 
         return type(batch)(*map(convert, batch))
@@ -186,11 +197,13 @@ class Agent(LightningModule, ABC):
         return clip_gradients(gradients, self.max_grad_norm, self.max_grad_value)
 
     def new_collector(self, num_envs: int, evaluation: bool = False) -> Collector:
+        enrol = partial(Member, layout=self.layout, actions=self.actions, restorable=not evaluation)
         if evaluation:
-            envs = self.make_env.vector(num_envs, evaluation=True, max_steps=self.eval_max_steps)
+            envs = self.make_env.vector(num_envs, enrol, evaluation=True, max_steps=self.eval_max_steps)
         else:
-            envs = self.make_env.vector(num_envs, self.subprocesses)
-        return Collector(envs, self.layout, self.actions, self.frames, self.gamma, self.memory_size)
+            envs = self.make_env.vector(num_envs, enrol, self.subprocesses)
+        history = History(envs) if evaluation else history_for(envs)
+        return Collector(envs, self.layout, self.actions, self.frames, self.gamma, self.memory_size, history)
 
     def _apply(self, *args: Any, **kwargs: Any) -> Self:
         self._inference.clear()  # A move or a cast replaces the tensors that traced graphs are bound to.

@@ -10,7 +10,7 @@ import torch
 from lit_rl.errors import ConfigError
 
 KEY = "lit_rl"
-FORMAT = 1
+FORMAT = 2
 
 BEST = Path("checkpoints", "best.ckpt")
 LAST = Path("checkpoints", "last.ckpt")
@@ -27,6 +27,8 @@ def find_policy(path: str | PathLike[str]) -> Path:
 
 def read(path: Path) -> dict[str, Any]:
     """Only tensors and plain values are read, and a replay buffer stays on disk until it is used."""
+    if not path.is_file():
+        raise ConfigError(f"There is no checkpoint file {path}.")
     try:
         checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
     except (RuntimeError, OSError, pickle.UnpicklingError) as error:
@@ -40,6 +42,8 @@ def own_part(checkpoint: Any, name: str = "This file") -> dict[str, Any]:
         raise ConfigError(f"{name} is not a lit_rl checkpoint.")
     if (version := checkpoint[KEY]["format"]) > FORMAT:
         raise ConfigError(f"{name} has format {version}, and this lit_rl reads up to {FORMAT}. Upgrade lit_rl.")
+    if version < FORMAT:
+        raise ConfigError(f"{name} has format {version}, from before the first release. Train that run again.")
     return checkpoint[KEY]
 
 

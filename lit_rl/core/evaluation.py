@@ -1,12 +1,14 @@
 """Playing whole episodes without exploration."""
 
 import logging
+from collections.abc import Callable
 
 import numpy as np
 
 from lit_rl.core.agent import Agent
 from lit_rl.data.collector import Episode
 from lit_rl.data.episode_stats import means
+from lit_rl.seeds import globals_kept, seed_globals
 
 log = logging.getLogger("lit_rl")
 
@@ -20,9 +22,14 @@ class Evaluator:
         self.played: list[Episode] = []  # in the latest call
         self._said_cut = False
 
-    def __call__(self, seed: np.random.SeedSequence) -> dict[str, float]:
-        """The statistics of the returns and lengths, and the means of whatever else the environment reports."""
-        self.played = self._play(seed)
+    def __call__(self, seed: np.random.SeedSequence, poll: Callable[[], None] = lambda: None) -> dict[str, float]:
+        """The statistics of the returns and lengths, and the means of whatever else the environment reports.
+
+        `poll` is called at each step, and may raise to cut the evaluation short.
+        """
+        with globals_kept():  # for environments that draw from them
+            seed_globals(seed.generate_state(1, np.uint64).item() >> 32)
+            self.played = self._play(seed, poll)
         limit = self.agent.eval_max_steps
         if not self._said_cut and any(episode["length"] == limit for episode in self.played):
             self._said_cut = True
@@ -36,13 +43,14 @@ class Evaluator:
             **task,
         }
 
-    def _play(self, seed: np.random.SeedSequence) -> list[Episode]:
+    def _play(self, seed: np.random.SeedSequence, poll: Callable[[], None]) -> list[Episode]:
         """Each environment plays a fixed share. Taking the first episodes to end would favour short ones."""
         collector = self.collector
         collector.reset(seed)
         owed = [len(range(env, self.episodes, collector.num_envs)) for env in range(collector.num_envs)]
         played: list[Episode] = []
         while len(played) < self.episodes:
+            poll()
             step = collector.step(self.agent.greedy(collector.obs, collector.memory))
             for env, episode in zip(step.ended.tolist(), step.episodes, strict=True):
                 if owed[env]:

@@ -39,9 +39,11 @@ class Graph:
         module = self._trace(inputs)
         state = [tensor.detach() for tensor in self.state]
         graph_passes.simplify(module.graph)
+        graph_passes.share_conversions(module.graph)
         if state[0].device.type == "cpu":
             graph_passes.use_faster_matmul(module.graph)
-        if self.native:
+        fused_lstm = graph_passes.keep_lstm_workspace(module.graph)
+        if self.native and not fused_lstm:
             from lit_rl.core.inductor import compile_graph
 
             module.recompile()

@@ -1,6 +1,7 @@
 """Rewrites that make a traced graph faster and leave its results as they are, up to rounding."""
 
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor, fx
@@ -14,6 +15,7 @@ _FUNCTIONS = frozenset(
     "unsqueeze".split()
 )
 _FOLDABLE = (aten.div.Scalar, aten.div.Tensor, aten.expand.default, aten.mul.Tensor, aten.neg.default)
+_CONVERSIONS = (aten.view.default, aten.permute.default, aten._to_copy.default, aten.clone.default)
 _METHODS = frozenset(["expand", "new_zeros", "view"])
 
 # oneDNN costs 10 µs more for each call than MKL, and repays that from about this many multiplications.
@@ -29,6 +31,23 @@ def simplify(graph: fx.Graph) -> None:
             node.replace_all_uses_with(node.args[0].args[0])
         elif node.target is aten.view.default and _is_padded_sum(node.args[0], node):  # a bias's gradient
             node.target, node.args = aten.sum.dim_IntList, node.args[0].args[:2]
+    graph.eliminate_dead_code()
+
+
+def share_conversions(graph: fx.Graph) -> None:
+    """Convert a tensor once, however many networks want it in the same form, as each does with a batch of images."""
+    constant: set[fx.Node] = set()  # within one call
+    first: dict[tuple[Any, ...], fx.Node] = {}
+    for node in list(graph.nodes):
+        if not isinstance(node.target, torch._ops.OpOverload) or not _only_read(node):
+            continue
+        source = node.args[0]
+        if node.target in _CONVERSIONS and source in constant:
+            if (twin := first.setdefault((node.target, source, str((node.args[1:], node.kwargs))), node)) is not node:
+                node.replace_all_uses_with(twin)
+            constant.add(node)
+        elif node.target is aten.mul_.Tensor and source.target is aten._to_copy.default and len(source.users) == 1:
+            constant.add(node)  # pixels, scaled to [0, 1]
     graph.eliminate_dead_code()
 
 
@@ -79,6 +98,19 @@ def _only_read(node: fx.Node) -> bool:
         and (not user.target.is_view or _only_read(user))
         for user in node.users
     )
+
+
+def keep_lstm_workspace(graph: fx.Graph) -> bool:
+    """oneDNN's LSTM keeps what its backward pass needs only in grad mode. Returns whether the graph has such a pass."""
+    passes = graph.find_nodes(op="call_function", target=aten.mkldnn_rnn_layer_backward.default)
+    for node in passes:
+        node.args[-1].args[0].target = _lstm_with_workspace
+    return bool(passes)
+
+
+def _lstm_with_workspace(*args: Any) -> Any:
+    with torch.enable_grad():
+        return aten.mkldnn_rnn_layer.default(*args)
 
 
 def call_directly(graph: fx.Graph) -> None:

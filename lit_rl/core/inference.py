@@ -27,7 +27,7 @@ class Inference:
     def __init__(
         self, module: LightningModule, preprocess: Preprocessor, function: Callable[..., Any], trace: bool
     ) -> None:
-        leaves = len(preprocess.shapes)
+        leaves = len(preprocess.shapes) + bool(preprocess.layout.mask_size)
 
         @torch.no_grad()
         def run(*tensors: Tensor) -> list[Tensor]:

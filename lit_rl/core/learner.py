@@ -1,7 +1,6 @@
 """The learning side of one fit: updates, learning rates and threads."""
 
 import logging
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -13,7 +12,7 @@ from lit_rl.core.inference import to_device
 from lit_rl.core.steps import UpdateStep
 from lit_rl.core.update import GraphUpdate, Metrics, Update
 from lit_rl.data.batches import Batch, flatten, unflatten
-from lit_rl.errors import NotFiniteError
+from lit_rl.nn.encoders import CustomEncoder
 
 log = logging.getLogger("lit_rl")
 
@@ -28,7 +27,6 @@ class Learner:
         self.module, self.steps, self.updates = module, steps, updates
         self.on_cpu = module.device.type == "cpu"
         self.groups = [(group, group["lr"]) for each in module.trainer.optimizers for group in each.param_groups]
-        self.metrics: Metrics = {}
         self._use(mode)
         # Once it has freed a block this large, glibc stops handing each freed activation back to the kernel, only to
         # fault it in again at the next update.
@@ -51,27 +49,16 @@ class Learner:
         for group, initial in self.groups:
             group["lr"] = initial * factor
 
-    def learn(self, batch: Batch) -> None:
+    def learn(self, batch: Batch) -> Metrics:
         if not self.on_cpu:
             batch = unflatten([to_device(tensor, self.module) for tensor in flatten(batch)], like=batch)
-        self.metrics |= self.update(batch, self.updates + 1)
         self.updates += 1
-
-    def read_metrics(self, env_steps: int) -> dict[str, float]:
-        """The metrics of the latest update, which must be finite."""
-        values = {name: value.item() for name, value in self.metrics.items()}
-        for name, value in values.items():
-            if not math.isfinite(value):
-                raise NotFiniteError(
-                    f"{name} is {value} at {env_steps:,} environment steps. "
-                    "Try a lower learning_rate, or normalize_observations and normalize_rewards."
-                )
-        return values
+        return self.update(batch, self.updates)
 
 
 def useful_threads(module: Agent, batch_size: int) -> int | None:
-    """How many threads the update's largest matrix product keeps busy. With a user's encoder that is unknown."""
-    if module.build_encoder is not None:
+    """How many threads the update's largest matrix product keeps busy. Other layers may keep any number busy."""
+    if any(isinstance(part, CustomEncoder | torch.nn.Conv2d) for part in module.modules()):
         return None
     return max(1, batch_size * max(parameter.numel() for parameter in module.parameters()) // WORK_PER_THREAD)
 

@@ -15,13 +15,19 @@ from typing import Any, cast
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping, LearningRateMonitor, ModelCheckpoint, ProgressBar, Timer
 from lightning.pytorch.core.optimizer import LightningOptimizer
+from lightning.pytorch.plugins import TorchCheckpointIO
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
+from lit_rl.core.checkpoint_io import CheckpointFiles
 from lit_rl.core.team import SharedModel
-from lit_rl.errors import ConfigError
+from lit_rl.errors import ConfigError, did_you_mean
 
 # The longest that progress bars, `max_time` and signals are kept waiting. It never affects what is learned.
 STEP_SECONDS = 0.1
+
+EPISODE_METRICS = ("episode/return", "episode/length", "episode/return_mean_100")
+METRICS = (*EPISODE_METRICS, "eval/return", "eval/return_std", "eval/length")
 
 BATCH_HOOKS = ("on_train_batch_start", "on_train_batch_end")
 GRADIENT_HOOKS = ("on_before_backward", "on_after_backward", "on_before_optimizer_step")
@@ -39,8 +45,10 @@ def adapt(trainer: Trainer) -> None:
     _refuse_unsupported(trainer)
     if trainer.max_epochs is None:
         trainer.fit_loop.max_epochs = -1
+    if type(trainer.strategy.checkpoint_io) is TorchCheckpointIO:
+        trainer.strategy.checkpoint_io = CheckpointFiles()
     for stopper in _callbacks(trainer, EarlyStopping):
-        if stopper.monitor in ("episode/return", "episode/length", "episode/return_mean_100"):
+        if stopper.monitor in EPISODE_METRICS:
             stopper.strict = False  # An epoch may end before the first episode does.
     for message in _NEEDLESS_WARNINGS:
         warnings.filterwarnings("ignore", message, module="lightning")
@@ -51,11 +59,20 @@ def _refuse_unsupported(trainer: Trainer) -> None:
         raise ConfigError(f"The Trainer has {devices} devices. Set devices to 1, or strategy to hogwild.")
     if trainer.precision not in ("32-true", "64-true", "16-mixed", "bf16-mixed"):
         raise ConfigError(f"precision must be 32, 64, bf16-mixed or 16-mixed, but is {trainer.precision}.")
+    for watcher in (*_callbacks(trainer, EarlyStopping), *_callbacks(trainer, ModelCheckpoint)):
+        if watcher.monitor not in (None, *METRICS) and (hint := did_you_mean(watcher.monitor, METRICS, cutoff=0.9)):
+            raise ConfigError(f"{type(watcher).__name__} monitors {watcher.monitor}, which is not a metric.{hint}")
     # Lightning refuses the next two under manual optimization, with advice that does not fit here.
     if trainer.gradient_clip_val:
         raise ConfigError("Clip with the model's max_grad_norm or max_grad_value, not the Trainer's gradient_clip_val.")
     if trainer.accumulate_grad_batches != 1:
         raise ConfigError("The Trainer's accumulate_grad_batches does not apply here. Give the model a larger batch.")
+
+
+def heed_sigterm(trainer: Trainer) -> None:
+    """Lightning itself does so only between batches, and a scheduler does not wait for a long evaluation."""
+    if trainer.received_sigterm:
+        raise SIGTERMException
 
 
 def finish(trainer: Trainer) -> None:

@@ -5,23 +5,20 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
-from functools import cached_property
+from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 from torch.optim import Optimizer
 
-from lit_rl.core import checkpoint, loop
-from lit_rl.core.agent import Agent
+from lit_rl.core import loop
 from lit_rl.core.compilation import choose_mode, has_cpp_compiler
 from lit_rl.core.evaluation import Evaluator
 from lit_rl.core.learner import Learner, limit_threads, useful_threads
 from lit_rl.core.optimizers import make_optimizer
-from lit_rl.core.reporting import Reporter
-from lit_rl.core.seeds import Stream, seed_for
+from lit_rl.core.run import Run
 from lit_rl.core.steps import Descend, UpdateStep
 from lit_rl.core.team import SharedModel, Team
 from lit_rl.data.batches import Batch
@@ -29,15 +26,14 @@ from lit_rl.data.collector import Collector, Episode, Step
 from lit_rl.data.datasets import ExperienceDataset
 from lit_rl.envs.make import EnvSpec
 from lit_rl.envs.observations import Arrays
-from lit_rl.envs.saved_spaces import save_space
-from lit_rl.errors import ConfigError, NotFiniteError
+from lit_rl.errors import ConfigError
 from lit_rl.functional.schedules import LR_SCHEDULES
-from lit_rl.specs import class_path
+from lit_rl.seeds import Stream, globals_kept, seed_for
 
 log = logging.getLogger("lit_rl")
 
 
-class RLModule(Agent):
+class RLModule(Run):
     """A reinforcement-learning algorithm.
 
     A subclass builds its networks with `network`, and fills in `act`, `explore`, `update_steps` and `make_dataset`.
@@ -45,13 +41,8 @@ class RLModule(Agent):
 
     def __init__(self, env: EnvSpec, **kwargs: Any) -> None:
         super().__init__(env, **kwargs)
-        self._seed = int(torch.randint(2**62, ()))  # from torch's generator, so `seed_everything` fixes the whole run
-        self.rng = np.random.default_rng(seed_for(self._seed, Stream.AGENT))
-        self.reporter = Reporter()
-        self._evaluated_at = 0
-        self._least_progress = 0.0
         self._learner: Learner | None = None
-        self._reached_goal = False
+        self._reached_goal = self._evaluating = False
         self._team: Team | None = None
         self._evaluator: Evaluator | None = None
         self._resources = ExitStack()
@@ -66,10 +57,6 @@ class RLModule(Agent):
     def update_steps(self) -> Sequence[UpdateStep]:
         """What to do with each batch, in order."""
 
-    @abstractmethod
-    def make_dataset(self) -> ExperienceDataset:
-        """The stream of batches."""
-
     def on_env_step(self, step: Step) -> None:
         """Called after each step of the training environments."""
 
@@ -77,24 +64,7 @@ class RLModule(Agent):
         """Scheduled values to log, such as epsilon."""
         return {}
 
-    # Where the run stands
-
-    @cached_property
-    def dataset(self) -> ExperienceDataset:
-        return self.make_dataset()
-
-    @property
-    def env_steps(self) -> int:
-        return self.dataset.env_steps
-
-    @property
-    def updates(self) -> int:
-        return self.reporter.updates
-
-    @property
-    def progress(self) -> float:
-        """From 0 to 1, for exploration schedules. It never falls, even when a resume raises `total_steps`."""
-        return max(self._least_progress, self.dataset.env_steps / self.total_steps)
+    # What the fit is doing
 
     @property
     def reached_goal(self) -> bool:
@@ -104,13 +74,24 @@ class RLModule(Agent):
     def finished(self) -> bool:
         return (self.env_steps >= self.total_steps or self.reached_goal) and not self.dataset.ready()
 
+    @property
+    def evaluating(self) -> bool:
+        return self._evaluating
+
+    @property
+    def waiting_on_envs(self) -> bool:
+        """If so, no update is under way, and the run can be saved as it is."""
+        return self._evaluating or self.dataset.in_step
+
     # What the dataset calls
 
     def make_collector(self) -> Collector:
         collector = self.new_collector(self.num_envs)
         self._resources.callback(collector.close)
-        collector.reset(seed_for(self._seed, Stream.TRAINING_ENVS, self.env_steps, self.global_rank))
         return collector
+
+    def training_seed(self) -> np.random.SeedSequence:
+        return seed_for(self._seed, Stream.TRAINING_ENVS, self.env_steps, self.global_rank)
 
     def observe(self, step: Step) -> None:
         self.preprocess.observe(self.frames.newest(step.obs))
@@ -124,7 +105,9 @@ class RLModule(Agent):
             self._report({})
 
     def scale_reward(self, reward: Tensor) -> Tensor:
-        return reward if self.reward_normalizer is None else self.reward_normalizer(reward)
+        if self.reward_normalizer is not None:
+            reward = self.reward_normalizer(reward)
+        return reward if self.clip_rewards is None else reward.clamp(-self.clip_rewards, self.clip_rewards)
 
     # Lightning's hooks, in the order of a fit
 
@@ -153,11 +136,12 @@ class RLModule(Agent):
         return self.dataset  # It yields whole batches in this process, so a DataLoader would only add its overhead.
 
     def on_train_start(self) -> None:
-        self._reached_goal = False
+        self._reached_goal = self._evaluating = False
         self._record([])
         if isinstance(strategy := self.trainer.strategy, SharedModel):
             self._team = Team(strategy, self.dataset, self.reporter, self._record)
             self.rng = np.random.default_rng(seed_for(self._seed, Stream.AGENT, self.env_steps, strategy.rank))
+            self.dataset.owns_episodes = strategy.rank == 0
         if self.finished:
             log.warning("This run has already finished. To go on, raise total_steps or stop_at_return.")
         self._inference.clear()
@@ -172,7 +156,7 @@ class RLModule(Agent):
         self._plan_epoch()
 
     def training_step(self, dataloader_iter: Iterator[tuple[Batch | None, int, int]]) -> None:
-        learner, pace, reporter = self._learner, self._pace, self.reporter
+        learner, pace, reporter, dataset = self._learner, self._pace, self.reporter, self.dataset
         assert learner is not None
         if learner.refresh():
             self._inference.clear()
@@ -183,9 +167,12 @@ class RLModule(Agent):
                 break
             if schedule is not None:
                 learner.scale_learning_rates(schedule(self.env_steps / self.total_steps))
-            learner.learn(batch)
+            dataset.learned(results := learner.learn(batch))
             reporter.updates += 1
-            if not pace.go_on():
+            reporter.losses |= results
+            if learner.on_cpu:  # Elsewhere that would wait for the device, so it is left to the next row of metrics.
+                reporter.check_losses(dataset.env_steps)
+            if dataset.env_steps >= dataset.pause_at or not pace.go_on():
                 break
 
     def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
@@ -222,58 +209,6 @@ class RLModule(Agent):
     def teardown(self, stage: str) -> None:
         self._release()
 
-    def on_save_checkpoint(self, saved: dict[str, Any]) -> None:
-        if not all(parameter.isfinite().all() for parameter in self.parameters()):
-            raise NotFiniteError(
-                f"The weights are not finite at {self.env_steps:,} environment steps, so none are saved."
-            )
-        own = saved[checkpoint.KEY] = {
-            "format": checkpoint.FORMAT,
-            "algorithm": class_path(type(self)),
-            "observation_space": save_space(self.observation_space),
-            "action_space": save_space(self.action_space),
-            "env_steps": self.env_steps,
-            "eval_return": self.reporter.latest.get("eval/return"),
-        }
-        if self.actions.features is not None:
-            own["action_features"] = torch.tensor(self.actions.features)
-        if "optimizer_states" in saved:  # absent from a weights-only checkpoint
-            own["training"] = {
-                "fixed": self._fixed_settings(),
-                "seed": self._seed,
-                "rng": self.rng.bit_generator.state,
-                "torch_rng": torch.get_rng_state(),
-                "progress": self.progress,
-                "evaluated_at": self._evaluated_at,
-                "reporter": self.reporter.state_dict(),
-                "dataset": self.dataset.get_state(),
-            }
-
-    def on_load_checkpoint(self, saved: dict[str, Any]) -> None:
-        checkpoint.own_part(saved)
-        checkpoint.require_same_networks(saved["state_dict"], self.state_dict())
-        if not loop.is_fitting(self):
-            return
-        state = checkpoint.training_state(saved)
-        for name, value in self._fixed_settings().items():
-            if (before := state["fixed"][name]) != value:
-                raise ConfigError(f"A run must resume with its own {name}, {before}, not {value}.")
-        steps = state["dataset"]["env_steps"]
-        if self.total_steps < min(steps, saved["hyper_parameters"]["total_steps"]):
-            raise ConfigError(
-                f"total_steps counts from the run's start, so it must exceed the {steps:,} already taken."
-            )
-        self._seed, self._least_progress, self._evaluated_at = state["seed"], state["progress"], state["evaluated_at"]
-        self.rng.bit_generator.state = state["rng"]
-        torch.set_rng_state(state["torch_rng"].cpu())
-        self.reporter.load_state_dict(state["reporter"])
-        self.dataset.set_state(state["dataset"])
-
-    def _fixed_settings(self) -> dict[str, Any]:
-        """What a resume may not change, beyond the shapes of the weights."""
-        optimizer = type(self.build_optimizer([torch.nn.Parameter()], lr=1.0)).__name__
-        return {"num_envs": self.num_envs, "activation": self.activation, "optimizer": optimizer}
-
     def _record(self, episodes: list[Episode]) -> None:
         if self._team is not None and not self.trainer.is_global_zero:
             self._team.outbox += episodes
@@ -294,19 +229,21 @@ class RLModule(Agent):
     def _evaluate(self) -> dict[str, float]:
         if self._evaluator is None:
             episodes = 1 if self.trainer.fast_dev_run else self.eval_episodes
-            self._evaluator = self._resources.enter_context(closing(Evaluator(self, episodes)))
-        result = self._evaluator(seed_for(self._seed, Stream.EVALUATION_ENVS))
+            with globals_kept():
+                self._evaluator = self._resources.enter_context(closing(Evaluator(self, episodes)))
+        self._evaluating = True  # and still so after an exception, for the callback that saves
+        result = self._evaluator(seed_for(self._seed, Stream.EVALUATION_ENVS), partial(loop.heed_sigterm, self.trainer))
+        self._evaluating = False
         self.reporter.write_table(self.trainer, "eval/episodes", self._evaluator.played)
         return {f"eval/{name.removesuffix('_mean')}": value for name, value in result.items() if name != "episodes"}
 
     def _report(self, metrics: dict[str, float]) -> None:
-        assert self._learner is not None
-        metrics |= self._learner.read_metrics(self.env_steps) | self.schedule_metrics()
-        self.reporter.write(self.trainer, self.env_steps, metrics)
+        self.reporter.write(self.trainer, self.env_steps, metrics | self.schedule_metrics())
 
     def _release(self) -> None:
         self.reporter.stop()
         vars(self).pop("_pace", None)
-        self._learner = self._evaluator = self._team = self.dataset.collector = self.dataset.count_steps = None
-        self.dataset.stop_at, self.dataset.patience = self.total_steps, math.inf
+        self._learner = self._evaluator = self._team = self.dataset.count_steps = None
+        self.dataset.suspend()
+        self.dataset.stop_at, self.dataset.patience, self.dataset.pause_at = self.total_steps, math.inf, math.inf
         self._resources.close()

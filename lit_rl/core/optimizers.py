@@ -81,7 +81,7 @@ class GraphOptimizer:
     def read_learning_rate(self) -> None:
         if self.group["lr"] != self._lr:
             self._lr = self.group["lr"]
-            self.lr.fill_(self._lr)
+            self.lr.fill_(max(self._lr, 1e-30))  # The native form of Adam divides by it.
 
     @torch.no_grad()
     def step(self, parameters: list[Tensor], gradients: list[Tensor]) -> None:

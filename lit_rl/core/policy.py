@@ -9,9 +9,11 @@ import torch
 
 from lit_rl.core import checkpoint
 from lit_rl.core.module import RLModule
+from lit_rl.envs.masks import leaves_a_choice, read_mask
 from lit_rl.envs.observations import Arrays, all_finite
 from lit_rl.envs.saved_spaces import SpacesOnly
 from lit_rl.errors import ConfigError
+from lit_rl.seeds import globals_kept
 from lit_rl.specs import import_class
 
 
@@ -21,32 +23,47 @@ class Policy:
     def __init__(self, module: RLModule) -> None:
         self.module = module
         self.observation_space, self.action_space = module.observation_space, module.action_space
-        self._shapes = [leaf.shape for leaf in module.layout.leaves]
+        self.takes_mask = bool(module.layout.mask_size)
         self._obs: Arrays | None = None
         self._memory = np.zeros((1, module.memory_size), np.float32)
+        self.reset()
 
     def reset(self) -> None:
         """Forget earlier observations. Call it when an episode starts."""
         self._obs, self._memory[:] = None, 0.0
+        self._last_action = self.module.layout.no_action(1)
 
-    def __call__(self, observation: Any) -> Any:
+    def __call__(self, observation: Any, action_mask: Any = None) -> Any:
+        """`action_mask` is that of the observation's `info`, and is needed if the environment gave one in training."""
         module = self.module
-        frames = tuple([leaf[None] for leaf in self._split(observation)])
+        frames = (*self._split(observation), *self._last_action, *self._legal(action_mask))
         self._obs = module.frames.start(frames) if self._obs is None else module.frames.push(self._obs, frames)
-        action = module.actions.to_env(module.greedy(self._obs, self._memory))
-        return action.item() if action.ndim == 1 and action.dtype.kind != "f" else action[0, ...]
+        action = module.greedy(self._obs, self._memory)
+        if self._last_action:
+            self._last_action = module.actions.as_seen(action)
+        return module.actions.to_member(action)
 
     def _split(self, observation: Any) -> Arrays:
+        layout = self.module.layout
         try:
-            leaves = self.module.layout.split(observation)
-            if [leaf.shape for leaf in leaves] == self._shapes and all(map(all_finite, leaves)):
-                return leaves
-        except (LookupError, TypeError, ValueError):
-            pass
-        given = np.array2string(observation, threshold=8) if isinstance(observation, np.ndarray) else observation
-        raise ConfigError(
-            f"The policy takes one finite observation from {self.observation_space}, but was given {given}."
-        )
+            leaves = tuple([leaf[None] for leaf in layout.split(layout.conform(observation))])
+        except ConfigError as error:
+            raise ConfigError(f"The policy takes one finite observation. {error}") from None
+        if not all(map(all_finite, leaves)):
+            raise ConfigError("The policy takes one finite observation, but this one holds a NaN or an infinity.")
+        return leaves
+
+    def _legal(self, mask: Any) -> Arrays:
+        if not self.takes_mask:
+            if mask is not None and self.module.actions.choices:
+                raise ConfigError("This policy was trained without action masks, so it cannot take one.")
+            return ()
+        if mask is None:  # What the networks say of illegal actions has never been trained.
+            raise ConfigError('This policy was trained with action masks. Call policy(obs, info["action_mask"]).')
+        legal = read_mask(mask, self.module.actions)[None]
+        if not leaves_a_choice(legal, self.module.actions)[0]:
+            raise ConfigError("The action_mask allows no action.")
+        return (legal,)
 
 
 def load_policy(path: str | PathLike[str], **overrides: Any) -> Policy:
@@ -65,7 +82,7 @@ def load_policy(path: str | PathLike[str], **overrides: Any) -> Policy:
 def load_module(saved: dict[str, Any], **overrides: Any) -> RLModule:
     """The module that wrote a checkpoint, on the CPU and with its weights."""
     algorithm = import_class("The checkpoint's algorithm", saved[checkpoint.KEY]["algorithm"], RLModule)
-    with torch.random.fork_rng([]):  # Building networks draws random numbers, which the caller would not expect.
+    with globals_kept():  # Building networks draws random numbers, which the caller would not expect.
         module: RLModule = algorithm(**saved["hyper_parameters"] | overrides)
     module.on_load_checkpoint(saved)
     module.to(saved["state_dict"][next(module.named_parameters())[0]].dtype)

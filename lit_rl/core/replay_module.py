@@ -1,17 +1,22 @@
 """The base of algorithms that learn from a replay buffer."""
 
-from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from torch import Tensor
+from torch.nn.functional import mse_loss
 
 from lit_rl import checks
 from lit_rl.core.module import RLModule
-from lit_rl.data.datasets import ReplayDataset
-from lit_rl.data.replay import ReplayBuffer
+from lit_rl.data.batches import Transitions
+from lit_rl.data.replay import PrioritizedBuffer, ReplayBuffer, slot_bytes
+from lit_rl.data.replay_dataset import ReplayDataset
 from lit_rl.envs.make import EnvSpec
 from lit_rl.envs.observations import Arrays
 from lit_rl.errors import ConfigError
+from lit_rl.functional.returns import td_target
+from lit_rl.memory import memory_limit
 
 
 class ReplayModule(RLModule):
@@ -23,6 +28,10 @@ class ReplayModule(RLModule):
         learning_starts: Environment steps of warm-up. A tenth of `total_steps` by default, up to 1,000.
         train_freq: Steps of each environment between rounds of updates.
         gradient_steps: Updates in each round. `num_envs` by default, and -1 means one for each new transition.
+        n_steps: How many rewards a target sums before it bootstraps.
+        prioritized_replay: Draw transitions with large TD errors more often.
+        priority_alpha: The power of the error to which that chance is proportional. 0 is uniform.
+        priority_beta: How fully the loss's weights make up for it at the start. It rises to 1 over the run.
     """
 
     dataset: ReplayDataset
@@ -36,6 +45,10 @@ class ReplayModule(RLModule):
         learning_starts: int | None = None,
         train_freq: int = 1,
         gradient_steps: int | None = None,
+        n_steps: int = 1,
+        prioritized_replay: bool = False,
+        priority_alpha: float = 0.6,
+        priority_beta: float = 0.4,
         **kwargs: Any,
     ) -> None:
         super().__init__(env, **kwargs)
@@ -46,6 +59,9 @@ class ReplayModule(RLModule):
         self.train_freq = checks.count("train_freq", train_freq)
         gradient_steps = self.train_freq * self.num_envs if gradient_steps == -1 else gradient_steps
         self.gradient_steps = checks.optional(checks.count, "gradient_steps", gradient_steps) or self.num_envs
+        self.n_steps, self.prioritized_replay = checks.count("n_steps", n_steps), prioritized_replay
+        self.priority_alpha = checks.fraction("priority_alpha", priority_alpha)
+        self.priority_beta = checks.fraction("priority_beta", priority_beta)
 
         if self.batch_size > self.buffer_size:
             raise ConfigError(f"batch_size ({self.batch_size:,}) must not exceed buffer_size ({self.buffer_size:,}).")
@@ -55,24 +71,43 @@ class ReplayModule(RLModule):
                 f"({self.total_steps:,})."
             )
 
-    @abstractmethod
     def behave(self, obs: Arrays) -> np.ndarray:
         """The exploring action for each training environment, after the warm-up."""
+        return self.greedy(obs)
 
     def explore(self, obs: Arrays, memory: np.ndarray) -> np.ndarray:
         dataset = self.dataset
         if dataset.env_steps < dataset.learning_starts:
-            return self.actions.random(self.rng, self.num_envs)
+            return self.random_actions(obs, np.arange(self.num_envs))
         return self.behave(obs)
+
+    def random_actions(self, obs: Arrays, envs: np.ndarray) -> np.ndarray:
+        legal = self.frames.newest(obs)[-1][envs] if self.layout.mask_size else None
+        return self.actions.random(self.rng, len(envs), legal)
+
+    def td_loss(
+        self, batch: Transitions, value: Tensor, next_value: Tensor, penalty: Callable[..., Tensor] = mse_loss
+    ) -> dict[str, Tensor]:
+        """The loss on the TD errors, both values being [B]. Prioritised replay gets its errors from here."""
+        target = td_target(batch.reward, batch.discount, next_value)
+        if batch.weight is None:
+            return {"loss": penalty(value, target)}
+        return {"loss": (batch.weight * penalty(value, target, reduction="none")).mean(), "td_errors": target - value}
 
     def make_dataset(self) -> ReplayDataset:
         capacity = min(self.buffer_size, self.total_steps)
-        try:
-            buffer = ReplayBuffer(capacity, self.num_envs, self.layout, self.actions, self.frames)
-        except MemoryError as error:
+        copies = self._trainer.num_devices if self._trainer else 1  # Each worker has a replay of its own.
+        each, limit = slot_bytes(self.layout, self.actions), memory_limit()
+        if copies * capacity * each > limit:
             raise ConfigError(
-                f"A replay of {capacity:,} does not fit in memory: {error}. Lower buffer_size."
-            ) from error
+                f"A replay of {capacity:,} transitions of {each:,} bytes{f' in {copies} workers' * (copies > 1)} needs "
+                f"{copies * capacity * each / 1e9:,.1f} GB, but there are {limit / 1e9:,.1f} GB. Lower buffer_size."
+            )
+        shape = (capacity, self.num_envs, self.layout, self.actions, self.frames, self.n_steps, self.scale_reward)
+        if self.prioritized_replay:
+            buffer: ReplayBuffer = PrioritizedBuffer(*shape, alpha=self.priority_alpha, beta=self.priority_beta)
+        else:
+            buffer = ReplayBuffer(*shape)
         return ReplayDataset(
             self,
             buffer,

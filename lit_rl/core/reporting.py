@@ -9,6 +9,7 @@ from lightning.pytorch import Trainer
 
 from lit_rl.data.collector import Episode
 from lit_rl.data.episode_stats import EpisodeStats
+from lit_rl.errors import NotFiniteError
 
 ON_PROGRESS_BAR = ("episode/return", "eval/return")
 TABLE_ROWS = 20
@@ -24,6 +25,7 @@ class Reporter:
     def __init__(self) -> None:
         self.episodes = EpisodeStats()
         self.updates = 0
+        self.losses: dict[str, Any] = {}  # the metrics of the latest update, as tensors or numbers
         self.latest: dict[str, float] = {"env_steps": 0, "time/seconds": 0.0}
         self._seconds_before = 0.0
         self._started: float | None = None
@@ -37,11 +39,24 @@ class Reporter:
     def start(self, trainer: Trainer) -> None:
         self._started = time.perf_counter()
         self._publish(trainer, self.latest)
+        for logger in trainer.loggers:
+            if trainer.ckpt_path is not None and hasattr(logger, "forget_after"):
+                logger.forget_after(self.latest["env_steps"])
 
     def stop(self) -> None:
         self._seconds_before, self._started = self.seconds, None
 
+    def check_losses(self, env_steps: int) -> None:
+        for name, value in self.losses.items():
+            if not math.isfinite(value):
+                raise NotFiniteError(
+                    f"{name} is {float(value)} at {env_steps:,} environment steps. "
+                    "Try a lower learning_rate, or normalize_observations and normalize_rewards."
+                )
+
     def write(self, trainer: Trainer, env_steps: int, metrics: dict[str, float]) -> None:
+        self.check_losses(env_steps)
+        metrics = metrics | self._read_losses()
         row = {"env_steps": env_steps, **self.episodes.report(), **metrics, "time/seconds": self.seconds}
         if steps := env_steps - self.latest["env_steps"]:
             row["time/env_steps_per_second"] = steps / (row["time/seconds"] - self.latest["time/seconds"])
@@ -59,15 +74,24 @@ class Reporter:
             if columns and hasattr(logger, "log_table"):
                 logger.log_table(name, columns, [[episode.get(column) for column in columns] for episode in sample])
 
+    def _read_losses(self) -> dict[str, float]:
+        return {name: float(value) for name, value in self.losses.items()}
+
     def _publish(self, trainer: Trainer, row: dict[str, float]) -> None:
         values = torch.tensor(list(row.values()), dtype=torch.float64)
         trainer.callback_metrics.update(zip(row, values.unbind(), strict=True))
         trainer.progress_bar_metrics.update({name: row[name] for name in ON_PROGRESS_BAR if name in row})
 
-    def state_dict(self) -> dict[str, Any]:
-        episodes = self.episodes.state_dict()
-        return {"episodes": episodes, "updates": self.updates, "latest": dict(self.latest), "seconds": self.seconds}
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "episodes": self.episodes.get_state(),
+            "updates": self.updates,
+            "losses": self._read_losses(),
+            "latest": dict(self.latest),
+            "seconds": self.seconds,
+        }
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.episodes.load_state_dict(state["episodes"])
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.episodes.set_state(state["episodes"])
+        self.losses = dict(state["losses"])
         self.updates, self.latest, self._seconds_before = state["updates"], dict(state["latest"]), state["seconds"]

@@ -1,7 +1,7 @@
 """What datasets yield. No batch has a `done` flag: an episode's termination shows as a discount of 0."""
 
 from collections.abc import Iterable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from torch import Tensor
 
@@ -9,28 +9,18 @@ from lit_rl.nn.preprocess import Observation
 
 
 class Transitions(NamedTuple):
-    """A minibatch from replay. Each field is [B, ...]."""
+    """A minibatch from replay. Each field is [B, ...]. With n-step returns, `next_obs` lies up to n steps on."""
 
     obs: Observation
     action: Tensor
-    reward: Tensor
-    discount: Tensor  # 0 where the episode terminated, and otherwise gamma, even at a time limit
+    reward: Tensor  # the discounted sum of those on the way to `next_obs`
+    discount: Tensor  # the weight of `next_obs`'s value: 0 where the episode terminated, but not at a time limit
     next_obs: Observation
-
-
-class Episodes(NamedTuple):
-    """E whole episodes, padded to one length T. Each field is [E, T, ...], but `final_obs` is [E, ...]."""
-
-    obs: Observation
-    action: Tensor
-    reward_to_go: Tensor
-    discount_to_go: Tensor  # the weight of `final_obs`'s value in each step's return: 0 if the episode terminated
-    final_obs: Observation
-    mask: Tensor  # false on padding
+    weight: Tensor | None = None  # with prioritised replay, what makes up for how often each is drawn
 
 
 class Rollout(NamedTuple):
-    """T steps of N environments. Each field is [T, N, ...], but `obs` and `continues` have one more step."""
+    """T steps of N environments or episodes. Each field is [T, N, ...], but `obs` and `continues` have one more."""
 
     obs: Observation
     action: Tensor
@@ -38,18 +28,27 @@ class Rollout(NamedTuple):
     discount: Tensor  # the weight of the next row's value: 0 where that row starts a new episode
     weight: Tensor  # each step's share of the loss: 0 on padding
     memory: Tensor  # [N, M], the policy's before the first step
-    continues: Tensor  # 0 where the memory is to be wiped first, and otherwise 1
+    continues: Tensor | None = None  # 0 where the memory is to be wiped first, and otherwise 1
+
+    @property
+    def acted_on(self) -> Observation:
+        return tuple(leaf[:-1] for leaf in self.obs)
 
 
-Batch = Transitions | Episodes | Rollout
+Batch = Transitions | Rollout
 B = TypeVar("B", bound=tuple)
 
 
 def flatten(batch: tuple) -> list[Tensor]:
-    return [tensor for field in batch for tensor in (field if type(field) is tuple else (field,))]
+    fields = [field for field in batch if field is not None]
+    return [tensor for field in fields for tensor in (field if type(field) is tuple else (field,))]
 
 
 def unflatten(tensors: Iterable[Tensor], like: B) -> B:
     """The inverse of `flatten`."""
     rest = iter(tensors)
-    return type(like)(*(tuple(next(rest) for _ in field) if type(field) is tuple else next(rest) for field in like))
+
+    def fill(field: Any) -> Any:
+        return tuple(next(rest) for _ in field) if type(field) is tuple else None if field is None else next(rest)
+
+    return type(like)(*map(fill, like))

@@ -1,17 +1,22 @@
 """The one place that steps environments, for training and for evaluation."""
 
+import copy
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.vector import VectorEnv
 
+from lit_rl.data.history import History
 from lit_rl.envs.actions import Actions
 from lit_rl.envs.hooks import SUMMARY
+from lit_rl.envs.masks import MASK, leaves_a_choice
 from lit_rl.envs.observations import Arrays, FrameStack, ObservationLayout, all_finite, assign, select
-from lit_rl.errors import NotFiniteError
+from lit_rl.errors import ConfigError, NotFiniteError
 
 # A finished episode's "return" and "length", and whatever else its environment says of it.
 Episode = dict[str, Any]
+
+_STATE = ("obs", "memory", "returns", "steps", "_started")
 
 
 class Step(NamedTuple):
@@ -44,43 +49,74 @@ class Collector:
         frames: FrameStack,
         gamma: float,
         memory_size: int,
+        history: History,
     ) -> None:
         self.envs, self.layout, self.actions, self.frames = envs, layout, actions, frames
-        self.num_envs = envs.num_envs
+        self.num_envs, self.history = envs.num_envs, history
         self._discount = np.full(self.num_envs, gamma)
         self.memory = np.zeros((self.num_envs, memory_size), np.float32)
         self._no_memory = self.memory[:0]
 
     def reset(self, seed: np.random.SeedSequence) -> None:
         """Start a new episode in each environment, each on a random stream of its own."""
-        obs, _ = self.envs.reset(seed=seed.generate_state(self.num_envs).tolist())
+        obs, info = self.envs.reset(seed=seed.generate_state(self.num_envs).tolist())
+        self.history.begin(info)
         self.returns = np.zeros(self.num_envs)
         self.steps, self.memory[:] = 0, 0.0
         self._started = np.zeros(self.num_envs, dtype=np.int64)
-        self.obs = self.frames.start(self._finite(self.layout.split(obs)))
+        self.obs = self.frames.start(self._frames(obs, self.layout.no_action(self.num_envs), info, 0))
 
     def step(self, action: np.ndarray) -> Step:
+        """If the environments fail, or give what cannot be used, the collector stays as it was."""
         if not self.actions.valid(action):
-            raise NotFiniteError("The policy's output is not finite. Try a lower learning_rate.")
+            raise NotFiniteError(
+                f"The policy's output is not finite at the environment's step {self.steps + 1:,}. "
+                "Try a lower learning_rate."
+            )
         raw_obs, reward, terminated, truncated, info = self.envs.step(self.actions.to_env(action))
-        self.steps += 1
-        if not all_finite(reward):
-            raise self._not_finite("a reward")
-        self.returns += reward
-        frames = self._finite(self.layout.split(raw_obs))
-        obs, next_obs = self.obs, self.frames.push(self.obs, frames)
         ended = (terminated | truncated).nonzero()[0]
+        seen = final_seen = self.actions.as_seen(action) if self.layout.sees_action else ()
+        if seen:
+            final_seen = select(seen, ended)
+            assign(seen, ended, self.layout.no_action(1))
+        final_frames = self._final_frames(ended, final_seen, info) if len(ended) else ()
+        frames = self._frames(raw_obs, seen, info, self.steps + 1)
+        if not all_finite(reward):
+            raise _not_finite("a reward", self.steps + 1)
+
+        self.steps += 1
+        self.returns += reward
+        obs, next_obs = self.obs, self.frames.push(self.obs, frames)
         discount, final_memory, episodes = self._discount, self._no_memory, []
         final_obs: Arrays = ()
         if len(ended):
             discount = np.where(terminated, 0.0, discount)
-            final_frames = self._finite(self.layout.stack(info["final_obs"][ended]))
             final_obs = self.frames.push(select(obs, ended), final_frames)
             assign(next_obs, ended, self.frames.start(select(frames, ended)))
             episodes, final_memory = self._describe(ended, info), self.memory[ended]
             self.returns[ended], self._started[ended], self.memory[ended] = 0.0, self.steps, 0.0
         self.obs = next_obs
+        self.history.add(action, ended, info)
         return Step(obs, action, reward, discount, next_obs, ended, final_obs, final_memory, episodes)
+
+    def _frames(self, obs: Any, last_action: Arrays, info: dict[str, Any], step: int) -> Arrays:
+        frames = _finite(self.layout.split(obs), step) + last_action
+        if not self.layout.mask_size:
+            return frames
+        masks = np.array(info[MASK], bool)
+        if not leaves_a_choice(masks, self.actions).all():
+            raise ConfigError(
+                f"The environment's action_mask allows no action at its step {step:,}. End the episode there."
+            )
+        return (*frames, masks)
+
+    def _final_frames(self, ended: np.ndarray, last_action: Arrays, info: dict[str, Any]) -> Arrays:
+        frames = _finite(self.layout.stack(info["final_obs"][ended]), self.steps + 1) + last_action
+        if not self.layout.mask_size:
+            return frames
+        masks = np.array(info.get("final_info", {}).get(MASK, info[MASK])[ended], bool)
+        masks[~leaves_a_choice(masks, self.actions)] = True  # as is common once an episode is over
+        return (*frames, masks)
 
     def _describe(self, ended: np.ndarray, info: dict[str, Any]) -> list[Episode]:
         totals = zip(self.returns[ended].tolist(), (self.steps - self._started[ended]).tolist(), strict=True)
@@ -93,14 +129,29 @@ class Collector:
                         episode.setdefault(name, value)
         return episodes
 
+    def get_state(self) -> dict[str, Any]:
+        own = {name: copy.deepcopy(getattr(self, name)) for name in _STATE}
+        return own | {"history": self.history.get_state()}
+
+    def restore(self, state: dict[str, Any], mid_step: bool) -> bool:
+        """Whether the episodes go on exactly. If not, a `reset` must follow, which keeps what outlasts an episode."""
+        history = state["history"] | {"whole": not mid_step}
+        if not self.history.restore(history, self.layout, self.frames.newest(state["obs"]), state["returns"]):
+            return False
+        for name in _STATE:
+            setattr(self, name, state[name])
+        return True
+
     def close(self) -> None:
         self.envs.close()
 
-    def _finite(self, frames: Arrays) -> Arrays:
-        for frame in frames:
-            if not all_finite(frame):
-                raise self._not_finite("an observation")
-        return frames
 
-    def _not_finite(self, what: str) -> NotFiniteError:
-        return NotFiniteError(f"The environment gave {what} that is NaN or infinite at its step {self.steps:,}.")
+def _finite(frames: Arrays, step: int) -> Arrays:
+    for frame in frames:
+        if not all_finite(frame):
+            raise _not_finite("an observation", step)
+    return frames
+
+
+def _not_finite(what: str, step: int) -> NotFiniteError:
+    return NotFiniteError(f"The environment gave {what} that is NaN or infinite at its step {step:,}.")

@@ -44,9 +44,9 @@ class EpisodeStats:
         values = means(episodes) | {"return_mean_100": fmean(self.recent_returns)}
         return {f"episode/{name}": value for name, value in values.items()}
 
-    def state_dict(self) -> dict[str, Any]:
+    def get_state(self) -> dict[str, Any]:
         return {"count": self.count, "recent_returns": list(self.recent_returns), "unreported": list(self._unreported)}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def set_state(self, state: dict[str, Any]) -> None:
         self.count, self._unreported = state["count"], list(state["unreported"])
         self.recent_returns = deque(state["recent_returns"], maxlen=RECENT)

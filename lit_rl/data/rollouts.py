@@ -1,95 +1,148 @@
 """Datasets of rollouts: the latest steps of each environment, learned from once."""
 
+import copy
 from typing import Any, Protocol
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from lit_rl.data.batches import Rollout
-from lit_rl.data.collector import Step
-from lit_rl.data.datasets import Agent, EpisodeDataset, ExperienceDataset, padded
+from lit_rl.data.collector import Collector, Step
+from lit_rl.data.datasets import Agent, ExperienceDataset
+from lit_rl.data.history import MAX_EPISODE_STEPS
+from lit_rl.data.step_log import StepLog
 from lit_rl.envs.observations import Arrays, select
+from lit_rl.errors import ConfigError
 
 
 class Critic(Agent, Protocol):
-    num_envs: int
-    memory_size: int
-
     def value_of(self, obs: Arrays, memory: np.ndarray) -> np.ndarray: ...
 
 
-class RolloutDataset(ExperienceDataset):
+class _OnPolicyDataset(ExperienceDataset):
+    """Keeps steps until they are taken."""
+
+    saved: tuple[str, ...]  # the attributes that a checkpoint holds besides
+
+    def __init__(self, agent: Agent) -> None:
+        super().__init__(agent)
+        self.log = StepLog()
+
+    def get_state(self) -> dict[str, Any]:
+        own = {name: copy.deepcopy(getattr(self, name)) for name in self.saved}
+        return super().get_state() | own | {"log": self.log.get_state()}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(state)
+        self.log.set_state(state["log"])
+        for name in self.saved:
+            setattr(self, name, copy.deepcopy(state[name]))
+
+
+class RolloutDataset(_OnPolicyDataset):
     """`n_steps` steps of every environment, whatever episodes they belong to."""
 
     agent: Critic
+    saved = ("first_memory", "last_obs", "last_memory")
 
     def __init__(self, agent: Critic, n_steps: int) -> None:
         super().__init__(agent)
         self.n_steps = n_steps
-        self._steps: list[Step] = []
+        self.last_obs: Arrays = ()
+        self.first_memory = self.last_memory = np.zeros((agent.num_envs, agent.memory_size), np.float32)
+        self._all, self._none = np.ones(agent.num_envs, np.float32), np.zeros(agent.num_envs, np.float32)
 
-    def start(self, obs: Arrays) -> None:
-        assert self.collector is not None
-        self._steps, self._memory = [], self.collector.memory.copy()
-        self._cut_value = np.zeros((self.n_steps, len(obs[0])), np.float32)
-        self._continues = np.ones((self.n_steps + 1, len(obs[0])), np.float32)
+    def start(self, collector: Collector) -> None:
+        self.log.start, self.first_memory = self.log.end, collector.memory.copy()
 
     def add(self, step: Step) -> None:
+        continues, cut_value = self._all, self._none
         if len(step.ended):
-            self._continues[len(self._steps) + 1, step.ended] = 0.0
+            continues, cut_value = continues.copy(), cut_value.copy()
+            continues[step.ended] = 0.0
             for index in step.discount[step.ended].nonzero()[0]:  # episodes that a time limit cut
                 row, env = slice(index, index + 1), step.ended[index]
                 value = self.agent.value_of(select(step.final_obs, row), step.final_memory[row])
-                self._cut_value[len(self._steps), env] = step.discount[env] * value.item()
-        self._steps.append(step)
+                cut_value[env] = step.discount[env] * value.item()
+        self.log.append(step.action, step.reward, step.discount, continues, cut_value, *step.obs)
+        assert self.collector is not None
+        self.last_obs, self.last_memory = step.next_obs, self.collector.memory.copy()
 
     def ready(self) -> bool:
-        return len(self._steps) == self.n_steps
+        return len(self.log) >= self.n_steps
 
     def workload(self) -> tuple[int, int]:
         size = self.n_steps * self.agent.num_envs
         return self.agent.total_steps // size, size
 
     def take(self) -> Rollout:
-        obs, action, reward, discount, next_obs, *_ = zip(*self._steps, strict=True)
+        action, reward, discount, continues, cut_value, *obs = self.log.read()
         rollout = Rollout(
-            obs=tuple(_stack(leaf) for leaf in zip(*obs, next_obs[-1], strict=True)),
-            action=_stack(action),
-            reward=self.agent.scale_reward(_stack(reward, np.float32)) + torch.from_numpy(self._cut_value),
-            discount=torch.from_numpy(np.array(discount, np.float32) * self._continues[1:]),
-            weight=torch.full(self._cut_value.shape, 1 / self._cut_value.size),
-            memory=torch.from_numpy(self._memory),
-            continues=torch.from_numpy(self._continues),
+            obs=tuple(_join(leaf, last[None]) for leaf, last in zip(obs, self.last_obs, strict=True)),
+            action=torch.from_numpy(action),
+            reward=self.agent.scale_reward(torch.from_numpy(reward.astype(np.float32))) + torch.from_numpy(cut_value),
+            discount=torch.from_numpy(discount.astype(np.float32) * continues),
+            weight=torch.full(reward.shape, 1 / reward.size),
+            memory=torch.from_numpy(self.first_memory),
+            continues=_join(self._all[None], continues),
         )
-        self.start(next_obs[-1])
+        self.log.start, self.first_memory = self.log.end, self.last_memory
         return rollout
 
 
-class EpisodeRolloutDataset(EpisodeDataset):
-    """Rollouts that are each one whole episode, followed by its final observation and padding."""
+class EpisodeDataset(_OnPolicyDataset):
+    """Whole episodes in the order in which they end, `episodes_per_batch` at a time, each of them once.
 
-    agent: Critic
+    In a batch, each episode is followed by its final observation and then by padding. That repeats the episode, so
+    that networks only ever see real observations.
+    """
+
+    saved = ("first_steps", "finished")
+
+    def __init__(self, agent: Agent, episodes_per_batch: int) -> None:
+        super().__init__(agent)
+        self.episodes_per_batch = episodes_per_batch
+        self.first_steps = np.zeros(agent.num_envs, np.int64)  # of the episodes under way
+        self.finished: list[Arrays] = []  # in chunks: each one's environment, first step, length and final observation
+
+    def start(self, collector: Collector) -> None:
+        self.first_steps[:] = self.log.end
+
+    def add(self, step: Step) -> None:
+        self.log.append(step.action, step.reward, step.discount, *step.obs)
+        if len(step.ended):
+            first = self.first_steps[step.ended]
+            self.finished.append((step.ended, first, self.log.end - first, *step.final_obs))
+            self.first_steps[step.ended] = self.log.end
+        if len(self.log) > MAX_EPISODE_STEPS and self.log.end - self.first_steps.min() > MAX_EPISODE_STEPS:
+            raise ConfigError(
+                f"An episode has not ended after {MAX_EPISODE_STEPS:,} steps, and this algorithm learns from whole "
+                "ones. Set a time limit, with env_kwargs.max_episode_steps or gymnasium.wrappers.TimeLimit."
+            )
+
+    def ready(self) -> bool:
+        return sum([len(chunk[0]) for chunk in self.finished]) >= self.episodes_per_batch
 
     def take(self) -> Rollout:
-        episodes, steps, mask = self.next_episodes()
-
-        def pad(series: Any, length: int = len(steps)) -> Tensor:
-            return padded(series, torch.arange(length)).transpose(0, 1).contiguous()
-
-        with_final = (
-            [torch.cat([o, f[None]]) for o, f in zip(e["obs"], e["final_obs"], strict=True)] for e in episodes
-        )
+        count = self.episodes_per_batch
+        finished = tuple(map(np.concatenate, zip(*self.finished, strict=True)))
+        (env, first, length, *final_obs), rest = select(finished, slice(count)), select(finished, slice(count, None))
+        # A power of two keeps the number of shapes, and so of compiled graphs, small.
+        steps = np.arange(max(8, 1 << (int(length.max()) - 1).bit_length()) + 1)[:, None]
+        action, reward, discount, *obs = self.log.read(first + steps % length, env)
+        for leaf, final in zip(obs, final_obs, strict=True):
+            leaf[length, np.arange(count)] = final
+        self.finished = [rest] if len(rest[0]) else []
+        self.log.start = int(rest[1].min(initial=self.first_steps.min()))
         return Rollout(
-            obs=tuple(pad(leaf, len(steps) + 1) for leaf in zip(*with_final, strict=True)),
-            action=pad(e["action"] for e in episodes),
-            reward=pad(self.agent.scale_reward(e["reward"]) for e in episodes),
-            discount=pad(e["discount"] for e in episodes),
-            weight=mask.T.contiguous() / len(episodes),
-            memory=torch.zeros(len(episodes), self.agent.memory_size),
-            continues=torch.ones(len(steps) + 1, len(episodes)),
+            obs=tuple(map(torch.from_numpy, obs)),
+            action=torch.from_numpy(action[:-1]),
+            reward=self.agent.scale_reward(torch.from_numpy(reward[:-1].astype(np.float32))),
+            discount=torch.from_numpy(discount[:-1].astype(np.float32)),
+            weight=torch.from_numpy((steps[:-1] < length).astype(np.float32) / count),
+            memory=torch.zeros(count, self.agent.memory_size),
         )
 
 
-def _stack(arrays: Any, dtype: type | None = None) -> Tensor:
-    return torch.from_numpy(np.array(arrays, dtype))
+def _join(*arrays: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(np.concatenate(arrays))

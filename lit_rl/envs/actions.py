@@ -1,24 +1,29 @@
 """Actions as networks give them, and their translation into an environment's own."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium import spaces
 
-from lit_rl.envs.observations import all_finite
-from lit_rl.errors import ConfigError
+from lit_rl.envs.observations import Arrays, all_finite
 
 
 class Actions(ABC):
     """One kind of action space, seen from the network's side."""
 
     kind: ClassVar[str]
-    size: int  # how many outputs a network needs
+    space: Any
     shape: tuple[int, ...]  # of one action as a network gives it
     dtype: type
+    choices: tuple[int, ...] = ()  # how many options each discrete part has
+    continuous = 0  # how many real numbers there are
     features: np.ndarray | None = None  # a row for each action, where the environment describes them
+
+    @property
+    def size(self) -> int:
+        """How many outputs a network needs."""
+        return sum(self.choices) + self.continuous
 
     @staticmethod
     @abstractmethod
@@ -29,12 +34,26 @@ class Actions(ABC):
         return all_finite(actions)
 
     @abstractmethod
-    def to_env(self, actions: np.ndarray) -> np.ndarray:
-        """A batch of a network's actions as members of the environment's space."""
+    def to_env(self, actions: np.ndarray) -> Any:
+        """A batch of a network's actions as a vector environment takes them."""
 
-    @abstractmethod
-    def random(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        """Uniformly random actions."""
+    def to_member(self, actions: np.ndarray) -> Any:
+        """A batch of one as a member of the environment's space."""
+        return only_member(self.to_env(actions))
+
+    def as_seen(self, actions: np.ndarray) -> Arrays:
+        """A batch as the leaves of an observation: the choices counted from 1, and the real numbers."""
+        flat, parts = actions.reshape(len(actions), -1), len(self.choices)
+        leaves = flat[:, :parts].astype(np.int64) + 1, flat[:, parts:].clip(-1.0, 1.0).astype(np.float32)
+        return tuple(leaf for leaf in leaves if leaf.size)
+
+    def random(self, rng: np.random.Generator, count: int, legal: np.ndarray | None = None) -> np.ndarray:
+        """Uniformly random actions, among those that `legal` allows."""
+        raise NotImplementedError
+
+
+def only_member(batch: np.ndarray) -> Any:
+    return batch.item() if batch.ndim == 1 and batch.dtype.kind != "f" else batch[0, ...]
 
 
 class DiscreteActions(Actions):
@@ -43,7 +62,7 @@ class DiscreteActions(Actions):
     kind = "Discrete"
 
     def __init__(self, space: spaces.Discrete) -> None:
-        self.size, self.shape, self.dtype = int(space.n), (), np.int64
+        self.space, self.choices, self.shape, self.dtype = space, (int(space.n),), (), np.int64
         self.members = np.arange(space.start, int(space.start) + self.size, dtype=space.dtype)
 
     @staticmethod
@@ -51,13 +70,15 @@ class DiscreteActions(Actions):
         return isinstance(space, spaces.Discrete)
 
     def valid(self, actions: np.ndarray) -> bool:
-        return max(actions.tolist()) < self.size  # Sampling from NaN probabilities runs off the end.
+        return max(actions.tolist()) < len(self.members)  # Sampling from NaN probabilities runs off the end.
 
     def to_env(self, actions: np.ndarray) -> np.ndarray:
         return self.members[actions]
 
-    def random(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        return rng.integers(self.size, size=count)
+    def random(self, rng: np.random.Generator, count: int, legal: np.ndarray | None = None) -> np.ndarray:
+        if legal is None:
+            return rng.integers(self.size, size=count)
+        return (rng.random(legal.shape) + legal).argmax(1)
 
 
 class BoxActions(Actions):
@@ -66,8 +87,7 @@ class BoxActions(Actions):
     kind = "floating-point Box"
 
     def __init__(self, space: spaces.Box) -> None:
-        self.space = space
-        self.size, self.shape, self.dtype = space.low.size, (space.low.size,), np.float32
+        self.space, self.continuous, self.shape, self.dtype = space, space.low.size, (space.low.size,), np.float32
         self.low, self.high = space.low.astype(np.float64).ravel(), space.high.astype(np.float64).ravel()
         bounded = _bounded(space).ravel()
         low, high = np.where(bounded, self.low, -1.0), np.where(bounded, self.high, 1.0)
@@ -81,8 +101,8 @@ class BoxActions(Actions):
         clipped = np.minimum(np.maximum(self.centre + self.radius * actions, self.low), self.high)
         return clipped.astype(self.space.dtype).reshape(len(actions), *self.space.shape)
 
-    def random(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        return rng.uniform(-1.0, 1.0, (count, self.size)).astype(self.dtype)
+    def random(self, rng: np.random.Generator, count: int, legal: np.ndarray | None = None) -> np.ndarray:
+        return rng.uniform(-1.0, 1.0, (count, self.continuous)).astype(self.dtype)
 
 
 class BoundedBoxActions(BoxActions):
@@ -98,21 +118,3 @@ class BoundedBoxActions(BoxActions):
 def _bounded(space: spaces.Box) -> np.ndarray:
     # Many environments write "no bound" as the largest float.
     return np.maximum(-space.low, space.high) < np.finfo(np.float32).max
-
-
-_ADVICE: dict[type[Actions], str] = {
-    DiscreteActions: "Use DQN, A2C or REINFORCE.",
-    BoundedBoxActions: "Use DDPG, A2C or REINFORCE.",
-    BoxActions: "Give the space finite bounds, or use A2C or REINFORCE.",
-}
-
-
-def actions_for(space: spaces.Space, algorithm: str, supported: Sequence[type[Actions]]) -> Actions:
-    """The first of an algorithm's kinds of action that fits `space`."""
-    for kind in supported:
-        if kind.fits(space):
-            return kind(space)  # type: ignore[call-arg]
-    wrap = "Convert them in a wrapper, such as gymnasium.wrappers.TransformAction."
-    advice = next((advice for kind, advice in _ADVICE.items() if kind.fits(space)), wrap)
-    kinds = " or ".join(kind.kind for kind in supported)
-    raise ConfigError(f"{algorithm} needs {kinds} actions, but this environment has {space}. {advice}")

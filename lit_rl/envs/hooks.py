@@ -12,6 +12,11 @@ from lit_rl.errors import ConfigError
 # The key in an episode's last `info` of a dict: numbers to average into metrics, and text for a table.
 SUMMARY = "episode_summary"
 
+OLD_GYM = (
+    "That is the old gym interface. Subclass gymnasium.Env, with Gymnasium's spaces; let reset(self, *, seed=None, "
+    "options=None) return (observation, info); and let step return (observation, reward, terminated, truncated, info)."
+)
+
 
 def clean_summary(info: dict[str, Any]) -> dict[str, Any]:
     """Only the summary, with one type for all numbers, since a vector environment takes the type of the first."""

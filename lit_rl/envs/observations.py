@@ -1,37 +1,62 @@
 """Observations as a flat tuple of arrays, however the space nests them."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from lit_rl.envs.nesting import Path, nest, part_at, show, walk
 from lit_rl.errors import ConfigError
 
-# One array for each leaf of the observation space, each with the batch first.
+# One array for each leaf of the observation space, each with the batch first. An action mask follows as one more.
 Arrays = tuple[np.ndarray, ...]
 Leaf = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 class ObservationLayout:
-    """Takes the observations of one space apart into its leaves, and puts leaves together again."""
+    """Takes the observations of one space apart into its leaves, and puts leaves together again.
+
+    Attributes:
+        seen: The space as networks see it, which may hold the last action too.
+        leaves: The leaves of that space.
+        mask_size: The length of the action mask that travels with each observation, or 0 if none does.
+    """
 
     def __init__(self, space: spaces.Space) -> None:
-        self.space = space
-        found = list(_walk(space, ()))
-        self.paths = [path for path, _ in found]
-        self.leaves = [leaf for _, leaf in found]
+        self.space, self.seen, self.mask_size = space, space, 0
+        self.parts = list(walk(space))
+        self.leaves: list[Leaf] = [leaf for _, leaf in self.parts]
+        self.sees_action = False
+        self._nested = isinstance(space, spaces.Dict | spaces.Tuple)
+        for path, leaf in self.parts:
+            if not isinstance(leaf, Leaf):
+                raise ConfigError(
+                    f"The observation{show(path)} is a {type(leaf).__name__} space, but must be Box, Discrete, "
+                    "MultiDiscrete, MultiBinary, or a Dict or Tuple of those. Convert or drop it in a wrapper, such as "
+                    "gymnasium.wrappers.FilterObservation."
+                )
+
+    def add_last_action(self, choices: Sequence[int], continuous: int) -> None:
+        """As `Actions.as_seen` gives it. Each choice has one more category, for an episode's start."""
+        added: list[Leaf] = [spaces.MultiDiscrete(np.add(choices, 1))] if choices else []
+        added += [spaces.Box(-1.0, 1.0, (continuous,))] if continuous else []
+        self.seen, self.leaves = spaces.Tuple([self.space, *added]), self.leaves + added
+        self.sees_action = True
+
+    def no_action(self, count: int) -> Arrays:
+        """What stands for the last action at an episode's start. Empty if networks do not see that."""
+        return tuple(np.zeros((count, *(leaf.shape or ())), leaf.dtype) for leaf in self.leaves[len(self.parts) :])
+
+    def allocate(self, count: int) -> Arrays:
+        """Room for so many observations."""
+        arrays = [np.zeros((count, *(leaf.shape or ())), leaf.dtype) for leaf in self.leaves]
+        return (*arrays, np.zeros((count, self.mask_size), bool)) if self.mask_size else tuple(arrays)
 
     def split(self, obs: Any) -> Arrays:
         """The leaves of one observation or of a batch, as new arrays in the space's own dtypes."""
-        arrays = []
-        for path, leaf in zip(self.paths, self.leaves, strict=True):
-            part = obs
-            for key in path:
-                part = part[key]
-            arrays.append(np.array(part, dtype=leaf.dtype, order="C"))
-        return tuple(arrays)
+        return tuple([np.array(part_at(obs, path), dtype=leaf.dtype, order="C") for path, leaf in self.parts])
 
     def stack(self, observations: Sequence[Any]) -> Arrays:
         """A batch made of single observations."""
@@ -39,29 +64,43 @@ class ObservationLayout:
             return self.split(observations)
         return tuple(np.array(column) for column in zip(*map(self.split, observations), strict=True))
 
-    def nest(self, leaves: Sequence[Any], make_dict: Any = dict, make_tuple: Any = tuple) -> Any:
-        """Arrange one value for each leaf as the space arranges its leaves."""
-        remaining = iter(leaves)
-
-        def fill(space: spaces.Space) -> Any:
-            if isinstance(space, spaces.Dict):
-                return make_dict([(key, fill(part)) for key, part in space.items()])
-            return make_tuple([fill(part) for part in space]) if isinstance(space, spaces.Tuple) else next(remaining)
-
-        return fill(self.space)
+    def conform(self, obs: Any, check_categories: bool = True) -> Any:
+        """A copy of one observation in exactly the space's dtypes and shapes, if it has a meaning in that space."""
+        if not self._nested:
+            return _conform(obs, (), self.leaves[0], check_categories)
+        return nest(self.space, [_conform(obs, path, leaf, check_categories) for path, leaf in self.parts])
 
 
-def _walk(space: spaces.Space, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Leaf]]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from _walk(part, (*path, key))
-    elif isinstance(space, Leaf):
-        yield path, space
-    else:
-        raise ConfigError(
-            f"The observation{''.join(f'[{key!r}]' for key in path)} is a {type(space).__name__} space, but must be "
-            "Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple of those. Convert or drop it in a wrapper."
+def _conform(obs: Any, path: Path, leaf: Any, check_categories: bool) -> np.ndarray:
+    try:
+        given = np.asarray(part_at(obs, path))
+        array = given.astype(leaf.dtype)
+        # A cast to integers must lose nothing: an image of fractions would turn black.
+        fits = given.dtype == leaf.dtype or (
+            given.dtype != object and (leaf.dtype.kind == "f" or (array == given).all())
         )
+        if array.shape != leaf.shape:
+            fits = fits and array.squeeze().shape == tuple(size for size in leaf.shape if size != 1)
+            array = array.reshape(leaf.shape)
+        if fits and check_categories and type(leaf) is spaces.Discrete:
+            fits = 0 <= int(array) - int(leaf.start) < leaf.n
+        elif fits and check_categories and type(leaf) is spaces.MultiDiscrete:
+            fits = ((array >= leaf.start) & (array - leaf.start < leaf.nvec)).all()
+        if fits:
+            return array
+    except (LookupError, TypeError, ValueError):
+        pass
+    raise ConfigError(f"The observation{show(path)} must fit {leaf}, but is {_describe(obs, path)}.")
+
+
+def _describe(obs: Any, path: Path) -> str:
+    try:
+        part = part_at(obs, path)
+    except (LookupError, TypeError):
+        return f"missing from this {type(obs).__name__}"
+    if isinstance(part, np.ndarray):
+        return f"{np.array2string(part.ravel(), threshold=8)}, of shape {part.shape} and dtype {part.dtype}"
+    return f"{part!r:.200}"
 
 
 class FrameStack:
@@ -95,7 +134,8 @@ def assign(arrays: Arrays, index: Any, values: Arrays) -> None:
 
 
 def all_finite(array: np.ndarray) -> bool:
+    """Also in float32, in which networks and replay will have it."""
     if array.dtype.kind != "f":
         return True
     # On a handful of numbers, Python's sum takes a quarter of the time of a numpy reduction.
-    return math.isfinite(sum(array.ravel().tolist())) if array.size <= 32 else bool(np.isfinite(array).all())
+    return (abs(sum(array.ravel().tolist())) if array.size <= 32 else float(np.abs(array).max())) < FLOAT32_MAX

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
+from lit_rl.envs.masks import MASK
 from lit_rl.specs import to_plain
 
 # The constructor arguments of each kind of leaf.
@@ -48,3 +49,7 @@ class SpacesOnly(gym.Env):
         self.observation_space = load_space(saved["observation_space"])
         self.action_space = load_space(saved["action_space"])
         self.action_features = saved.get("action_features")
+        self.info = {MASK: np.ones(saved["mask_size"], bool)} if saved["mask_size"] else {}
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        return self.observation_space.sample(), self.info

@@ -9,12 +9,6 @@ def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
     return (values * mask).sum() / mask.sum()
 
 
-def mean_episode_sum(values: Tensor, mask: Tensor) -> Tensor:
-    """Sum [E, T] over time, and average over episodes. A mean over steps would weigh short episodes more."""
-    assert values.shape == mask.shape, (values.shape, mask.shape)
-    return (values * mask).sum() / len(values)
-
-
 def unit_variance(values: Tensor, mask: Tensor) -> Tensor:
     """Divide by the standard deviation. Values with no spread, such as a single one, stay as they are."""
     mean = masked_mean(values, mask)

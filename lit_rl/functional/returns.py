@@ -1,21 +1,7 @@
 """Returns and temporal-difference targets."""
 
-from itertools import accumulate
-
 import torch
 from torch import Tensor
-
-
-def reward_to_go(reward: Tensor, discount: Tensor) -> Tensor:
-    """G[t] = reward[t] + discount[t] * G[t + 1] over one episode, in linear time. All are [T]."""
-    backwards = zip(reward.flip(0).tolist(), discount.flip(0).tolist(), strict=True)
-    returns = list(accumulate(backwards, lambda later, step: step[0] + step[1] * later, initial=0.0))
-    return reward.new_tensor(returns[:0:-1])
-
-
-def discount_to_go(discount: Tensor) -> Tensor:
-    """The weight, seen from each step, of whatever follows the episode's last step. Both are [T]."""
-    return discount.flip(0).cumprod(0).flip(0)
 
 
 def generalized_advantage(td_error: Tensor, discount: Tensor, gae_lambda: float) -> Tensor:
@@ -28,6 +14,16 @@ def generalized_advantage(td_error: Tensor, discount: Tensor, gae_lambda: float)
         advantage[:-reach] += decay[: len(advantage) - reach] * advantage[reach:]
         decay, reach = decay[:-reach] * decay[reach:], 2 * reach
     return advantage
+
+
+def rollout_advantage(reward: Tensor, discount: Tensor, values: Tensor, real: Tensor, gae_lambda: float) -> Tensor:
+    """Each step's λ-return less its value, held constant. values: [T + 1, N]; the others and the result: [T, N].
+
+    `real` is false on the padding after an episode. With a `gae_lambda` of 1 the return is the plain discounted sum,
+    and only what a time limit cut off is estimated.
+    """
+    td_error = td_target(reward, discount, values[1:]) - values[:-1].detach()
+    return generalized_advantage(td_error * real, discount, gae_lambda)
 
 
 def td_target(reward: Tensor, discount: Tensor, next_value: Tensor) -> Tensor:

@@ -1,6 +1,15 @@
 """Action values."""
 
+import torch
 from torch import Tensor
+
+# Not -inf, whose product with a probability or a discount of 0 would be NaN.
+ILLEGAL = -1e30
+
+
+def only_legal(scores: Tensor, legal: Tensor | None) -> Tensor:
+    """Values or logits, [..., A], with those of illegal actions so low that no maximum or softmax picks them."""
+    return scores if legal is None else torch.where(legal, scores, ILLEGAL)
 
 
 def value_of(q: Tensor, action: Tensor) -> Tensor:

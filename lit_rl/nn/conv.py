@@ -11,12 +11,13 @@ from lit_rl.errors import ConfigError
 
 
 class ConvEncoder(nn.Module):
-    """Padded convolutions with ReLUs, flattened. Takes grey or colour images, channels first or last, stacked or not.
+    """Convolutions with ReLUs, flattened. Takes grey or colour images, channels first or last, stacked or not.
 
     Args:
         channels: Each layer's output channels.
         kernels: Each layer's kernel size.
         strides: Each layer's stride.
+        padded: Pad each layer's input with zeros, so that only its stride shrinks the image.
     """
 
     def __init__(
@@ -25,11 +26,10 @@ class ConvEncoder(nn.Module):
         channels: Sequence[int] = (32, 32, 32, 32),
         kernels: Sequence[int] = (3, 3, 3, 3),
         strides: Sequence[int] = (2, 2, 2, 2),
+        padded: bool = True,
     ) -> None:
         super().__init__()
         shape = observation_space.shape or ()
-        if len(shape) < 2:
-            raise ConfigError(f"The conv encoder needs observations that are images, not {observation_space}.")
         if not len(channels) == len(kernels) == len(strides):
             raise ConfigError("The conv encoder needs as many kernels and strides as it has channels.")
         self.channels_last = len(shape) > 2 and shape[-1] <= 4  # No image is that narrow.
@@ -39,9 +39,13 @@ class ConvEncoder(nn.Module):
         for inputs, outputs, kernel, stride in zip(
             (self.shape[0], *channels), channels, kernels, strides, strict=False
         ):
-            layer = nn.Conv2d(inputs, outputs, kernel, stride, padding=(kernel - 1) // 2)
+            layer = nn.Conv2d(inputs, outputs, kernel, stride, padding=(kernel - 1) // 2 if padded else 0)
             nn.init.orthogonal_(layer.weight, 2**0.5)
             self.layers.extend([layer, nn.ReLU()])
+
+    @staticmethod
+    def takes(leaf: spaces.Space) -> bool:
+        return isinstance(leaf, spaces.Box | spaces.MultiBinary) and len(leaf.shape) >= 2
 
     def forward(self, images: Tensor) -> Tensor:
         if self.channels_last:

@@ -1,16 +1,17 @@
 """Stochastic policies: the action space picks the distribution."""
 
 from functools import cached_property
+from itertools import accumulate
 from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 from torch.distributions import Independent, Normal
+from torch.nn.utils.rnn import pad_sequence
 
-from lit_rl.envs.actions import Actions, BoxActions
-from lit_rl.functional.values import value_of
-from lit_rl.nn.networks import Trunk
-from lit_rl.nn.preprocess import Observation
+from lit_rl.envs.actions import Actions
+from lit_rl.envs.compound_actions import CompoundActions
+from lit_rl.functional.values import ILLEGAL, only_legal, value_of
 
 
 class Distribution(Protocol):
@@ -52,6 +53,30 @@ class Categorical:
         return -(self.probs * self.log_probs).sum(-1)
 
 
+class Compound:
+    """Independent choices, [..., K, options], and perhaps real numbers, over vectors as `CompoundActions` has them."""
+
+    def __init__(self, choices: Categorical, numbers: Distribution | None) -> None:
+        self.choices, self.numbers = choices, numbers
+
+    @property
+    def mode(self) -> Tensor:
+        return self.choices.mode if self.numbers is None else torch.cat([self.choices.mode, self.numbers.mode], -1)
+
+    def sample(self) -> Tensor:
+        chosen = self.choices.sample()
+        return chosen if self.numbers is None else torch.cat([chosen, self.numbers.sample()], -1)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        parts = self.choices.logits.shape[-2]
+        log_prob = self.choices.log_prob(value[..., :parts].long()).sum(-1)
+        return log_prob if self.numbers is None else log_prob + self.numbers.log_prob(value[..., parts:])
+
+    def entropy(self) -> Tensor:
+        entropy = self.choices.entropy().sum(-1)
+        return entropy if self.numbers is None else entropy + self.numbers.entropy()
+
+
 class PolicyHead(nn.Module):
     """Features to a distribution. Over a Box it is a Gaussian, with one learned spread for each dimension.
 
@@ -61,6 +86,7 @@ class PolicyHead(nn.Module):
     """
 
     action_features: Tensor | None
+    table: Tensor | None
 
     def __init__(self, inputs: int, actions: Actions, log_std_init: float, action_scores: int = 0) -> None:
         super().__init__()
@@ -71,10 +97,14 @@ class PolicyHead(nn.Module):
         with torch.no_grad():  # Start out nearly indifferent between actions.
             self.output.weight.mul_(0.01)
             self.output.bias.zero_()
-        continuous = isinstance(actions, BoxActions)
-        self.log_std = nn.Parameter(torch.full((actions.size,), log_std_init)) if continuous else None
+        self.log_std = nn.Parameter(torch.full((actions.continuous,), log_std_init)) if actions.continuous else None
+        self.options, self.compound = sum(actions.choices), isinstance(actions, CompoundActions)
+        # Each part's logits as a row, padded to the widest with an index just past the last logit.
+        rows = [torch.arange(end - n, end) for n, end in zip(actions.choices, accumulate(actions.choices), strict=True)]
+        table = pad_sequence(rows, batch_first=True, padding_value=self.options) if rows and self.compound else None
+        self.register_buffer("table", table, persistent=False)
 
-    def forward(self, features: Tensor) -> Distribution:
+    def forward(self, features: Tensor, legal: Tensor | None = None) -> Distribution:
         if direct := self.action_scores:
             outputs = self.output(features[..., direct:])
             outputs = outputs + nn.functional.pad(features[..., :direct], (0, outputs.shape[-1] - direct))
@@ -84,15 +114,14 @@ class PolicyHead(nn.Module):
             # state · (W action) is computed as (Wᵀ state) · action, which spares embedding every action each time.
             outputs = nn.functional.linear(outputs, self.action_features)
         outputs = outputs.to(self.output.weight.dtype)  # full precision, even under autocast
-        if self.log_std is None:
-            return Categorical(outputs)
-        return Independent(Normal(outputs, self.log_std.exp(), validate_args=False), 1, validate_args=False)
+        if not self.compound:
+            return Categorical(only_legal(outputs, legal)) if self.log_std is None else self._gaussian(outputs)
+        if self.table is None:
+            return self._gaussian(outputs)
+        logits = nn.functional.pad(only_legal(outputs[..., : self.options], legal), (0, 1), value=ILLEGAL)
+        choices = Categorical(logits.index_select(-1, self.table.flatten()).unflatten(-1, self.table.shape))
+        return Compound(choices, None if self.log_std is None else self._gaussian(outputs[..., self.options :]))
 
-
-class StochasticPolicy(nn.Module):
-    def __init__(self, trunk: Trunk, actions: Actions, log_std_init: float) -> None:
-        super().__init__()
-        self.trunk, self.head = trunk, PolicyHead(trunk.size, actions, log_std_init, trunk.action_scores)
-
-    def forward(self, obs: Observation) -> Distribution:
-        return self.head(self.trunk(obs))
+    def _gaussian(self, mean: Tensor) -> Distribution:
+        assert self.log_std is not None
+        return Independent(Normal(mean, self.log_std.exp(), validate_args=False), 1, validate_args=False)

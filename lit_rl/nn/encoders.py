@@ -1,15 +1,18 @@
 """Encoders turn a preprocessed observation into one feature vector, [..., size]."""
 
-import math
 from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from lit_rl.envs.nesting import nest
+from lit_rl.envs.observations import Leaf
 from lit_rl.errors import ConfigError, blamed_on_settings
-from lit_rl.nn.preprocess import Observation, Preprocessor
+from lit_rl.nn.conv import ConvEncoder
+from lit_rl.nn.preprocess import Observation, Preprocessor, is_pixels
 
 
 class Encoder(nn.Module):
@@ -23,18 +26,44 @@ class Encoder(nn.Module):
     def batch_shape(self, obs: Observation) -> torch.Size:
         return obs[0].shape[: obs[0].ndim - len(self.shapes[0])]
 
+    @torch.no_grad()
+    def measure(self) -> None:
+        self.size = self(tuple(torch.zeros(2, *shape) for shape in self.shapes)).shape[-1]
 
-class FlatEncoder(Encoder):
-    """All leaves, flattened and joined."""
 
-    def __init__(self, preprocessor: Preprocessor) -> None:
+class LeafEncoder(Encoder):
+    """All leaves, joined. Each is flattened, unless `takes` picks it for a module of its own, which `build` makes."""
+
+    def __init__(
+        self, preprocessor: Preprocessor, build: Callable[[spaces.Space], nn.Module], takes: Callable[[Leaf], bool]
+    ) -> None:
         super().__init__(preprocessor)
-        self.size = sum(math.prod(shape) for shape in self.shapes)
+        taken = [at for at, leaf in enumerate(preprocessor.layout.leaves) if takes(leaf)]
+        self.parts = nn.ModuleDict({str(at): build(spaces.Box(-np.inf, np.inf, self.shapes[at])) for at in taken})
+        self.measure()
 
     def forward(self, obs: Observation) -> Tensor:
-        batch = self.batch_shape(obs)
-        flat = [leaf if leaf.ndim == len(batch) + 1 else leaf.reshape(*batch, -1) for leaf in obs]
+        batch, flat = self.batch_shape(obs), []
+        for at, (leaf, shape) in enumerate(zip(obs, self.shapes, strict=False)):
+            if str(at) in self.parts:
+                leaf = self.parts[str(at)](leaf.reshape(-1, *shape)).unflatten(0, batch)
+            flat.append(leaf if leaf.ndim == len(batch) + 1 else leaf.reshape(*batch, -1))
         return flat[0] if len(flat) == 1 else torch.cat(flat, dim=-1)
+
+
+class EmbeddingEncoder(nn.Module):
+    """A learned vector of `size` numbers for each category. Those of a leaf's parts and stacked frames are summed."""
+
+    def __init__(self, observation_space: spaces.Space, size: int = 16) -> None:
+        super().__init__()
+        self.table = nn.Parameter(torch.randn(spaces.flatdim(observation_space), size))
+
+    @staticmethod
+    def takes(leaf: Leaf) -> bool:
+        return isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete)
+
+    def forward(self, one_hot: Tensor) -> Tensor:
+        return one_hot.flatten(1) @ self.table
 
 
 class CustomEncoder(Encoder):
@@ -45,17 +74,17 @@ class CustomEncoder(Encoder):
 
     def __init__(self, preprocessor: Preprocessor, build: Callable[[spaces.Space], nn.Module]) -> None:
         super().__init__(preprocessor)
-        self.layout = preprocessor.layout
+        self.space = preprocessor.layout.seen
         boxes = [spaces.Box(-np.inf, np.inf, shape) for shape in self.shapes]
-        with blamed_on_settings("The encoder does not work on these observations"), torch.no_grad():
-            self.module = build(self.layout.nest(boxes, spaces.Dict, spaces.Tuple))
-            self.size = self(tuple(torch.zeros(2, *shape) for shape in self.shapes)).shape[-1]
+        with blamed_on_settings("The encoder does not work on these observations"):
+            self.module = build(nest(self.space, boxes, spaces.Dict, spaces.Tuple))
+            self.measure()
         self.action_scores = getattr(self.module, "action_scores", 0)
 
     def forward(self, obs: Observation) -> Tensor:
-        leaves = [leaf.reshape(-1, *shape) for leaf, shape in zip(obs, self.shapes, strict=True)]
+        leaves = [leaf.reshape(-1, *shape) for leaf, shape in zip(obs, self.shapes, strict=False)]
         self.module.train(self.training and torch.is_grad_enabled())
-        features = self.module(self.layout.nest(leaves))
+        features = self.module(nest(self.space, leaves))
         self.module.train(self.training)
         if features.shape[:-1] != (len(leaves[0]),):
             raise ConfigError(
@@ -63,3 +92,26 @@ class CustomEncoder(Encoder):
                 f"{len(leaves[0])}. End it with nn.Flatten()."
             )
         return features.reshape(*self.batch_shape(obs), -1)
+
+
+NAMED = {"conv": ConvEncoder, "embedding": EmbeddingEncoder}
+SMALLEST_IMAGE = 16  # pixels on each side, for convolutions to be the default
+
+
+def make_encoder(preprocessor: Preprocessor, setting: Callable[..., nn.Module] | Literal["flat"] | None) -> Encoder:
+    """By default, images go through convolutions and all else is flattened."""
+    if setting is None or setting == "flat":
+        return LeafEncoder(preprocessor, ConvEncoder, lambda leaf: setting is None and _is_photo(leaf))
+    kind = getattr(setting, "func", setting)
+    if kind not in NAMED.values():
+        return CustomEncoder(preprocessor, setting)
+    takes = kind.takes  # type: ignore[union-attr]
+    if not any(map(takes, preprocessor.layout.leaves)):
+        wanted = "images" if kind is ConvEncoder else "Discrete or MultiDiscrete"
+        raise ConfigError(f"This encoder needs observations that are {wanted}, not {preprocessor.layout.space}.")
+    with blamed_on_settings("The encoder cannot be built"):
+        return LeafEncoder(preprocessor, setting, takes)
+
+
+def _is_photo(leaf: Leaf) -> bool:
+    return is_pixels(leaf) and sum(side >= SMALLEST_IMAGE for side in leaf.shape or ()) >= 2

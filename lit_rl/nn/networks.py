@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lit_rl.functional.values import dueling_q
+from lit_rl.functional.values import dueling_q, value_of
 from lit_rl.functional.weights import polyak_
 from lit_rl.nn.encoders import Encoder
 from lit_rl.nn.preprocess import Observation
@@ -31,8 +32,13 @@ class Trunk(nn.Module):
             self.hidden.extend([nn.Linear(inputs, width), ACTIVATIONS[activation]()])
 
     def forward(self, obs: Observation, extra: Tensor | None = None) -> Tensor:
+        """`extra` may have more batch axes in front, over which the observations are encoded only once."""
         features = self.encoder(obs)
-        return self.hidden(features if extra is None else torch.cat([features, extra], dim=-1))
+        if extra is None:
+            return self.hidden(features)
+        if extra.ndim > features.ndim:
+            features = features.expand(*extra.shape[:-1], -1)
+        return self.hidden(torch.cat([features, extra], dim=-1))
 
 
 class Network(nn.Module):
@@ -56,6 +62,36 @@ class Dueling(nn.Module):
 
     def forward(self, obs: Observation) -> Tensor:
         return dueling_q(self.network(obs))
+
+
+class OptionValues(nn.Module):
+    """The value of each of K options, given P parameters.
+
+    Args:
+        reads: [K, P], true where an option reads a parameter. Each option's value then comes from a pass in which the
+            other parameters are 0, so that they can neither sway it nor get its gradient (Bester et al. 2019).
+    """
+
+    reads: Tensor | None
+
+    def __init__(self, network: Network, reads: np.ndarray | None) -> None:
+        super().__init__()
+        self.network = network
+        self.register_buffer("reads", None if reads is None else torch.tensor(reads).float(), persistent=False)
+
+    def forward(self, obs: Observation, parameters: Tensor) -> Tensor:
+        """parameters: [B, P]; result: [B, K]."""
+        if self.reads is None:
+            return self.network(obs, parameters)
+        return self.network(obs, parameters * self.reads[:, None]).diagonal(dim1=0, dim2=2)
+
+    def of(self, obs: Observation, action: Tensor) -> Tensor:
+        """The value of actions that were played. action: [B, K + P], as `HybridActions` has it; result: [B]."""
+        options = self.network.output.out_features
+        option, parameters = action[:, :options].argmax(-1), action[:, options:]
+        return value_of(
+            self.network(obs, parameters if self.reads is None else parameters * self.reads[option]), option
+        )
 
 
 def frozen_copy(network: M) -> M:

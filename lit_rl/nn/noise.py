@@ -30,3 +30,9 @@ class OrnsteinUhlenbeckNoise(GaussianNoise):
 
     def reset(self, envs: np.ndarray) -> None:
         self.state[envs] = 0.0
+
+    def get_state(self) -> np.ndarray:
+        return self.state.copy()
+
+    def set_state(self, state: np.ndarray) -> None:
+        self.state[:] = state

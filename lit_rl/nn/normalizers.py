@@ -65,6 +65,12 @@ class RewardNormalizer(RunningMoments):
         self.update(self.sums)
         self.sums[ended] = 0.0
 
+    def get_state(self) -> np.ndarray:
+        return self.sums.copy()
+
+    def set_state(self, state: np.ndarray) -> None:
+        self.sums[:] = state
+
     def forward(self, reward: Tensor) -> Tensor:
         return (reward / float(self.var + EPSILON) ** 0.5).clamp(-CLIP, CLIP)
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from lit_rl.envs.observations import Arrays, Leaf, ObservationLayout
 from lit_rl.nn.normalizers import ObservationNormalizer
 
-# One tensor for each leaf of the observation space, with any batch axes first.
+# One tensor for each leaf of the observation space, with any batch axes first. An action mask follows as one more.
 Observation = tuple[Tensor, ...]
 
 
@@ -20,7 +20,7 @@ class Preprocessor(nn.Module):
 
     def __init__(self, layout: ObservationLayout, frame_stack: int, normalize: bool) -> None:
         super().__init__()
-        self.layout = layout
+        self.layout, self.stacked = layout, frame_stack > 1
         converters = [
             OneHot(leaf) if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete) else Numbers(leaf, normalize)
             for leaf in layout.leaves
@@ -39,7 +39,10 @@ class Preprocessor(nn.Module):
             normalizer.update(frames[index])
 
     def forward(self, obs: Observation, dtype: torch.dtype) -> Observation:
-        return tuple(convert(leaf, dtype) for convert, leaf in zip(self.converters, obs, strict=True))
+        leaves = tuple(convert(leaf, dtype) for convert, leaf in zip(self.converters, obs, strict=False))
+        if not self.layout.mask_size:
+            return leaves
+        return (*leaves, obs[-1][..., -1, :] if self.stacked else obs[-1])
 
 
 class OneHot(nn.Module):
@@ -70,11 +73,14 @@ class Numbers(nn.Module):
         super().__init__()
         self.shape = tuple(space.shape or ())
         is_box = isinstance(space, spaces.Box)
-        self.pixels = isinstance(space, spaces.Box) and space.dtype == np.uint8 and bool((space.high == 255).all())
+        self.pixels = is_pixels(space)
         self.normalizer = ObservationNormalizer(self.shape) if normalize and is_box else None
 
     def forward(self, leaf: Tensor, dtype: torch.dtype) -> Tensor:
-        leaf = leaf.to(dtype)
         if self.normalizer is not None:
-            return self.normalizer(leaf)
-        return leaf / 255 if self.pixels else leaf
+            return self.normalizer(leaf.to(dtype))
+        return leaf.to(dtype).mul_(1 / 255) if self.pixels else leaf.to(dtype)
+
+
+def is_pixels(space: Leaf) -> bool:
+    return isinstance(space, spaces.Box) and space.dtype == np.uint8 and bool((space.high == 255).all())

@@ -1,6 +1,5 @@
 """Hogwild (Niu et al. 2011): processes that update one shared model without locks."""
 
-import random
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any, Literal, TypeVar
@@ -12,6 +11,7 @@ from lightning.pytorch.strategies import ParallelStrategy
 
 from lit_rl.core import loop
 from lit_rl.core.team import SharedModel
+from lit_rl.seeds import seed_globals
 from lit_rl.strategies import processes
 from lit_rl.strategies.launcher import HogwildLauncher
 from lit_rl.strategies.shared_model import SharedStep, share
@@ -153,8 +153,8 @@ class HogwildStrategy(ParallelStrategy, SharedModel):
     def _reseed(self) -> None:
         if self.rank > 0:
             (seed,) = np.random.SeedSequence([int(torch.randint(2**62, ())), self.rank]).generate_state(1).tolist()
-            for set_seed in (random.seed, np.random.seed, torch.manual_seed):
-                set_seed(seed)
+            seed_globals(seed)
+            torch.cuda.manual_seed_all(seed)
 
     def _deliver(self) -> None:
         while self.workers is not None and self.workers.inbox:

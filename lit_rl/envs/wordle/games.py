@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from lit_rl import checks
+from lit_rl.envs.batched import Task
 from lit_rl.envs.wordle.rules import GREEN, MARKS, TURNS, Knowledge, encode, feedback, letter_features, pattern
 from lit_rl.envs.wordle.words import DEFAULT_LIST, WordList, read_words
 from lit_rl.errors import ConfigError
@@ -15,7 +16,7 @@ from lit_rl.errors import ConfigError
 LOSSES_KEPT = 2_000
 
 
-class Games:
+class Games(Task):
     """The state and the rewards of `count` games. An action is an index into `guesses`.
 
     Args:
@@ -28,6 +29,12 @@ class Games:
             answers.
         retry_lost: In training, this share of games takes its answer from recent lost games.
     """
+
+    lasting = ("_lost",)
+    passing = (
+        *("answer", "played", "accepted", "won", "_possible", "_log_possible"),
+        *(f"knowledge.{name}" for name in ("green", "ruled_out", "at_least", "exact", "turn")),
+    )
 
     def __init__(
         self,
@@ -95,7 +102,7 @@ class Games:
         self._possible[games], self._log_possible[games] = True, np.log(len(self.answers))
 
     def play(self, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each game's reward, and whether it is over."""
+        action = np.asarray(action)
         if action.min() < 0 or action.max() >= len(self.guesses):
             raise ValueError(f"An action must be the index of one of the {len(self.guesses)} guesses, not {action}.")
         guess, knowledge, games = self.guess_letters[action], self.knowledge, np.arange(self.count)
@@ -111,6 +118,9 @@ class Games:
             reward += self.shaping * self._narrow(action, colours, accepted)
         return reward, self.won | lost
 
+    def observe(self) -> np.ndarray:
+        return self.knowledge.observation()
+
     def _narrow(self, action: np.ndarray, colours: np.ndarray, accepted: np.ndarray) -> np.ndarray:
         """The log of the factor by which each guess cuts the answers that are still possible."""
         if self._patterns is None:
@@ -123,7 +133,7 @@ class Games:
         return before - self._log_possible
 
     def summaries(self, over: np.ndarray) -> dict[str, np.ndarray]:
-        """For each game, what it adds to the metrics once it is over, and in evaluation what was played."""
+        """In evaluation, also what was played."""
         turns = self.knowledge.turn
         summary = {"win_rate": self.won.astype(float), "mean_guesses": np.where(self.won, turns, TURNS + 1.0)}
         if self._order is not None:

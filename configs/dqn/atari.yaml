@@ -1,0 +1,24 @@
+# Needs the `envs` extra, and 7 GB for replay. The preprocessing and network are those of Mnih et al. 2015.
+# Set --model.env for another game.
+model:
+  class_path: lit_rl.DQN
+  init_args:
+    env: ale_py:ALE/Pong-v5
+    env_kwargs: {frameskip: 1}  # The wrapper skips frames itself.
+    wrappers:
+      - class_path: gymnasium.wrappers.AtariPreprocessing  # no-ops, 4 frames a step, their maximum, 84x84 in grey
+    frame_stack: 4
+    clip_rewards: 1
+    total_steps: 10_000_000
+    encoder: {class_path: lit_rl.nn.ConvEncoder, init_args: {channels: [32, 64, 64], kernels: [8, 4, 3], strides: [4, 2, 1], padded: false}}
+    hidden_sizes: [512]
+    loss: huber
+    learning_rate: 1e-4
+    learning_starts: 80_000
+    batch_size: 32
+    train_freq: 4
+    target_update_interval: 1_000
+    exploration_fraction: 0.1
+    exploration_final_eps: 0.01
+    eval_interval: 250_000
+    eval_max_steps: 27_000

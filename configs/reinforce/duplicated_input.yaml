@@ -1,0 +1,17 @@
+model:
+  class_path: lit_rl.REINFORCE
+  init_args:
+    env: lit_rl/DuplicatedInput-v0
+    total_steps: 20_000_000
+    stop_at_return: 9
+    num_envs: 128
+    gamma: 1.0
+    encoder: embedding
+    hidden_sizes: []
+    recurrent: true
+    lstm_size: 16
+    ent_coef: 0.15
+    learning_rate: 0.01
+    max_grad_norm: 1.0
+    eval_interval: 100_000
+    eval_episodes: 100

@@ -1,0 +1,91 @@
+"""DDPG in a parameterised action space (Hausknecht and Stone 2016)."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lit_rl import checks
+from lit_rl.algorithms.ddpg import DDPG
+from lit_rl.core.epsilon_greedy import EpsilonGreedy
+from lit_rl.core.steps import Loss
+from lit_rl.data.batches import Transitions
+from lit_rl.envs.actions import Actions
+from lit_rl.envs.compound_actions import HybridActions
+from lit_rl.envs.make import EnvSpec
+from lit_rl.envs.observations import Arrays
+from lit_rl.functional.masked import masked_mean
+from lit_rl.functional.values import only_legal
+from lit_rl.nn.distributions import Categorical
+from lit_rl.nn.networks import OptionValues
+from lit_rl.nn.preprocess import Observation
+
+
+class HybridDDPG(EpsilonGreedy, DDPG):
+    """One actor gives the probability of each option, and all the parameters.
+
+    Args:
+        critic: `expected` values every option in one pass, and the actor climbs their exact expectation.
+            `probabilities` takes the actor's whole output as its input.
+        barrier_coef: The weight, in units of return, of the options' mean log-probability in the actor's objective
+            (Agarwal et al. 2021). Unlike an entropy bonus, it still pulls on a softmax that has saturated.
+        option_parameters: For the `expected` critic, the indices of the parameters that each option reads, as in PDQN.
+    """
+
+    action_kinds: ClassVar[tuple[type[Actions], ...]] = (HybridActions,)
+    actions: HybridActions
+
+    def __init__(
+        self,
+        env: EnvSpec,
+        *,
+        critic: Literal["expected", "probabilities"] = "expected",
+        barrier_coef: float = 0.03,
+        option_parameters: Sequence[Sequence[int]] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self.expected = checks.one_of("critic", critic, ("expected", "probabilities")) == "expected"
+        self.barrier_coef = checks.non_negative("barrier_coef", barrier_coef)
+        self.option_parameters = option_parameters
+        super().__init__(env, **kwargs)
+
+    def make_critic(self) -> nn.Module:
+        reads = self.actions.parameters_read(self.option_parameters)
+        if not self.expected:
+            return super().make_critic()
+        return OptionValues(self.network(self.actions.options, extra_inputs=self.actions.continuous), reads)
+
+    def choose(self, actor: nn.Module, obs: Observation) -> tuple[Categorical, Tensor]:
+        logits, parameters = actor(obs).split([self.actions.options, self.actions.continuous], dim=-1)
+        return Categorical(only_legal(logits, self.legal(obs))), self.bound(parameters)
+
+    def act(self, obs: Observation) -> Tensor:
+        choice, parameters = self.choose(self.actor, obs)
+        return torch.cat([choice.probs, parameters], dim=-1)
+
+    def behave(self, obs: Arrays) -> np.ndarray:
+        """The probabilities become a Gumbel-softmax sample, whose highest entry is a draw from them."""
+        action = super().behave(obs)
+        probs = action[:, : self.actions.options]
+        scores = probs / self.rng.standard_exponential(probs.shape)
+        probs[:] = scores / scores.sum(1, keepdims=True)
+        return action
+
+    def q(self, obs: Observation, action: Tensor) -> Tensor:
+        return self.critic.of(obs, action) if isinstance(self.critic, OptionValues) else super().q(obs, action)
+
+    def judge(self, critic: nn.Module, obs: Observation, choice: Categorical, parameters: Tensor) -> Tensor:
+        if self.expected:
+            return (choice.probs * critic(obs, parameters)).sum(-1)
+        return critic(obs, torch.cat([choice.probs, parameters], dim=-1)).squeeze(-1)
+
+    def value(self, actor: nn.Module, critic: nn.Module, obs: Observation) -> Tensor:
+        return self.judge(critic, obs, *self.choose(actor, obs))
+
+    def actor_loss(self, batch: Transitions) -> Loss:
+        choice, parameters = self.choose(self.actor, batch.obs)
+        value, legal = self.judge(self.critic, batch.obs, choice, parameters).mean(), self.legal(batch.obs)
+        barrier = choice.log_probs.mean() if legal is None else masked_mean(choice.log_probs, legal)
+        return {"loss": -value - self.barrier_coef * barrier, "entropy": choice.entropy().mean()}

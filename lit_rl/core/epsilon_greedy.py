@@ -1,0 +1,49 @@
+"""Exploring by a random action now and then."""
+
+from typing import Any
+
+import numpy as np
+
+from lit_rl import checks
+from lit_rl.core.replay_module import ReplayModule
+from lit_rl.envs.make import EnvSpec
+from lit_rl.envs.observations import Arrays
+from lit_rl.functional.schedules import linear
+
+
+class EpsilonGreedy(ReplayModule):
+    """Swaps each action for a random one with a chance that falls over the run.
+
+    Args:
+        exploration_initial_eps: The chance of a random action at the start.
+        exploration_final_eps: The floor to which that chance falls.
+        exploration_fraction: The part of the run over which it falls.
+    """
+
+    def __init__(
+        self,
+        env: EnvSpec,
+        *,
+        exploration_initial_eps: float = 1.0,
+        exploration_final_eps: float = 0.05,
+        exploration_fraction: float = 0.2,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(env, **kwargs)
+        self.initial_eps = checks.fraction("exploration_initial_eps", exploration_initial_eps)
+        self.final_eps = checks.fraction("exploration_final_eps", exploration_final_eps)
+        self.exploration_fraction = checks.fraction("exploration_fraction", exploration_fraction)
+
+    @property
+    def epsilon(self) -> float:
+        return linear(self.initial_eps, self.final_eps, self.progress, self.exploration_fraction)
+
+    def explore(self, obs: Arrays, memory: np.ndarray) -> np.ndarray:
+        action = super().explore(obs, memory)
+        at_random = (self.rng.random(self.num_envs) < self.epsilon).nonzero()[0]
+        if len(at_random):
+            action[at_random] = self.random_actions(obs, at_random)
+        return action
+
+    def schedule_metrics(self) -> dict[str, float]:
+        return super().schedule_metrics() | {"train/epsilon": self.epsilon}

@@ -1,0 +1,129 @@
+"""Where a run stands, and how a checkpoint carries that to the next process."""
+
+from abc import abstractmethod
+from functools import cached_property
+from itertools import chain
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+import torch
+
+from lit_rl.core import checkpoint, loop
+from lit_rl.core.agent import Agent
+from lit_rl.core.reporting import Reporter
+from lit_rl.data.datasets import ExperienceDataset
+from lit_rl.envs.make import EnvSpec
+from lit_rl.envs.saved_spaces import save_space
+from lit_rl.errors import ConfigError, NotFiniteError
+from lit_rl.packing import pack, unpack
+from lit_rl.seeds import Stream, get_globals, seed_for, set_globals
+from lit_rl.specs import class_path
+
+
+@runtime_checkable
+class Resumable(Protocol):
+    """Any attribute of a module that has these methods is saved with the run, though not with the policy."""
+
+    def get_state(self) -> Any: ...
+    def set_state(self, state: Any) -> None: ...
+
+
+class Run(Agent):
+    """An agent with experience: its dataset, counters and random generators."""
+
+    def __init__(self, env: EnvSpec, **kwargs: Any) -> None:
+        super().__init__(env, **kwargs)
+        self._seed = int(torch.randint(2**62, ()))  # from torch's generator, so `seed_everything` fixes the whole run
+        self.rng = np.random.default_rng(seed_for(self._seed, Stream.AGENT))
+        self.reporter = Reporter()
+        self._evaluated_at = 0
+        self._least_progress = 0.0
+
+    @abstractmethod
+    def make_dataset(self) -> ExperienceDataset:
+        """The stream of batches."""
+
+    @cached_property
+    def dataset(self) -> ExperienceDataset:
+        return self.make_dataset()
+
+    @property
+    def env_steps(self) -> int:
+        return self.dataset.env_steps
+
+    @property
+    def updates(self) -> int:
+        return self.reporter.updates
+
+    @property
+    def progress(self) -> float:
+        """From 0 to 1, for exploration schedules. It never falls, even when a resume raises `total_steps`."""
+        return max(self._least_progress, self.dataset.env_steps / self.total_steps)
+
+    def on_save_checkpoint(self, saved: dict[str, Any]) -> None:
+        self.reporter.check_losses(self.env_steps)
+        moments = [value for each in saved.get("optimizer_states", []) for value in each["state"].values()]
+        tensors = chain(saved["state_dict"].values(), *(state.values() for state in moments))
+        if not all(each.isfinite().all() for each in tensors if isinstance(each, torch.Tensor)):
+            raise NotFiniteError(
+                f"The weights are not finite at {self.env_steps:,} environment steps, so none are saved."
+            )
+        own = saved[checkpoint.KEY] = {
+            "format": checkpoint.FORMAT,
+            "algorithm": class_path(type(self)),
+            "observation_space": save_space(self.observation_space),
+            "action_space": save_space(self.action_space),
+            "mask_size": self.layout.mask_size,
+            "env_steps": self.env_steps,
+            "eval_return": self.reporter.latest.get("eval/return"),
+        }
+        if self.actions.features is not None:
+            own["action_features"] = torch.tensor(self.actions.features)
+        if "optimizer_states" in saved:  # absent from a weights-only checkpoint
+            state = {
+                "fixed": self._fixed_settings(),
+                "seed": self._seed,
+                "rng": self.rng.bit_generator.state,
+                "globals": get_globals(),
+                "progress": self.progress,
+                "evaluated_at": self._evaluated_at,
+                "parts": {name: part.get_state() for name, part in self._parts().items()},
+            }
+            own["training"] = pack(state)
+
+    def on_load_checkpoint(self, saved: dict[str, Any]) -> None:
+        checkpoint.own_part(saved)
+        checkpoint.require_same_networks(saved["state_dict"], self.state_dict())
+        if not loop.is_fitting(self):
+            return
+        state = unpack(checkpoint.training_state(saved))
+        for name, value in self._fixed_settings().items():
+            if (before := state["fixed"].get(name, value)) != value:
+                raise ConfigError(f"A run must resume with its own {name}, {before}, not {value}.")
+        steps = saved[checkpoint.KEY]["env_steps"]
+        if self.total_steps < min(steps, saved["hyper_parameters"]["total_steps"]):
+            raise ConfigError(
+                f"total_steps counts from the run's start, so it must exceed the {steps:,} already taken."
+            )
+        self._seed, self._least_progress, self._evaluated_at = state["seed"], state["progress"], state["evaluated_at"]
+        self.rng.bit_generator.state = state["rng"]
+        set_globals(state["globals"])
+        for name, part in self._parts().items():
+            if name in state["parts"]:
+                part.set_state(state["parts"][name])
+
+    def _parts(self) -> dict[str, Resumable]:
+        named = {"dataset": self.dataset} | vars(self) | dict(self.named_modules())
+        return {name: part for name, part in named.items() if isinstance(part, Resumable)}
+
+    def _fixed_settings(self) -> dict[str, Any]:
+        """What a resume may not change, beyond the shapes of the weights."""
+        return {
+            "algorithm": type(self).__name__,
+            "num_envs": self.num_envs,
+            "frame_stack": self.frames.size,
+            "activation": self.activation,
+            "optimizer": type(self.build_optimizer([torch.nn.Parameter()], lr=1.0)).__name__,
+            "kind of batch": type(self.dataset).__name__,
+            "length of action masks": self.layout.mask_size,
+        }

@@ -1,0 +1,73 @@
+"""What an environment carries from one episode into the next, and so needs in order to start one over."""
+
+import copy
+import pickle
+import random
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from lit_rl.envs.nesting import walk
+
+_GLOBALS = {"numpy": np.random, "python": random}
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+
+
+def layers(env: gym.Env) -> Iterator[gym.Env]:
+    """An environment's wrappers, outermost first, and then the environment."""
+    yield env
+    if isinstance(env, gym.Wrapper):
+        yield from layers(env.env)
+
+
+class Carryover:
+    """What outlasts an episode: the random generators that an environment may use, and any `state_dict` of its own."""
+
+    def __init__(self, env: gym.Env) -> None:
+        self.env = env
+        self.owners: list[Any] = [
+            layer for layer in layers(env) if hasattr(layer, "state_dict") and hasattr(layer, "load_state_dict")
+        ]
+        self.generators: dict[str, Any] = dict(_GLOBALS)
+        self._at_first: dict[str, bytes] = {}
+
+    def find_generators(self) -> None:
+        """Call it after a reset with a seed, which makes them."""
+        for depth, layer in enumerate(layers(self.env)):
+            found = {name: value for name, value in vars(layer).items() if isinstance(value, _GENERATORS)}
+            self.generators |= {f"{depth}.{name}": value for name, value in found.items()}
+        for name in ("observation_space", "action_space"):
+            leaves = enumerate(walk(getattr(self.env.unwrapped, name, None)))  # type: ignore[arg-type]
+            self.generators |= {f"{name}.{at}": leaf.np_random for at, (_, leaf) in leaves if leaf is not None}
+
+    def get(self, seeded: bool) -> dict[str, Any]:
+        """Call it just before a reset."""
+        states = {name: _get_state(generator) for name, generator in self.generators.items()}
+        if seeded:
+            self._at_first = {name: pickle.dumps(states[name]) for name in _GLOBALS.keys() & states.keys()}
+        while not seeded and self._at_first:
+            name, first = self._at_first.popitem()
+            if pickle.dumps(states[name]) == first:  # Unused in a whole episode, and as slow to read as a step is.
+                del self.generators[name]
+        return {"generators": states, "own": [copy.deepcopy(owner.state_dict()) for owner in self.owners]}
+
+    def set(self, state: dict[str, Any]) -> None:
+        for owner, own in zip(self.owners, state["own"], strict=False):
+            owner.load_state_dict(own)
+        for name in state["generators"].keys() & self.generators.keys():
+            _set_state(self.generators[name], state["generators"][name])
+
+
+def _get_state(generator: Any) -> Any:
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    return generator.getstate() if hasattr(generator, "getstate") else generator.get_state()
+
+
+def _set_state(generator: Any, state: Any) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = state
+    else:
+        (generator.setstate if hasattr(generator, "setstate") else generator.set_state)(state)

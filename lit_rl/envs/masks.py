@@ -1,0 +1,47 @@
+"""Action masks as one flat array of booleans, with an entry for each option of each discrete part of an action."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from lit_rl.envs.actions import Actions
+from lit_rl.envs.nesting import part_at, walk
+from lit_rl.errors import ConfigError
+
+MASK = "action_mask"  # its key in `info`
+
+
+def read_mask(mask: Any, actions: Actions) -> np.ndarray:
+    """From a flat mask, or from one that is nested as the action space is."""
+    size = sum(actions.choices)
+    try:
+        flat = _flatten(mask, actions.space)
+        if flat.shape == (size,) and (flat.dtype == bool or ((flat == 0) | (flat == 1)).all()):
+            return flat.astype(bool)
+    except (LookupError, TypeError, ValueError):
+        pass
+    raise ConfigError(
+        f"An action_mask for {actions.space} needs {size} values, 1 for each legal option and 0 for each other, "
+        f"but is {mask!r:.200}."
+    )
+
+
+def _flatten(mask: Any, space: spaces.Space | None = None) -> np.ndarray:
+    if isinstance(mask, dict) and space is not None:
+        mask = [part_at(mask, path) for path, leaf in walk(space) if not isinstance(leaf, spaces.Box)]
+    if isinstance(mask, tuple | list) and not np.isscalar(mask[0]):
+        return np.concatenate([_flatten(part) for part in mask if _has_mask(part)])
+    return np.ravel(mask)
+
+
+def _has_mask(part: Any) -> bool:
+    """False for `None`, and for tuples of nothing else, which is what Gymnasium gives the Boxes of a space."""
+    return any(map(_has_mask, part)) if isinstance(part, tuple) else part is not None
+
+
+def leaves_a_choice(masks: np.ndarray, actions: Actions) -> Any:
+    """For each of a batch of masks, whether every part of the action has a legal option."""
+    if len(actions.choices) == 1:
+        return masks.any(1)
+    return np.logical_or.reduceat(masks, np.cumsum((0, *actions.choices[:-1])), axis=1).all(1)

@@ -1,0 +1,101 @@
+"""One environment as a member of a vector."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector.utils import batch_space, iterate
+
+from lit_rl.envs import hooks
+from lit_rl.envs.actions import Actions
+from lit_rl.envs.carryover import Carryover
+from lit_rl.envs.masks import MASK, read_mask
+from lit_rl.envs.observations import ObservationLayout
+from lit_rl.errors import ConfigError
+
+START = "episode_start"  # its key in the `info` of a reset
+
+
+@dataclass
+class Start:
+    """How an episode began. Unlike a dict, a vector environment passes it on whole."""
+
+    seed: int  # the latest that the environment was given
+    first: bool  # whether it was given for this very episode
+    carryover: dict[str, Any]
+
+
+class Member(gym.Wrapper):
+    """Turns what real environments hand over into exactly what a vector environment expects.
+
+    Observations are copied, because one in a reused array would be overwritten by the reset that follows an episode's
+    last step. `info` is cut down to what is used, because merging it is slow, and fails when a key changes its type.
+
+    Args:
+        index: Which member of the vector this is.
+        restorable: Put a `Start` in the `info` of each reset.
+    """
+
+    def __init__(self, env: gym.Env, index: int, layout: ObservationLayout, actions: Actions, restorable: bool) -> None:
+        super().__init__(env)
+        self.index, self.layout, self.actions = index, layout, actions
+        self.carryover = Carryover(env) if restorable else None
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        if seed is not None:
+            self._seed = seed
+            for stream, name in enumerate(("observation_space", "action_space")):  # An environment may sample these.
+                if (space := getattr(self.unwrapped, name, None)) is not None:
+                    space.seed(np.random.SeedSequence([seed, stream + 1]).generate_state(1).item())
+        start = (
+            {START: Start(self._seed, seed is not None, self.carryover.get(seed is not None))} if self.carryover else {}
+        )
+        obs, info = self.env.reset(seed=seed, options=options)
+        if seed is not None and self.carryover:
+            self.carryover.find_generators()
+        return self.layout.conform(obs), self._mask(info) | start
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        try:
+            obs, reward, terminated, truncated, info = self.env.step(action)
+        except ValueError as error:
+            if "expected 5, got 4" in str(error):  # from this line, or from the same one in a wrapper
+                raise ConfigError(f"The environment's step returns four values. {hooks.OLD_GYM}") from error
+            raise
+        kept = self._mask(info) | hooks.clean_summary(info) if terminated or truncated else self._mask(info)
+        # Nothing is learned from a terminal observation, and some environments give a made-up category there.
+        obs = self.layout.conform(obs, check_categories=not terminated)
+        return obs, reward if type(reward) is float else _number(reward), bool(terminated), bool(truncated), kept
+
+    def replay(self, plans: list[tuple[Start, np.ndarray | None]]) -> tuple[Any, float] | None:
+        """Start an episode over and repeat its actions. Gives the observation and the return, unless it has ended."""
+        start, actions = plans[self.index]
+        assert self.carryover is not None
+        if not start.first:
+            self.reset(seed=start.seed)  # for whatever the environment builds from its seed
+        self.carryover.set(start.carryover)
+        obs, total = self.reset(seed=start.seed if start.first else None)[0], 0.0
+        if actions is None:
+            return obs, total
+        for action in iterate(batch_space(self.action_space, len(actions)), self.actions.to_env(actions)):
+            obs, reward, terminated, truncated, _ = self.step(action)
+            total += reward
+            if terminated or truncated:
+                return None
+        return obs, total
+
+    def _mask(self, info: dict[str, Any]) -> dict[str, Any]:
+        mask = info.get(MASK)
+        if self.layout.mask_size:
+            return {MASK: np.ones(self.layout.mask_size, bool) if mask is None else read_mask(mask, self.actions)}
+        if mask is not None and self.actions.choices:
+            raise ConfigError("The environment gives an action_mask only at times. Put one in the info of every reset.")
+        return {}
+
+
+def _number(reward: Any) -> float:
+    try:
+        return float(np.asarray(reward).item())
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"A reward must be one number, but the environment gave {reward!r:.200}.") from error

@@ -1,0 +1,47 @@
+"""One seed, split into random streams that have nothing in common."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+import torch
+
+
+class Stream(IntEnum):
+    AGENT = 0  # exploration and replay sampling
+    TRAINING_ENVS = 1
+    EVALUATION_ENVS = 2  # the periodic evaluation, which picks the best checkpoint
+    TEST_ENVS = 3  # `lit-rl evaluate`
+
+
+def seed_for(seed: int, stream: Stream, *keys: int) -> np.random.SeedSequence:
+    return np.random.SeedSequence(seed, spawn_key=(int(stream), *keys))
+
+
+def seed_globals(seed: int) -> None:
+    """Seed the generators that Python, numpy and torch each keep for the whole process."""
+    for set_seed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
+        set_seed(seed)
+
+
+def get_globals() -> dict[str, Any]:
+    return {"python": random.getstate(), "numpy": np.random.get_state(), "torch": torch.get_rng_state()}
+
+
+def set_globals(state: dict[str, Any]) -> None:
+    random.setstate(state["python"])
+    np.random.set_state(state["numpy"])
+    torch.set_rng_state(state["torch"])
+
+
+@contextmanager
+def globals_kept() -> Iterator[None]:
+    """Whatever is drawn from those generators inside leaves no trace outside."""
+    state = get_globals()
+    try:
+        yield
+    finally:
+        set_globals(state)
