@@ -7,13 +7,21 @@ from difflib import get_close_matches
 
 # How the name of a secret ends. The tokens of a vocabulary are not secrets.
 _VOCABULARY = "".join(f"(?<!{name}_)" for name in "pad eos bos unk sep cls mask start end stop".split())
-SECRET_NAME = rf"(?:(?:api|access|secret|private)[_-]?key|secret|passw(?:or)?d|authorization|{_VOCABULARY}token)"
-_NAMED_SECRET = re.compile(rf"""({SECRET_NAME}['"]?(?:=|: ))('[^']*'|"[^"]*"|[^\s,&}}]+)""", re.IGNORECASE)
-_URL_PASSWORD = re.compile(r"(://[^\s:/@]*:)[^\s/]+(?=@)")
+_SECRETS = (
+    "(?:api|access|secret|private)[_-]?keys?|secrets?|passw(?:or)?d|passphrase|pwd|credentials?|auth(?:orization)?"
+)
+SECRET_NAME = f"(?:{_SECRETS}|{_VOCABULARY}token)"
+_NAMED_SECRET = re.compile(
+    rf"""({SECRET_NAME}(?:['"]?=|['"]?: |['"]:))('[^']*'|"[^"]*"|(?:Bearer |Basic )?[^\s,&}}]+)""", re.IGNORECASE
+)
+_URL_PASSWORD = re.compile(r"(://[^\s:/@]*:|https?://)[^\s/]+(?=@)")
+SECRETS_SEEN: set[str] = set()  # among this process's settings
 
 
 def scrub(text: str) -> str:
     """Without the passwords and keys that it shows."""
+    for secret in sorted(SECRETS_SEEN, key=len, reverse=True):
+        text = text.replace(secret, "***") if len(secret) >= 8 else text  # A short one may well be an ordinary word.
     return _URL_PASSWORD.sub(r"\1***", _NAMED_SECRET.sub(r"\1***", text))
 
 

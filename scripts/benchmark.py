@@ -4,102 +4,28 @@ docs/speed.md has the method.
 """
 
 import argparse
-import csv
 import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
-from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
+from benchmark_load import CHECKS
+from benchmark_runs import A2C, SCRIPTS, WORKLOADS, Result, as_options, run, run_lit_rl, warm_up
 
 import lit_rl
 from lit_rl.cli.configs import find_config, read_config
 
-SCRIPTS = Path(__file__).parent
 PEERS = {"stable_baselines3": "Stable-Baselines3", "sbx": "SBX"}
 SMALL_MEAN = "geometric mean of dqn_small and ddpg_small"
 TARGETS = {"dqn_small": 1.3, "ddpg_small": 1.3, SMALL_MEAN: 2.0, "a2c": 2.0, "hogwild": 1.8}
 
-_DQN = {
-    "env": "CartPole-v1",
-    "learning_rate": 1e-3,
-    "learning_starts": 1_000,
-    "target_update_interval": 250,
-    "exploration_fraction": 0.1,
-    "exploration_final_eps": 0.05,
-}
-_DDPG = {
-    "env": "Pendulum-v1",
-    "learning_rate": 1e-3,
-    "learning_starts": 1_000,
-    "gamma": 0.98,
-    "noise_scale": 0.1,
-    "noise_final_scale": 0.1,
-}
-_A2C = {"env": "CartPole-v1", "hidden_sizes": [64, 64], "num_envs": 8, "n_steps": 5, "optimizer": "torch.optim.Adam"}
-_SMALL = {"hidden_sizes": [64, 64], "train_freq": 1, "gradient_steps": 1}
-WORKLOADS: dict[str, tuple[str, dict[str, Any]]] = {
-    "dqn_small": ("DQN", _DQN | _SMALL | {"batch_size": 32, "total_steps": 20_000}),
-    "ddpg_small": ("DDPG", _DDPG | _SMALL | {"batch_size": 64, "total_steps": 16_000}),
-    "dqn_zoo": (
-        "DQN",
-        _DQN
-        | {"hidden_sizes": [256, 256], "batch_size": 64, "train_freq": 256, "gradient_steps": 128}
-        | {"learning_rate": 2.3e-3, "target_update_interval": 10, "total_steps": 20_480},
-    ),
-    "ddpg_zoo": ("DDPG", _DDPG | _SMALL | {"hidden_sizes": [400, 300], "batch_size": 256, "total_steps": 5_000}),
-    "a2c": ("A2C", _A2C | {"total_steps": 120_000}),
-}
 SCALING = "hogwild"
 COMMANDS = ("dqn/cartpole", "ddpg/pendulum")
-
-
-@dataclass
-class Result:
-    steps_per_second: float  # after the warm-up
-    seconds: float  # from process start to exit
-    megabytes: float  # peak resident size
-    updates: int
-    returns: float  # the mean of the last ten training episodes or so
-
-
-def warm_up(settings: dict[str, Any]) -> int:
-    """Where timing starts: past the random steps and past any compilation."""
-    return int(settings["total_steps"]) // 4
-
-
-def run(command: list[Any], environ: dict[str, str]) -> tuple[str, float, float]:
-    """A process's output, seconds and peak megabytes."""
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        started = time.perf_counter()
-        process = subprocess.Popen([sys.executable, *map(str, command)], stdout=output, stderr=errors, env=environ)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
-        output.seek(0)
-        errors.seek(0)
-        if status:
-            sys.exit(f"{command[0]} failed:\n{errors.read()}")
-        return output.read(), seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-
-
-def run_lit_rl(options: list[Any], settings: dict[str, Any], seed: int, cache: Path | None = None) -> Result:
-    environ = os.environ | {"WANDB_MODE": "offline"} | ({"TORCHINDUCTOR_CACHE_DIR": str(cache)} if cache else {})
-    with tempfile.TemporaryDirectory() as folder:
-        command = [SCRIPTS / "train.py", *options, "--seed_everything", seed, "--run_dir", folder]
-        _, seconds, megabytes = run(command, environ)
-        rows = list(csv.DictReader(Path(folder, "metrics.csv").read_text().splitlines()))
-        updates = json.loads(Path(folder, "summary.json").read_text())["updates"]
-    first = next(row for row in rows if int(row["env_steps"]) >= warm_up(settings))
-    steps, elapsed = (float(rows[-1][name]) - float(first[name]) for name in ("env_steps", "time/seconds"))
-    returns = [float(row["episode/return"]) for row in rows if row["episode/return"]]
-    return Result(steps / elapsed, seconds, megabytes, updates, statistics.fmean(returns[-10:]))
 
 
 def run_peer(peer: str, algorithm: str, settings: dict[str, Any], seed: int, cores: int) -> Result:
@@ -149,14 +75,9 @@ def show(title: str, results: dict[str, Result]) -> None:
         )
 
 
-def as_options(algorithm: str, settings: dict[str, Any]) -> list[str]:
-    """The peers do not evaluate, so neither does lit_rl. Logging, W&B and checkpoints stay on."""
-    return ["--model", algorithm, "--model.eval_episodes=0", *(f"--model.{k}={v}" for k, v in settings.items())]
-
-
 def scaling(repeats: int) -> float:
     """The steps a second of two hogwild workers over those of one, each on the a2c workload."""
-    settings = _A2C | {"total_steps": 240_000}
+    settings = A2C | {"total_steps": 240_000}
     options = [*as_options("A2C", settings), "--trainer.strategy=hogwild"]
     runs: dict[str, list[Result]] = {}
     for seed in range(repeats):
@@ -201,7 +122,7 @@ def whole_command(name: str, repeats: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    names = [*WORKLOADS, SCALING, *COMMANDS]
+    names = [*WORKLOADS, SCALING, *COMMANDS, *CHECKS]
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(names)}; all by default")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--compile", nargs="*", default=[], choices=["true", "false"], help="time these settings too")
@@ -216,7 +137,8 @@ def main() -> None:
     print("| Work | Library | Steps a second | Seconds in all | Peak MB | Updates | Last returns |")
     print("| --- | --- | ---: | ---: | ---: | ---: | ---: |")
     ratios = {}
-    for name in options.names or names:
+    chosen = options.names or names
+    for name in [name for name in chosen if name not in CHECKS]:
         if name in WORKLOADS:
             ratios[name] = throughput(name, options.repeats, options.compile)
         else:
@@ -229,6 +151,11 @@ def main() -> None:
     for name, ratio in ratios.items():
         verdict = f" (target {TARGETS[name]}x: {'MISSED' if name in missed else 'met'})" if name in TARGETS else ""
         print(f"- {name}: {ratio:.2f}x{verdict}")
+    print("\nUnder load:")
+    for check in filter(CHECKS.__contains__, chosen):
+        for what, value, limit in CHECKS[check](options.repeats):
+            print(f"- {what}: {value:.3g} (at most {limit:g}: {'met' if value <= limit else 'MISSED'})", flush=True)
+            missed += [what] * (value > limit)
     sys.exit(bool(missed))
 
 

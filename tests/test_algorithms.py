@@ -164,7 +164,7 @@ def test_hybrid_losses(algorithm, settings, q, next_value, gain):
     ("parts", "reads"),
     [
         ([spaces.Tuple([UNIT, spaces.Box(0, 1, (2,))])], [[1, 0, 0], [0, 1, 1]]),
-        ([UNIT, UNIT], [[1, 0], [0, 1]]),
+        ([UNIT, UNIT], None),
         ([spaces.Box(0, 1, (2,))], None),
         ([spaces.Dict(run=UNIT, hop=UNIT)], None),
     ],

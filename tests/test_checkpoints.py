@@ -38,8 +38,9 @@ def test_a_run_goes_on_from_any_checkpoint_to_the_same_totals(algorithm, trigger
 
 
 def test_a_resume_takes_new_settings():
-    second = fit(small(DQN, learning_rate=0.25), ckpt_path=saved(fit(small(DQN), max_epochs=5)))
+    second = fit(small(DQN, learning_rate=0.25, gamma=0.5), ckpt_path=saved(fit(small(DQN), max_epochs=5)))
     assert second.trainer.optimizers[0].param_groups[0]["lr"] == 0.25
+    assert set(second.dataset.buffer.discount) == {0, 0.5}
 
 
 def test_a_longer_run_neither_explores_nor_warms_up_again():
@@ -143,6 +144,7 @@ def test_what_a_checkpoint_cannot_store_is_asked_for(encoder):
         (lambda saved: saved["lit_rl"].update(format=99), "Upgrade lit_rl"),
         (lambda saved: saved["lit_rl"].update(format=1), "before the first release"),
         (lambda saved: saved["lit_rl"].update(algorithm="pip.__main__.Run"), "in a program"),
+        (lambda saved: saved.update(lit_rl=1), "not a lit_rl checkpoint"),
         (lambda saved: saved.pop("lit_rl"), "not a lit_rl checkpoint"),
         (lambda saved: saved.update(extra=Path("object")), "not a lit_rl checkpoint"),
         (lambda saved: saved["lit_rl"].update(algorithm="pathlib.Path"), "not a subclass"),
@@ -155,6 +157,14 @@ def test_a_foreign_checkpoint_gets_a_clear_message(spoil, message):
     torch.save(checkpoint, "spoilt.ckpt")
     with pytest.raises(ConfigError, match=message):
         load_policy("spoilt.ckpt")
+
+
+def test_a_damaged_weight_is_noticed():
+    model = fit(small(DQN, total_steps=20))
+    weight = model.q.output.weight.detach().numpy().tobytes()
+    Path("bad.ckpt").write_bytes(Path(saved(model)).read_bytes().replace(weight, bytes(len(weight))))
+    with pytest.raises(ConfigError, match="damaged"):
+        load_policy("bad.ckpt")
 
 
 @pytest.mark.parametrize("size", [0, 100, 5_000])

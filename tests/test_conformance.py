@@ -339,6 +339,8 @@ class Masked(Constant):
         (spaces.MultiDiscrete([2, 3]), [0, 1, 1, 0, 1], {(1, 0), (1, 2)}),
         (spaces.MultiDiscrete([2, 3]), (np.int8([0, 1]), np.int8([1, 0, 1])), {(1, 0), (1, 2)}),
         (spaces.Dict(a=spaces.Discrete(2), b=spaces.Discrete(2)), {"b": [1, 0], "a": [False, True]}, {(1, 0)}),
+        (spaces.Tuple([spaces.Discrete(2), spaces.Discrete(2)]), ([0, 1], None), {(1, 0), (1, 1)}),
+        (spaces.Tuple([spaces.Discrete(2), spaces.Dict(a=UNIT)]), ([0, 1], {"a": None}), {(1,)}),
         (spaces.Tuple([spaces.Discrete(3), spaces.Tuple([UNIT, UNIT])]), ([0, 0, 1], (None, None)), {(2,)}),
     ],
 )

@@ -8,7 +8,7 @@ from probes import Constant, Counter
 from torch.utils.data import DataLoader, IterableDataset
 
 from lit_rl import DQN, REINFORCE, Policy
-from lit_rl.data import rollouts
+from lit_rl.data import replay, rollouts
 from lit_rl.data.priorities import SumTree
 from lit_rl.data.replay import PrioritizedBuffer, ReplayBuffer
 from lit_rl.errors import ConfigError
@@ -139,12 +139,17 @@ def test_priorities_follow_errors_and_weights_make_up_for_them():
     assert buffer.sample(100, rng).weight.min() == pytest.approx(1 / 4)
 
 
-def test_a_hundred_thousand_stacks_of_pixels_take_under_700_megabytes():
-    model = DQN("lit_rl/Catch-v0", frame_stack=4, total_steps=100_000, num_envs=4, encoder="flat", hidden_sizes=[])
-    buffer = model.dataset.buffer
-    arrays = [*buffer.frames, *(value for value in vars(buffer).values() if isinstance(value, np.ndarray))]
-    assert buffer.capacity == 100_000
-    assert sum(array.nbytes for array in arrays) < 0.65e9  # which leaves room for 7,800 final frames
+def test_large_frames_are_kept_once_and_terminal_ones_not_at_all(monkeypatch):
+    monkeypatch.setattr(replay, "LARGE_BYTES", 0)
+    collector, expected = collector_for(2, frame_stack=3), []
+    buffer = buffer_for(collector, 40)
+    buffer.start(collector.obs)
+    for _ in range(90):
+        buffer.add(step := collector.step(np.zeros(2, int)))
+        for obs, action, reward, discount, next_obs in transitions_of(step):
+            expected.append((obs, action, reward, discount, next_obs if discount else [*obs[1:], obs[-1]]))
+        assert contents(buffer) == expected[-40:]
+    assert len(buffer.frames[0]) == 40 + 3 * 2
 
 
 def test_replay_samples_uniformly_and_its_final_frames_stay_few():

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from types import SimpleNamespace
 
 import gymnasium as gym
 import lightning as L
@@ -77,11 +78,11 @@ class GlobalNoise(Constant):
 class OwnGenerator(Constant):
     def reset(self, *, seed=None, options=None):
         if seed is not None:
-            self.rng, self.length = np.random.RandomState(seed), 5 + seed % 3
+            self.games, self.length = [SimpleNamespace(rng=np.random.RandomState(seed))], 5 + seed % 3
         return super().reset()
 
     def observe(self):
-        return np.float32([self.rng.rand()])
+        return np.float32([self.games[0].rng.rand()])
 
 
 class Ageing(Constant):
@@ -142,6 +143,16 @@ def test_a_state_that_no_checkpoint_could_hold_is_refused_before_training():
 
     with pytest.raises(ConfigError, match="state_dict must hold only"):
         DQN(Unsaveable)
+
+
+def test_a_state_that_becomes_unsaveable_costs_only_the_episodes(caplog):
+    class Drifts(SavesItsAge):
+        def state_dict(self):
+            return super().state_dict() | {"socket": object() if self.age > 0.05 else None}
+
+    model, whole = broken_and_whole(lambda: small(DQN, Drifts, total_steps=100), stops=[70])
+    assert model.updates == whole.updates
+    assert NEW_EPISODES in caplog.text
 
 
 @pytest.mark.parametrize("algorithm", [DQN, A2C])

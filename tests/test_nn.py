@@ -120,9 +120,19 @@ def test_a_logit_is_the_dot_product_of_the_state_and_the_actions_embedding():
 
 
 @pytest.mark.parametrize(
-    ("shape", "channels"), [((9, 7), 1), ((3, 9, 7), 3), ((9, 7, 3), 3), ((9, 7, 1), 1), ((2, 9, 7, 3), 6)]
+    ("shape", "channels"),
+    [
+        ((9, 9, 12), 12),
+        ((12, 9, 9), 12),
+        ((9, 7, 5), 5),
+        ((9, 7), 1),
+        ((3, 9, 7), 3),
+        ((9, 7, 3), 3),
+        ((9, 7, 1), 1),
+        ((2, 9, 7, 3), 6),
+    ],
 )
 def test_the_conv_encoder_finds_the_channels(shape, channels):
     encoder = ConvEncoder(spaces.Box(0, 1, shape), channels=[5], kernels=[3], strides=[2])
     assert encoder.layers[0].in_channels == channels
-    assert encoder(torch.rand(2, *shape)).shape == (2, 5 * 5 * 4)
+    assert encoder(torch.rand(2, *shape)).shape == (2, 5 * 5 * (4 if 7 in shape else 5))

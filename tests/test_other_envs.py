@@ -11,7 +11,7 @@ from lit_rl.errors import ConfigError
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-ATARI = {"obs_type": "ram", "repeat_action_probability": 0}
+ATARI = {"obs_type": "ram"}
 WITHOUT_TEXT = {
     "class_path": "gymnasium.wrappers.FilterObservation",
     "init_args": {"filter_keys": ["image", "direction"]},
@@ -41,6 +41,9 @@ CASES = [
 
 @pytest.mark.parametrize(("algorithm", "env", "settings"), CASES, ids=[case[1] for case in CASES])
 def test_trains_and_resumes_exactly(algorithm, env, settings, caplog):
+    if env not in ("BipedalWalker-v3", "CarRacing-v3"):  # Their Box2D worlds are not the same in later episodes.
+        settings = settings | {"env_kwargs": settings.get("env_kwargs", {}) | {"max_episode_steps": 17}}
+
     def run(**kwargs):
         L.seed_everything(0)
         return fit(small(algorithm, env, total_steps=60, compile=False, **settings), **kwargs)

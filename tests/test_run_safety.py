@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 import torch
 from helpers import fit, lit_rl, metrics, script, small, summary, weights
-from probes import Constant, Counter
+from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
+from probes import Breaks, Constant, Counter
 
 from lit_rl import DQN, REINFORCE, load_policy
 from lit_rl.callbacks import RunCheckpoints, checkpoints
@@ -126,7 +127,8 @@ def test_a_full_disk_is_an_error_and_leaves_the_previous_checkpoint(background, 
     assert torch.load(LAST, weights_only=True)["lit_rl"]["env_steps"] == 160
 
 
-def test_a_slow_save_in_the_background_still_holds_the_moment_at_which_it_began(monkeypatch):
+@pytest.mark.parametrize("other_saves", [False, True])
+def test_a_slow_save_in_the_background_still_holds_the_moment_at_which_it_began(other_saves, monkeypatch):
     settings = {"buffer_size": 70, "frame_stack": 3, "num_envs": 2, "batch_size": 8, "normalize_observations": True}
     monkeypatch.setattr(replay, "COPIED_BYTES", 300)
     threads = set()
@@ -138,7 +140,8 @@ def test_a_slow_save_in_the_background_still_holds_the_moment_at_which_it_began(
             torch.save(saved, "kept.ckpt")
 
     watch_saves(monkeypatch, dawdle)
-    whole = fit_in_folder(small(DQN, Counter, **settings))
+    callbacks = [RunCheckpoints("run"), ModelCheckpoint("other", every_n_train_steps=7)]
+    whole = fit(small(DQN, Counter, **settings), callbacks=callbacks[: 1 + other_saves], enable_checkpointing=True)
     assert len(threads) > 1
     resumed = fit(small(DQN, Counter, **settings), ckpt_path="kept.ckpt")
     torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
@@ -159,6 +162,18 @@ def test_most_of_a_large_replay_is_saved_without_a_copy_and_is_held_until_it_is_
     assert dataset.env_steps <= 1_000 + 21
     writer.set_result(None)
     training.join()
+
+
+def test_a_failing_run_is_saved_before_anything_that_could_hang_or_raise():
+    breaks_too = LambdaCallback(on_exception=lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        fit(
+            small(DQN, lambda: Breaks("raise")),
+            callbacks=[breaks_too, (saver := RunCheckpoints("run"))],
+            enable_checkpointing=True,
+        )
+    saver.teardown(None, None, "fit")
+    assert torch.load(LAST)["lit_rl"]["env_steps"] == 49
 
 
 def test_two_processes_cannot_write_one_folder(capsys):
@@ -250,9 +265,12 @@ def test_what_counts_as_a_secret():
     assert hide(harmless) == harmless
     nested = {"a": [{"HF-Token": "x", "password": 1234}], "url": "https://host/?api_key=x"}
     assert hide(nested) == {
-        "a": [{"HF-Token": "${LIT_RL_HF_TOKEN}", "password": "${LIT_RL_PASSWORD}"}],
+        "a": [{"HF-Token": "${LIT_RL_A_0_HF_TOKEN}", "password": "${LIT_RL_A_0_PASSWORD}"}],
         "url": "${LIT_RL_URL}",
     }
+    assert hide({"auth": ["me", "x"]}) == {"auth": ["${LIT_RL_AUTH_0}", "${LIT_RL_AUTH_1}"]}
+    for text in ('{"api_key":"s3"}', "Authorization: Bearer s3", "https://s3@host", "503 for /x?token=s3&y=1"):
+        assert "s3" not in scrub(text)
     assert scrub("kwargs ({'secret': 'a b', 'size': 2})") == "kwargs ({'secret': ***, 'size': 2})"
     assert scrub_command(["--a.token", "x", "--a.token=x", "--b", "y"]) == [
         "--a.token",

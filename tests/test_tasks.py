@@ -111,6 +111,14 @@ def test_promotion_takes_a_window_of_perfect_episodes_in_a_row(name, level, wind
     assert {solve(env) for _ in range(window + 10)} == last_returns
 
 
+def test_episodes_that_run_side_by_side_earn_one_promotion_at_a_time():
+    envs = gym.make_vec("lit_rl/Copy-v0", 128)
+    obs, _ = envs.reset(seed=0)
+    for _ in range(40):  # Perfect on tapes of up to 4, which level 2 has and level 4 mostly exceeds.
+        obs, *_ = envs.step((np.ones(128, int), np.ones(128, int), (obs + (envs.unwrapped.task.head == 4)) % 5))
+    assert 3 <= envs.unwrapped.task.level <= 5
+
+
 def test_tapes_have_their_lengths_and_duplicates():
     envs = gym.make_vec("lit_rl/DuplicatedInput-v0", 300, level=5)
     envs.reset(seed=0)

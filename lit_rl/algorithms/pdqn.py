@@ -1,5 +1,6 @@
 """Parameterised deep Q-learning (Xiong et al. 2018), with the multi-pass Q network (Bester et al. 2019)."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,14 +17,16 @@ from lit_rl.functional.values import only_legal
 from lit_rl.nn.networks import OptionValues
 from lit_rl.nn.preprocess import Observation
 
+log = logging.getLogger("lit_rl")
+
 
 class PDQN(EpsilonGreedy, DDPG):
     """An actor proposes parameters for every option, and a Q network picks among the options so completed.
 
     Args:
         multi_pass: Let each option's value see only that option's own parameters, as MP-DQN does.
-        option_parameters: For each option, the indices of the parameters that it reads, such as `[[0], [1], []]`. A
-            Tuple with one Box for each option says so itself. Otherwise each reads all, by default.
+        option_parameters: For each option, the indices of the parameters that it reads, such as `[[0], [1], []]`. An
+            inner Tuple of one Box for each option says so itself. Otherwise each reads all, by default.
     """
 
     action_kinds = (HybridActions,)
@@ -50,6 +53,10 @@ class PDQN(EpsilonGreedy, DDPG):
         reads = self.actions.parameters_read(self.option_parameters)
         network = self.network(self.actions.options, extra_inputs=self.actions.continuous)
         return OptionValues(network, reads if self.multi_pass else None)
+
+    def on_fit_start(self) -> None:
+        if self.multi_pass and self.critic.reads is None:
+            log.warning("Every option sees all the parameters. Set option_parameters, or multi_pass to false.")
 
     def act(self, obs: Observation) -> Tensor:
         parameters = self.bound(self.actor(obs))

@@ -5,7 +5,8 @@ import math
 import signal
 import threading
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
-from lit_rl.core import checkpoint
+from lit_rl.core import checkpoint, loop
 from lit_rl.core.checkpoint_io import CheckpointFiles
 from lit_rl.core.module import RLModule
 from lit_rl.errors import ConfigError, NotFiniteError, SaveError
@@ -38,6 +39,7 @@ class RunCheckpoints(Checkpoint):
         self.last, self.best = self.folder / checkpoint.LAST, self.folder / checkpoint.BEST
         self._training = self._interrupted = False
         self._held = ExitStack()
+        self._failed_save: SaveError | None = None
 
     def on_fit_start(self, trainer: Trainer, module: Any) -> None:
         self._held.enter_context(owning(self.folder))
@@ -52,6 +54,7 @@ class RunCheckpoints(Checkpoint):
         self._files = files if isinstance(files, CheckpointFiles) else None
         self._best_return = self._read_best(module)
         self._plan(module)
+        self._held.enter_context(loop.first_on_failure(trainer, partial(self._rescue, trainer, module)))
         if threading.current_thread() is threading.main_thread():
             before = signal.signal(signal.SIGINT, lambda *_: self._interrupt(module))
             self._held.callback(signal.signal, signal.SIGINT, before)
@@ -76,15 +79,25 @@ class RunCheckpoints(Checkpoint):
         self._save_last(trainer, module)
 
     def on_exception(self, trainer: Trainer, module: Any, exception: BaseException) -> None:
-        # A second Ctrl-C may have landed in the middle of an update.
-        whole = not isinstance(exception, KeyboardInterrupt) or module.waiting_on_envs
-        with self._held, suppress(NotFiniteError):
-            training, self._training = self._training, False
-            if training and whole and not isinstance(exception, SaveError):
-                self._save_last(trainer, module)
+        self._held.close()
+        error, self._failed_save = self._failed_save, None
+        if error is not None:
+            raise error
 
     def teardown(self, trainer: Trainer, module: Any, stage: str) -> None:
         self._held.close()
+
+    def _rescue(self, trainer: Trainer, module: RLModule, exception: BaseException) -> None:
+        # A second Ctrl-C may have landed in the middle of an update.
+        whole = not isinstance(exception, KeyboardInterrupt) or module.waiting_on_envs
+        training, self._training = self._training, False
+        try:
+            if training and whole and not isinstance(exception, SaveError):
+                self._save_last(trainer, module)
+        except NotFiniteError:
+            pass
+        except SaveError as error:
+            self._failed_save = error  # raised once the other callbacks have tidied up
 
     def _interrupt(self, module: RLModule) -> None:
         """Let the update finish, so that what is saved is whole. A second Ctrl-C stops at once."""

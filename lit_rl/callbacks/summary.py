@@ -43,5 +43,5 @@ class RunSummary(Callback):
 
     def on_exception(self, trainer: Trainer, module: Any, exception: BaseException) -> None:
         if self._training:
-            with suppress(SaveError):  # The checkpoint comes next, and matters more.
+            with suppress(SaveError):  # or it would hide the first error
                 self.on_train_end(trainer, module)

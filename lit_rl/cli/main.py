@@ -6,13 +6,14 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from traceback import format_exception
 
 from tqdm import tqdm
 
 from lit_rl.cli.evaluate import evaluate
 from lit_rl.cli.play import play
 from lit_rl.cli.train import train
-from lit_rl.errors import ConfigError, LitRLError
+from lit_rl.errors import ConfigError, LitRLError, scrub
 
 COMMANDS = {"train": train, "evaluate": evaluate, "play": play}
 
@@ -39,6 +40,7 @@ def main(args: Sequence[str] | None = None) -> None:
     log.setLevel(logging.INFO)
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
+    sys.excepthook = lambda _, error, __: print(scrub("".join(format_exception(error))), end="", file=sys.stderr)
     gc.freeze()  # The libraries' million objects would otherwise be searched at every full collection.
     try:
         command(list(args[1:]))

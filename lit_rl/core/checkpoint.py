@@ -1,6 +1,7 @@
 """lit_rl's part of a checkpoint file, and finding and reading such files."""
 
 import pickle
+import zipfile
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from lit_rl.errors import ConfigError
 
 KEY = "lit_rl"
 FORMAT = 2
+CHECKED_BYTES = 2**25  # Larger records are replay, which is not worth reading twice.
 
 BEST = Path("checkpoints", "best.ckpt")
 LAST = Path("checkpoints", "last.ckpt")
@@ -30,21 +32,26 @@ def read(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise ConfigError(f"There is no checkpoint file {path}.")
     try:
+        with zipfile.ZipFile(path) as archive:  # Unlike torch, it compares each record with its checksum.
+            for record in archive.infolist():
+                if record.file_size <= CHECKED_BYTES:
+                    archive.read(record)
         checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
-    except (RuntimeError, OSError, pickle.UnpicklingError) as error:
+    except (RuntimeError, OSError, pickle.UnpicklingError, zipfile.BadZipFile) as error:
         raise ConfigError(f"{path} is not a lit_rl checkpoint, or it is damaged or cut off.") from error
     own_part(checkpoint, str(path))
     return checkpoint
 
 
 def own_part(checkpoint: Any, name: str = "This file") -> dict[str, Any]:
-    if not isinstance(checkpoint, dict) or KEY not in checkpoint:
+    own = checkpoint.get(KEY) if isinstance(checkpoint, dict) else None
+    if not isinstance(own, dict) or not isinstance(own.get("format"), int):
         raise ConfigError(f"{name} is not a lit_rl checkpoint.")
-    if (version := checkpoint[KEY]["format"]) > FORMAT:
+    if (version := own["format"]) > FORMAT:
         raise ConfigError(f"{name} has format {version}, and this lit_rl reads up to {FORMAT}. Upgrade lit_rl.")
     if version < FORMAT:
         raise ConfigError(f"{name} has format {version}, from before the first release. Train that run again.")
-    return checkpoint[KEY]
+    return own
 
 
 def training_state(checkpoint: dict[str, Any]) -> dict[str, Any]:

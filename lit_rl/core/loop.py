@@ -7,8 +7,8 @@ step runs many updates. It ends whenever a callback or a limit could tell the di
 import math
 import time
 import warnings
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any, cast
 
@@ -155,9 +155,18 @@ class Pace:
 class OnFailure(Callback):
     """Calls a function when a fit fails, which Lightning tells callbacks but not modules."""
 
-    def __init__(self, function: Callable[[], None]) -> None:
+    def __init__(self, function: Callable[[BaseException], None]) -> None:
         self.function = function
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
-        with suppress(Exception):  # A broken environment may not close, and the checkpoint is still to be saved.
-            self.function()
+        self.function(exception)
+
+
+@contextmanager
+def first_on_failure(trainer: Any, function: Callable[[BaseException], None]) -> Iterator[None]:
+    """Ahead of all callbacks. Lightning calls those that save last, after others that may hang or raise."""
+    trainer.callbacks = [first := OnFailure(function), *trainer.callbacks]
+    try:
+        yield
+    finally:
+        trainer.callbacks = [callback for callback in trainer.callbacks if callback is not first]

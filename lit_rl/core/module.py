@@ -4,7 +4,7 @@ import logging
 import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import Any
 
@@ -120,7 +120,7 @@ class RLModule(Run):
                 raise ConfigError("compile is true, but no C++ compiler was found. Install one, or set it to auto.")
 
     def configure_callbacks(self) -> Callback:
-        return loop.OnFailure(self._release)
+        return loop.OnFailure(self._release_after)
 
     def setup(self, stage: str) -> None:
         self.trainer.precision_plugin.convert_module(self)  # now, or a float64 checkpoint is rounded as it loads
@@ -239,6 +239,10 @@ class RLModule(Run):
 
     def _report(self, metrics: dict[str, float]) -> None:
         self.reporter.write(self.trainer, self.env_steps, metrics | self.schedule_metrics())
+
+    def _release_after(self, exception: BaseException) -> None:
+        with suppress(Exception):  # A broken environment may not close, and other callbacks are still to run.
+            self._release()
 
     def _release(self) -> None:
         self.reporter.stop()

@@ -125,5 +125,8 @@ class Run(Agent):
             "activation": self.activation,
             "optimizer": type(self.build_optimizer([torch.nn.Parameter()], lr=1.0)).__name__,
             "kind of batch": type(self.dataset).__name__,
+            "way to step environments": "as one"
+            if self.make_env.own_vector_form() and not self.subprocesses
+            else "apart",
             "length of action masks": self.layout.mask_size,
         }

@@ -114,7 +114,8 @@ class Collector:
         frames = _finite(self.layout.stack(info["final_obs"][ended]), self.steps + 1) + last_action
         if not self.layout.mask_size:
             return frames
-        masks = np.array(info.get("final_info", {}).get(MASK, info[MASK])[ended], bool)
+        given = info.get("final_info", {}).get(MASK)
+        masks = np.ones((len(ended), self.layout.mask_size), bool) if given is None else np.array(given[ended], bool)
         masks[~leaves_a_choice(masks, self.actions)] = True  # as is common once an episode is over
         return (*frames, masks)
 

@@ -16,6 +16,7 @@ from torch.utils.data import IterableDataset
 from lit_rl.data.batches import Batch
 from lit_rl.data.collector import Collector, Step
 from lit_rl.envs.observations import Arrays
+from lit_rl.packing import pack
 from lit_rl.seeds import globals_kept
 
 log = logging.getLogger("lit_rl")
@@ -25,6 +26,7 @@ class Agent(Protocol):
     """What a dataset needs from the module that learns from it."""
 
     rng: np.random.Generator
+    gamma: float
     total_steps: int
     num_envs: int
     memory_size: int
@@ -157,6 +159,11 @@ class ExperienceDataset(IterableDataset[Batch | None], ABC):
     # Not named `state_dict`, or Lightning would put the replay into weights-only checkpoints too.
     def get_state(self) -> dict[str, Any]:
         collector = self._suspended if self.collector is None else self.collector.get_state()
+        try:
+            pack(collector)
+        except TypeError as error:
+            log.warning("The environments are left out of this checkpoint, because of their state_dict: %s.", error)
+            collector = {}
         return {"env_steps": self.env_steps, "collector": collector, "action": self._action}
 
     def set_state(self, state: dict[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """Bringing environments back to where they were, without pickling them."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ class History:
         """After each step."""
 
     def get_state(self) -> dict[str, Any]:
-        return {"own": self.envs.state_dict()} if hasattr(self.envs, "state_dict") else {}
+        return {"own": copy.deepcopy(self.envs.state_dict())} if hasattr(self.envs, "state_dict") else {}
 
     def restore(self, state: dict[str, Any], layout: ObservationLayout, frames: Arrays, returns: np.ndarray) -> bool:
         """Whether the environments are back at those frames and returns. If not, they need a reset."""

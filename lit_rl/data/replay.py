@@ -20,6 +20,7 @@ from lit_rl.functional.schedules import linear
 
 LEAST_ERROR = 1e-6  # added to each TD error, so that every transition can be drawn
 COPIED_BYTES = 2**25
+LARGE_BYTES = 2**10
 
 
 def slot_bytes(layout: ObservationLayout, actions: Actions) -> int:
@@ -32,6 +33,7 @@ class ReplayBuffer:
 
     Step t of environment n lives in slot (t * num_envs + n) mod the ring's length, so a transition's next frame lies
     `num_envs` slots on. Only where an episode ended is it elsewhere: in a pool of final frames that grows as needed.
+    A large frame on which an episode terminated is not kept, since it has no value: the one before stands in for it.
     Frame stacks and n-step returns are built when sampling, and rewards are scaled then.
     """
 
@@ -54,12 +56,13 @@ class ReplayBuffer:
         self.reward = np.zeros(self.slots, np.float32)
         self.discount = np.zeros(self.slots, np.float32)
         self.history = np.zeros(self.slots, np.int32)  # how many frames of the same episode come before this one
-        self.final = np.zeros(self.slots, np.int64)  # where the next frame is in the pool, or 0 if it is in the ring
+        self.final = np.zeros(self.slots, np.int64)  # where the next frame is in the pool; 0 in the ring; -1 not kept
         self.pool = layout.allocate(1)  # its entry 0 is never used
         self.pool_used = 1
         self.cursor = 0  # the slot of the frame that environment 0 acts on next
         self.size = 0
         self.copied = max(self.slots // 32, COPIED_BYTES // slot_bytes(layout, actions))  # slots, by `get_state`
+        self.large_frames = slot_bytes(layout, actions) > LARGE_BYTES
         self.reader: Future[None] | None = None
 
     def __len__(self) -> int:
@@ -79,8 +82,7 @@ class ReplayBuffer:
         if self.reader is not None:
             self._room -= self.num_envs
             if self._room < 0:
-                wait([self.reader])
-                self.reader = None
+                self._wait_for_reader()
         first = self.cursor
         self.cursor = (first + self.num_envs) % self.slots
         here, after = slice(first, first + self.num_envs), slice(self.cursor, self.cursor + self.num_envs)
@@ -91,7 +93,9 @@ class ReplayBuffer:
             self.history[after] = np.minimum(self.history[here] + 1, self.stack.size - 1)
         if len(step.ended):
             self.history[self.cursor + step.ended] = 0
-            self._keep_final(first + step.ended, self.stack.newest(step.final_obs))
+            self.final[first + step.ended] = -1
+            kept = step.discount[step.ended].nonzero()[0] if self.large_frames else slice(None)
+            self._keep_final(first + step.ended[kept], select(self.stack.newest(step.final_obs), kept))
         self.size = min(self.size + self.num_envs, self.capacity)
 
     def sample(self, batch_size: int, rng: np.random.Generator) -> Transitions:
@@ -140,12 +144,14 @@ class ReplayBuffer:
         ended = final.nonzero()[0]
         if len(ended):
             assign(self.stack.newest(obs), ended, select(self.pool, final[ended]))
+            if self.large_frames:
+                assign(self.stack.newest(obs), final < 0, select(self.frames, slots[final < 0]))
         return obs
 
     def _keep_final(self, slots: np.ndarray, frames: Arrays) -> None:
         if self.pool_used + len(slots) > len(self.pool[0]):
             # Drop the frames whose transitions have been overwritten, and leave half as much room again as is in use.
-            owners = self.final.nonzero()[0]
+            owners = (self.final > 0).nonzero()[0]
             old, entries, self.pool_used = self.pool, self.final[owners], 1 + len(owners)
             room = 3 * (self.pool_used + len(slots)) // 2 + self.slots // 256
             self.pool = tuple(np.zeros((room, *leaf.shape[1:]), leaf.dtype) for leaf in old)
@@ -161,6 +167,11 @@ class ReplayBuffer:
         rings = {name: getattr(self, name) for name in ("action", "reward", "discount", "history", "final")}
         return rings | {f"frames.{index}": frames for index, frames in enumerate(self.frames)}
 
+    def _wait_for_reader(self) -> None:
+        if self.reader is not None:
+            wait([self.reader])
+        self.reader = None
+
     def _pieces(self, ring: np.ndarray, begin: int, end: int) -> list[np.ndarray]:
         """Views of the slots from `begin` up to `end`, either of which may be negative."""
         return [ring[self.slots + min(begin, 0) : self.slots + min(end, 0)], ring[max(begin, 0) : max(end, 0)]]
@@ -171,6 +182,7 @@ class ReplayBuffer:
         Most frames come as views, to spare memory. The oldest are copied, so that a `reader` has time to write the
         views out before `add` reaches them.
         """
+        self._wait_for_reader()
         begin, end = self.cursor - self.size - (self.stack.size - 1) * self.num_envs, self.cursor + self.num_envs
         middle = min(begin + self.copied, self.cursor)
         self._room = self.slots - (end - middle)

@@ -78,5 +78,6 @@ class ReplayDataset(ExperienceDataset):
         super().set_state(state)
         self.batches_due = state["batches_due"]
         self.buffer.set_state(state["replay"])
+        self.buffer.discount[self.buffer.discount > 0] = self.agent.gamma  # which a resume may change
         if self.env_steps > state["learning_starts"]:  # A longer run's longer warm-up must not start it again.
             self.learning_starts = min(self.learning_starts, state["learning_starts"])

@@ -4,6 +4,7 @@ import copy
 import pickle
 import random
 from collections.abc import Iterator
+from types import FunctionType, ModuleType
 from typing import Any
 
 import gymnasium as gym
@@ -13,6 +14,8 @@ from lit_rl.envs.nesting import walk
 
 _GLOBALS = {"numpy": np.random, "python": random}
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+# How deep the search for generators goes into an environment's attributes, and the largest collection that it enters.
+DEPTH, WIDTH = 4, 200
 
 
 def layers(env: gym.Env) -> Iterator[gym.Env]:
@@ -35,12 +38,14 @@ class Carryover:
 
     def find_generators(self) -> None:
         """Call it after a reset with a seed, which makes them."""
+        seen = set(map(id, layers(self.env)))
         for depth, layer in enumerate(layers(self.env)):
-            found = {name: value for name, value in vars(layer).items() if isinstance(value, _GENERATORS)}
-            self.generators |= {f"{depth}.{name}": value for name, value in found.items()}
+            self.generators |= dict(_search(str(depth), layer, DEPTH, seen))
         for name in ("observation_space", "action_space"):
             leaves = enumerate(walk(getattr(self.env.unwrapped, name, None)))  # type: ignore[arg-type]
             self.generators |= {f"{name}.{at}": leaf.np_random for at, (_, leaf) in leaves if leaf is not None}
+        if type(self.env.unwrapped).__module__.startswith("ale_py"):
+            self.generators["emulator"] = _Emulator(self.env.unwrapped)
 
     def get(self, seeded: bool) -> dict[str, Any]:
         """Call it just before a reset."""
@@ -58,6 +63,32 @@ class Carryover:
             owner.load_state_dict(own)
         for name in state["generators"].keys() & self.generators.keys():
             _set_state(self.generators[name], state["generators"][name])
+
+
+class _Emulator:
+    """Atari's sticky actions come from a generator inside the emulator, which can be read only with all the rest."""
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        self.kind: Any = type(env.clone_state())
+
+    def get_state(self) -> Any:
+        return self.env.clone_state(include_rng=True).__getstate__()
+
+    def set_state(self, state: Any) -> None:
+        (snapshot := self.kind.__new__(self.kind)).__setstate__(state)
+        self.env.restore_state(snapshot)
+
+
+def _search(name: str, owner: Any, depth: int, seen: set[int]) -> Iterator[tuple[str, Any]]:
+    parts = dict(enumerate(owner)) if isinstance(owner, list | tuple) else getattr(owner, "__dict__", owner)
+    for key, part in parts.items() if isinstance(parts, dict) and len(parts) <= WIDTH else ():
+        if id(part) not in seen and not isinstance(part, ModuleType | FunctionType | type | gym.Space):
+            seen.add(id(part))
+            if isinstance(part, _GENERATORS) and not isinstance(part, random.SystemRandom):
+                yield f"{name}.{key}", part
+            elif depth > 1:
+                yield from _search(f"{name}.{key}", part, depth - 1, seen)
 
 
 def _get_state(generator: Any) -> Any:

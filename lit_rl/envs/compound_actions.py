@@ -90,9 +90,11 @@ class HybridActions(CompoundActions):
         return np.array([np.isin(np.arange(self.continuous), read) for read in lists])
 
     def _one_box_each(self) -> list[range] | None:
-        """A Tuple with one Box for each option pairs them up. A Dict does not, since Gymnasium may sort its keys."""
+        """An inner Tuple of one Box for each option pairs them up. A Dict does not: Gymnasium may sort its keys."""
         parents = {path[:-1] for path, leaf in walk(self.space) if isinstance(leaf, spaces.Box)}
-        in_one_tuple = len(parents) == 1 and isinstance(part_at(self.space, *parents), spaces.Tuple)
+        in_one_tuple = (
+            len(parents) == 1 and () not in parents and isinstance(part_at(self.space, *parents), spaces.Tuple)
+        )
         if not in_one_tuple or len(self.boxes) != self.options:
             return None
         return [range(self.columns[at].start - 1, self.columns[at].stop - 1) for at in self.boxes]

@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import spaces
 
 from lit_rl.envs.actions import Actions
-from lit_rl.envs.nesting import part_at, walk
+from lit_rl.envs.compound_actions import CompoundActions
 from lit_rl.errors import ConfigError
 
 MASK = "action_mask"  # its key in `info`
@@ -19,7 +19,7 @@ def read_mask(mask: Any, actions: Actions) -> np.ndarray:
         flat = _flatten(mask, actions.space)
         if flat.shape == (size,) and (flat.dtype == bool or ((flat == 0) | (flat == 1)).all()):
             return flat.astype(bool)
-    except (LookupError, TypeError, ValueError):
+    except (AttributeError, LookupError, TypeError, ValueError):
         pass
     raise ConfigError(
         f"An action_mask for {actions.space} needs {size} values, 1 for each legal option and 0 for each other, "
@@ -27,17 +27,18 @@ def read_mask(mask: Any, actions: Actions) -> np.ndarray:
     )
 
 
-def _flatten(mask: Any, space: spaces.Space | None = None) -> np.ndarray:
-    if isinstance(mask, dict) and space is not None:
-        mask = [part_at(mask, path) for path, leaf in walk(space) if not isinstance(leaf, spaces.Box)]
+def _flatten(mask: Any, space: Any) -> np.ndarray:
+    """As for Gymnasium's `sample`, None allows everything in its part."""
+    if isinstance(space, spaces.Box):
+        return np.zeros(0, bool)
+    if mask is None:
+        return np.ones(sum(CompoundActions(space).choices), bool)
+    if isinstance(mask, dict):
+        return np.concatenate([_flatten(mask.get(key), part) for key, part in space.items()])
     if isinstance(mask, tuple | list) and not np.isscalar(mask[0]):
-        return np.concatenate([_flatten(part) for part in mask if _has_mask(part)])
+        parts = space if isinstance(space, spaces.Tuple) else [None] * len(mask)
+        return np.concatenate([_flatten(*pair) for pair in zip(mask, parts, strict=True)])
     return np.ravel(mask)
-
-
-def _has_mask(part: Any) -> bool:
-    """False for `None`, and for tuples of nothing else, which is what Gymnasium gives the Boxes of a space."""
-    return any(map(_has_mask, part)) if isinstance(part, tuple) else part is not None
 
 
 def leaves_a_choice(masks: np.ndarray, actions: Actions) -> Any:

@@ -48,7 +48,7 @@ class Tapes(Task):
         level: The shortest tape at the start. The task's own first level by default.
     """
 
-    lasting = ("level", "streak", "counts", "earned", "target_length")
+    lasting = ("level", "streak", "dealt_at", "earned", "target_length")
     passing = ("tape", "length", "head", "written", "clock")
 
     def __init__(self, count: int, task: str, level: int | None = None) -> None:
@@ -59,7 +59,7 @@ class Tapes(Task):
         self.level = self.rules.first_level if level is None else checks.count("level", level)
         checks.one_of("level", self.level, range(1, LAST_LEVEL + 1))
         self.streak = 0  # good episodes in a row at this level
-        self.counts = np.zeros(count, bool)  # whether a row holds an episode, which counts once it is over
+        self.dealt_at = np.zeros(count, np.int64)  # the level of each episode, or 0 before the first
         self.tape = np.full((count, LONGEST + 1), base)  # The last cell is always blank.
         self.length, self.target_length, self.head, self.written, self.clock = np.zeros((5, count), np.int64)
         self.earned = np.zeros(count)
@@ -77,18 +77,20 @@ class Tapes(Task):
 
     def start(self, rows: np.ndarray, rng: np.random.Generator) -> None:
         rules = self.rules
-        self._promote(rows[self.counts[rows]])
+        self._promote(rows)
         symbols = np.maximum((self.level + rng.integers(3, size=len(rows))) // rules.repeats, 1)
         drawn = rng.integers(rules.base, size=(len(rows), LONGEST // rules.repeats)).repeat(rules.repeats, axis=1)
         self.length[rows], self.target_length[rows] = symbols * rules.repeats, symbols * rules.passes
         self.tape[rows, :LONGEST] = np.where(np.arange(LONGEST) < self.length[rows, None], drawn, rules.base)
         self.head[rows] = self.written[rows] = self.clock[rows] = self.earned[rows] = 0
-        self.counts[rows] = True
+        self.dealt_at[rows] = self.level
 
     def _promote(self, rows: np.ndarray) -> None:
         rules = self.rules
-        for good in (self.target_length[rows] - self.earned[rows] <= rules.tolerance).tolist():
-            self.streak = self.streak + 1 if good else 0
+        passed = self.target_length[rows] - self.earned[rows] <= rules.tolerance
+        for level, good in zip(self.dealt_at[rows].tolist(), passed.tolist(), strict=True):
+            if level == self.level:  # Episodes that began at an easier level prove nothing about this one.
+                self.streak = self.streak + 1 if good else 0
             if self.streak >= rules.window and self.level < LAST_LEVEL:
                 self.level, self.streak = self.level + 1, 0
 
@@ -112,7 +114,7 @@ class Tapes(Task):
 
     def summaries(self, over: np.ndarray) -> dict[str, np.ndarray]:
         solved = self.earned == self.target_length
-        return {"level": np.full(self.count, float(self.level)), "success_rate": solved.astype(float)}
+        return {"level": self.dealt_at.astype(float), "success_rate": solved.astype(float)}
 
     def render(self, row: int) -> str:
         def spell(symbols: np.ndarray) -> str:

@@ -18,6 +18,7 @@ class ConvEncoder(nn.Module):
         kernels: Each layer's kernel size.
         strides: Each layer's stride.
         padded: Pad each layer's input with zeros, so that only its stride shrinks the image.
+        channels_last: By default two equal sides are taken for the image's, or else the shorter end for the channels.
     """
 
     def __init__(
@@ -27,12 +28,15 @@ class ConvEncoder(nn.Module):
         kernels: Sequence[int] = (3, 3, 3, 3),
         strides: Sequence[int] = (2, 2, 2, 2),
         padded: bool = True,
+        channels_last: bool | None = None,
     ) -> None:
         super().__init__()
         shape = observation_space.shape or ()
         if not len(channels) == len(kernels) == len(strides):
             raise ConfigError("The conv encoder needs as many kernels and strides as it has channels.")
-        self.channels_last = len(shape) > 2 and shape[-1] <= 4  # No image is that narrow.
+        self.channels_last = len(shape) > 2 and (
+            _ends_in_channels(*shape[-3:]) if channels_last is None else channels_last
+        )
         height, width = shape[-3:-1] if self.channels_last else shape[-2:]
         self.shape = (math.prod(shape) // (height * width), height, width)
         self.layers = nn.Sequential()
@@ -53,3 +57,7 @@ class ConvEncoder(nn.Module):
         # In this layout oneDNN convolves without reordering its input and output.
         images = images.reshape(-1, *self.shape).to(memory_format=torch.channels_last, copy=True)
         return self.layers(images).movedim(1, -1).flatten(1)
+
+
+def _ends_in_channels(first: int, middle: int, last: int) -> bool:
+    return middle != last and (first == middle or last < first)
