@@ -1,14 +1,17 @@
 """Writing files so that a crash, a full disk or a second process leaves the old ones whole."""
 
+import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
 from lit_rl.errors import ConfigError, SaveError
 
+PIECE_BYTES = 2**24
 LOCK = ".lock"
 LOCK_SECONDS = 2  # The workers of a run that has just been killed take a moment to go.
 
@@ -35,6 +38,21 @@ def replacing(path: Path) -> Iterator[Path]:
         finally:
             with suppress(OSError):
                 partial.unlink()
+
+
+class UncachedFile(io.BufferedWriter):
+    """Sends large writes to the disk piece by piece. Filling the system's cache can cost ten times as much."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(io.FileIO(path, "w"))
+
+    def write(self, data: Any) -> int:
+        view = memoryview(data)
+        for start in range(0, len(view), PIECE_BYTES):
+            if super().write(view[start : start + PIECE_BYTES]) == PIECE_BYTES and hasattr(os, "posix_fadvise"):
+                os.fdatasync(self.fileno())
+                os.posix_fadvise(self.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        return len(view)
 
 
 @contextmanager

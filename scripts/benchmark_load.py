@@ -3,6 +3,7 @@
 import statistics
 import time
 import timeit
+import tracemalloc
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -27,7 +28,11 @@ def prioritized(repeats: int) -> Findings:
             options = [*as_options(algorithm, settings), f"--model.prioritized_replay={str(on).lower()}"]
             measured.append(run_lit_rl(options, settings, seed).steps_per_second)
     uniform, by_priority = map(statistics.median, rates.values())
-    yield "extra time for prioritised replay on dqn_zoo, %", 100 * (uniform / by_priority - 1), 30
+    yield (
+        f"extra time for prioritised replay on dqn_zoo, from {uniform:,.0f} steps a second, %",
+        100 * (uniform / by_priority - 1),
+        30,
+    )
 
 
 def _filled(size: int, env: str = "CartPole-v1", **settings: Any) -> DQN:
@@ -60,11 +65,11 @@ def sampling(repeats: int) -> Findings:
 
 
 def pixel_memory(repeats: int) -> Findings:
-    _filled(100, "lit_rl/Catch-v0", frame_stack=4)  # for what is loaded only once
-    before = psutil.Process().memory_info().rss
+    tracemalloc.start()
     model = _filled(100_000, "lit_rl/Catch-v0", frame_stack=4)
-    grown = psutil.Process().memory_info().rss - before
-    yield f"GB for {len(model.dataset.buffer):,} transitions of 4x80x80 stacks", grown / 1e9, 0.7
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    yield f"peak GB for {len(model.dataset.buffer):,} transitions of 4x80x80 stacks", peak / 1e9, 0.7
 
 
 def _watch_memory(sizes: list[int], pid: int) -> None:

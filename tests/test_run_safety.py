@@ -15,7 +15,7 @@ from helpers import fit, lit_rl, metrics, script, small, summary, weights
 from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
 from probes import Breaks, Constant, Counter
 
-from lit_rl import DQN, REINFORCE, load_policy
+from lit_rl import DQN, REINFORCE, files, load_policy
 from lit_rl.callbacks import RunCheckpoints, checkpoints
 from lit_rl.core import checkpoint_io
 from lit_rl.data import replay
@@ -131,13 +131,14 @@ def test_a_full_disk_is_an_error_and_leaves_the_previous_checkpoint(background, 
 def test_a_slow_save_in_the_background_still_holds_the_moment_at_which_it_began(other_saves, monkeypatch):
     settings = {"buffer_size": 70, "frame_stack": 3, "num_envs": 2, "batch_size": 8, "normalize_observations": True}
     monkeypatch.setattr(replay, "COPIED_BYTES", 300)
-    threads = set()
+    monkeypatch.setattr(files, "PIECE_BYTES", 1_000)
+    threads, write = set(), checkpoint_io._write
 
     def dawdle(saved):
         threads.add(threading.current_thread())
         time.sleep(0.1)
         if saved["lit_rl"]["env_steps"] == 240:
-            torch.save(saved, "kept.ckpt")
+            write(saved, Path("kept.ckpt"))
 
     watch_saves(monkeypatch, dawdle)
     callbacks = [RunCheckpoints("run"), ModelCheckpoint("other", every_n_train_steps=7)]

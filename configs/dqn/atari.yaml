@@ -1,5 +1,5 @@
 # Needs the `envs` extra, and 7 GB for replay. The preprocessing and network are those of Mnih et al. 2015.
-# Set --model.env for another game.
+# Set --model.env for another game. It has run for 12,000 steps, and has no measured score.
 model:
   class_path: lit_rl.DQN
   init_args:

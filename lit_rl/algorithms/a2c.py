@@ -110,8 +110,9 @@ class A2C(RLModule):
         return self.infer(self.value, obs, memory)
 
     def on_env_step(self, step: Step) -> None:
-        final = self.ent_coef if self.ent_coef_final is None else self.ent_coef_final
-        self.entropy_weight.fill_(linear(self.ent_coef, final, self.progress))
+        if self.dataset.ready():
+            final = self.ent_coef if self.ent_coef_final is None else self.ent_coef_final
+            self.entropy_weight.fill_(linear(self.ent_coef, final, self.progress))
 
     def make_dataset(self) -> ExperienceDataset:
         return RolloutDataset(self, self.n_steps) if self.n_steps else EpisodeDataset(self, self.num_envs)

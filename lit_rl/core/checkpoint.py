@@ -12,7 +12,6 @@ from lit_rl.errors import ConfigError
 
 KEY = "lit_rl"
 FORMAT = 2
-CHECKED_BYTES = 2**25  # Larger records are replay, which is not worth reading twice.
 
 BEST = Path("checkpoints", "best.ckpt")
 LAST = Path("checkpoints", "last.ckpt")
@@ -32,14 +31,13 @@ def read(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise ConfigError(f"There is no checkpoint file {path}.")
     try:
-        with zipfile.ZipFile(path) as archive:  # Unlike torch, it compares each record with its checksum.
-            for record in archive.infolist():
-                if record.file_size <= CHECKED_BYTES:
-                    archive.read(record)
         checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+        if own_part(checkpoint, str(path))["checksums"]:
+            with zipfile.ZipFile(path) as archive:  # torch does not look at them.
+                for name in archive.namelist():
+                    archive.read(name)
     except (RuntimeError, OSError, pickle.UnpicklingError, zipfile.BadZipFile) as error:
         raise ConfigError(f"{path} is not a lit_rl checkpoint, or it is damaged or cut off.") from error
-    own_part(checkpoint, str(path))
     return checkpoint
 
 

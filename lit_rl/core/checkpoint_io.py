@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 from lightning.pytorch.plugins import TorchCheckpointIO
+from torch.utils.serialization import config as serialization_config
 
 from lit_rl.core import checkpoint
-from lit_rl.files import replacing
+from lit_rl.files import UncachedFile, replacing
 
 
 class CheckpointFiles(TorchCheckpointIO):
@@ -51,7 +52,9 @@ def _copy_all_but_training(saved: dict[str, Any]) -> dict[str, Any]:
 
 
 def _write(saved: dict[str, Any], path: Path) -> None:
-    with replacing(path) as partial, partial.open("wb") as file:
+    options = {"save.compute_crc32": saved[checkpoint.KEY]["checksums"]}
+    checksums = serialization_config.patch(options)  # type: ignore[attr-defined]
+    with replacing(path) as partial, UncachedFile(partial) as file, checksums:
         try:
             torch.save(saved, file)
         except RuntimeError as error:  # torch meets the file's error again as it closes, and raises its own

@@ -74,6 +74,7 @@ class Run(Agent):
             "observation_space": save_space(self.observation_space),
             "action_space": save_space(self.action_space),
             "mask_size": self.layout.mask_size,
+            "checksums": not ("optimizer_states" in saved and self.dataset.large),  # They add half to its cost.
             "env_steps": self.env_steps,
             "eval_return": self.reporter.latest.get("eval/return"),
         }

@@ -22,18 +22,17 @@ class StepLog:
         return self.end - self.start
 
     def append(self, *row: np.ndarray) -> None:
-        if len(self) == self.capacity:
+        if self.end - self.start == self.capacity:
             self._hold(self.read() if self.columns else [value[None][:0] for value in row])
         at = self.end % self.capacity
         for column, value in zip(self.columns, row, strict=True):
             column[at] = value
         self.end += 1
 
-    def read(self, steps: np.ndarray | None = None, envs: Any = slice(None)) -> list[np.ndarray]:
+    def read(self, steps: np.ndarray | None = None, envs: Any = None) -> list[np.ndarray]:
         """A copy of each column at those steps and environments, by default at all that are held."""
-        steps = np.arange(self.start, self.end) if steps is None else steps
-        at = steps % max(self.capacity, 1)
-        return [column[at, envs] for column in self.columns]
+        at = (np.arange(self.start, self.end) if steps is None else steps) % max(self.capacity, 1)
+        return [column.take(at, 0) if envs is None else column[at, envs] for column in self.columns]
 
     def _hold(self, kept: Sequence[np.ndarray]) -> None:
         self.capacity = max(2 * len(self), 2)

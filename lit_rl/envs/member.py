@@ -29,8 +29,8 @@ class Start:
 class Member(gym.Wrapper):
     """Turns what real environments hand over into exactly what a vector environment expects.
 
-    Observations are copied, because one in a reused array would be overwritten by the reset that follows an episode's
-    last step. `info` is cut down to what is used, because merging it is slow, and fails when a key changes its type.
+    An episode's last observation is copied, because in a reused array the reset that follows would overwrite
+    it. `info` is cut down to what is used, because merging it is slow, and fails when a key changes its type.
 
     Args:
         index: Which member of the vector this is.
@@ -41,6 +41,7 @@ class Member(gym.Wrapper):
         super().__init__(env)
         self.index, self.layout, self.actions = index, layout, actions
         self.carryover = Carryover(env) if restorable else None
+        self._plain_box = (layout.space.shape, layout.space.dtype) if isinstance(layout.space, gym.spaces.Box) else None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None:
@@ -63,10 +64,14 @@ class Member(gym.Wrapper):
             if "expected 5, got 4" in str(error):  # from this line, or from the same one in a wrapper
                 raise ConfigError(f"The environment's step returns four values. {hooks.OLD_GYM}") from error
             raise
-        kept = self._mask(info) | hooks.clean_summary(info) if terminated or truncated else self._mask(info)
-        # Nothing is learned from a terminal observation, and some environments give a made-up category there.
-        obs = self.layout.conform(obs, check_categories=not terminated)
-        return obs, reward if type(reward) is float else _number(reward), bool(terminated), bool(truncated), kept
+        reward = reward if type(reward) is float else _number(reward)
+        if terminated or truncated:
+            # Nothing is learned from a terminal observation, and some environments give a made-up category there.
+            obs = self.layout.conform(obs, check_categories=not terminated)
+            return obs, reward, bool(terminated), bool(truncated), self._mask(info) | hooks.clean_summary(info)
+        if type(obs) is not np.ndarray or (obs.shape, obs.dtype) != self._plain_box:
+            obs = self.layout.conform(obs)
+        return obs, reward, False, False, self._mask(info) if info or self.layout.mask_size else {}
 
     def replay(self, plans: list[tuple[Start, np.ndarray | None]]) -> tuple[Any, float] | None:
         """Start an episode over and repeat its actions. Gives the observation and the return, unless it has ended."""
