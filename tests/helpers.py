@@ -26,6 +26,8 @@ TASKS = {
     DiscreteDDPG: "CartPole-v1",
 }
 ALGORITHMS = list(TASKS)
+# One for each way of learning. The others differ from these in nothing that a Trainer sees.
+FAMILIES = [DQN, DDPG, REINFORCE, A2C]
 REPLAY = [algorithm for algorithm in ALGORITHMS if issubclass(algorithm, ReplayModule)]
 
 

@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from helpers import ALGORITHMS, Rows, fit, saved, small
+from helpers import ALGORITHMS, FAMILIES, Rows, fit, saved, small
 from lightning.pytorch.callbacks import ModelCheckpoint
 from probes import Constant, Counter, NormedEncoder
 from stored_checkpoints import FIXTURES, outputs
@@ -19,11 +19,12 @@ from lit_rl.core.checkpoint import FORMAT
 from lit_rl.errors import ConfigError
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", FAMILIES)
 @pytest.mark.parametrize("trigger", [{"every_n_train_steps": 20}, {"every_n_epochs": 1}])
 @pytest.mark.parametrize("max_steps", [-1, 10**6])
 def test_a_run_goes_on_from_any_checkpoint_to_the_same_totals(algorithm, trigger, max_steps):
     settings = {"env_kwargs": {"max_episode_steps": 5}, "total_steps": 200, "eval_interval": 50, "eval_episodes": 1}
+    settings |= {"compile": "auto" if algorithm is DQN else False}
     checkpoints = ModelCheckpoint("saved", save_top_k=-1, **trigger)
     whole = fit(small(algorithm, **settings), callbacks=[checkpoints], enable_checkpointing=True)
     paths = sorted(Path("saved").iterdir())

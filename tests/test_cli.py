@@ -38,6 +38,7 @@ def test_an_ordinary_run_fills_its_folder_and_prints_no_warnings():
     assert "300/300" in errors
     assert [path.name for path in Path().iterdir()] == ["runs"]
     assert {path.name for path in run.iterdir()} == {
+        ".lock",
         "config.yaml",
         "checkpoints",
         "metrics.csv",

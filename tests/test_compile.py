@@ -13,11 +13,12 @@ from lit_rl.errors import ConfigError
 
 EVERYTHING = {"lr_schedule": "linear", "max_grad_norm": 0.5, "max_grad_value": 0.2, "normalize_observations": True}
 SHORT_EPISODES = {"env_kwargs": {"max_episode_steps": 15}}  # one padded length, and so one graph to build
+PRIORITIES = {"prioritized_replay": True, "priority_alpha": 0}  # or rounding would soon change what is drawn
 VARIANTS = {
     A2C: {"n_steps": 3, "recurrent": True, "lstm_size": 4, "gae_lambda": 0.9, "ent_coef": 0.1, "ent_coef_final": 0.0},
-    DQN: {"double": True, "dueling": True, "tau": 0.1, "prioritized_replay": True, "n_steps": 3},
+    DQN: {"double": True, "dueling": True, "tau": 0.1, "n_steps": 3} | PRIORITIES,
     PDQN: {"option_parameters": [[0], [1], []]},
-    HybridDDPG: {"inverting_gradients": True, "prioritized_replay": True},
+    HybridDDPG: {"inverting_gradients": True} | PRIORITIES,
     DiscreteDDPG: {"critic": "probabilities", "env": "Taxi-v4"},
     DDPG: {"critic_learning_rate": 3e-3, "optimizer": {"class_path": "torch.optim.AdamW"}},
     REINFORCE: {"ent_coef": 0.1, "normalize_advantage": True, "lagged_policy": True, "episodes_per_update": 2}
@@ -59,7 +60,16 @@ def test_compiled_updates_match_eager_ones(algorithm, setting, expected):
         (REINFORCE, {"env": "Pendulum-v1", "total_steps": 800}),
         (DQN, {"hidden_sizes": [256, 256], "total_steps": 30}),  # large enough for oneDNN, where that is used
         (DQN, {"env": "Blackjack-v1"}),
-        (DDPG, {"env": "lit_rl/Catch-v0", "env_kwargs": {"continuous": True}, "frame_stack": 2, "total_steps": 9}),
+        (
+            DDPG,
+            {
+                "env": "lit_rl/Catch-v0",
+                "env_kwargs": {"continuous": True},
+                "frame_stack": 2,
+                "total_steps": 9,
+                "batch_size": 2,
+            },
+        ),
         (REINFORCE, {"env": "lit_rl/Copy-v0", "recurrent": True, "encoder": "embedding", "observe_action": True}),
         (A2C, {"env": "lit_rl/Moving-v0"}),
         (A2C, {"n_steps": "episode", "optimizer": "torch.optim.Adam", "normalize_advantage": True}),
@@ -73,6 +83,13 @@ def test_traced_updates_match_eager_ones_in_other_shapes(algorithm, settings, pr
     model, mode = run(algorithm, {"precision": precision}, **settings)
     assert mode is Mode.TRACED
     assert_same_training(model, eager)
+
+
+def test_a_graph_hands_back_the_same_priorities():
+    models = (run(DDPG, {"max_steps": 6}, prioritized_replay=True, compile=value)[0] for value in ("auto", False))
+    traced, eager = (model.dataset.buffer.tree.priorities for model in models)
+    assert traced == pytest.approx(eager, rel=1e-3)
+    assert len(set(traced)) > 10
 
 
 def test_native_code_survives_a_learning_rate_of_zero():

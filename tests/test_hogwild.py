@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from helpers import ALGORITHMS, ROOT, Rows, fit, metrics, quiet_trainer, saved, script, small, summary
+from helpers import FAMILIES, ROOT, Rows, fit, metrics, quiet_trainer, saved, script, small, summary
 from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback, ModelCheckpoint
 from lightning.pytorch.loggers.logger import DummyLogger
 from probes import Constant, Counter, Target
@@ -152,7 +152,7 @@ class TestSupervised:
         assert not torch.multiprocessing.active_children()
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", FAMILIES)
 @pytest.mark.parametrize("compile", ["auto", False])
 def test_one_worker_learns_as_without_the_strategy(algorithm, compile, monkeypatch):
     for module in ("module", "run"):

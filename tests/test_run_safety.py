@@ -180,7 +180,7 @@ def test_a_failing_run_is_saved_before_anything_that_could_hang_or_raise():
 def test_two_processes_cannot_write_one_folder(capsys):
     process = script(
         "train.py",
-        *shlex.split(f"{QUICK} --run_dir run --model.total_steps 1e4 --model.env_kwargs.delay 0.002"),
+        *shlex.split(f"{QUICK} --run_dir run --model.total_steps 2e3 --model.env_kwargs.delay 0.01"),
         "--model.env",
         "probes:Constant",
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 import lightning as L
 import pytest
 import torch
-from helpers import ALGORITHMS, Rows, fit, quiet_trainer, saved, small
+from helpers import ALGORITHMS, FAMILIES, Rows, fit, quiet_trainer, saved, small
 from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback, LearningRateMonitor, ModelCheckpoint
 from lightning.pytorch.plugins import MixedPrecision
 from probes import Constant, actions_of
@@ -15,7 +15,7 @@ from probes import Constant, actions_of
 from lit_rl import DDPG, DQN, REINFORCE, load_policy
 from lit_rl.errors import ConfigError, NotFiniteError
 
-each_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS)
+each_family = pytest.mark.parametrize("algorithm", FAMILIES)
 each_mode = pytest.mark.parametrize("compile", ["auto", False])
 
 
@@ -23,7 +23,7 @@ def constant(algorithm, length=2, delay=0.0, **settings):
     return small(algorithm, lambda: Constant(actions_of(algorithm), length, delay=delay), **settings)
 
 
-@each_algorithm
+@each_family
 @pytest.mark.skipif(torch.accelerator.device_count() > 1, reason="a stock Trainer would use every device")
 def test_a_stock_trainer_needs_no_arguments_and_gives_no_warnings(algorithm):
     model, trainer = small(algorithm, eval_episodes=1), L.Trainer()
@@ -35,14 +35,14 @@ def test_a_stock_trainer_needs_no_arguments_and_gives_no_warnings(algorithm):
     torch.testing.assert_close(dict(restored.named_parameters()), dict(model.named_parameters()))
 
 
-@each_algorithm
+@each_family
 @each_mode
 def test_max_steps_counts_optimizer_steps(algorithm, compile):
     model = fit(constant(algorithm, compile=compile), max_steps=34)
     assert model.trainer.global_step == 34 == model.updates * len(model.trainer.optimizers)
 
 
-@each_algorithm
+@each_family
 def test_fast_dev_run_makes_one_update(algorithm):
     assert fit(constant(algorithm, total_steps=10**6, eval_episodes=5), fast_dev_run=True).updates == 1
 
@@ -61,7 +61,7 @@ def test_max_time_stops_even_in_a_warm_up_or_a_long_episode(algorithm, settings)
     assert 0 < model.env_steps < 100
 
 
-@each_algorithm
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
 @pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed", 64])
 @pytest.mark.filterwarnings("ignore:You passed `Trainer")
 def test_precision(algorithm, precision):
@@ -82,7 +82,7 @@ def test_gradients_are_unscaled_before_they_are_clipped():
     assert (after - before).norm().item() == pytest.approx(1e-2, rel=0.01)
 
 
-@each_algorithm
+@each_family
 @each_mode
 def test_model_checkpoint_every_n_train_steps(algorithm, compile):
     checkpoints = ModelCheckpoint("saved", "{step}", every_n_train_steps=26, save_top_k=-1)
@@ -103,7 +103,7 @@ def test_model_checkpoint_monitors_the_evaluation():
     assert "training" not in torch.load(checkpoints.best_model_path, weights_only=True)["lit_rl"]
 
 
-@each_algorithm
+@each_family
 @pytest.mark.parametrize("monitor", ["eval/return", "episode/return"])
 def test_early_stopping(algorithm, monitor):
     model = fit(constant(algorithm, eval_episodes=1), callbacks=[EarlyStopping(monitor, mode="max", patience=2)])
@@ -127,7 +127,7 @@ def test_a_users_callback_sees_every_update(compile):
     assert seen == set(range(fit(constant(DQN, compile=compile), callbacks=[watch]).updates + 1))
 
 
-@each_algorithm
+@each_family
 def test_stopping_at_a_goal_waits_for_a_hundred_episodes(algorithm):
     model = fit(constant(algorithm, length=3, total_steps=10_000, stop_at_return=3, eval_episodes=1))
     assert (model.env_steps, model.reporter.latest["eval/return"]) == (300, 3)
@@ -193,7 +193,7 @@ def test_trainer_options_that_do_not_apply_are_refused(option, advice):
         quiet_trainer(**option).fit(small(DQN))
 
 
-@each_algorithm
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("precision", [32, "16-mixed", "bf16-mixed"])
 def test_trains_on_a_gpu_and_loads_on_the_cpu(algorithm, precision):

@@ -150,7 +150,7 @@ class RLModule(Run):
         updates, batch_size = self.dataset.workload()
         threads = useful_threads(self, batch_size)
         self._resources.enter_context(limit_threads(threads))
-        mode = choose_mode(self, self.compile_setting, updates, large=threads != 1)
+        mode = choose_mode(self, self.compile_setting, 1 if self.trainer.fast_dev_run else updates, large=threads != 1)
         self._learner = Learner(self, self.update_steps, mode, self.updates)
         self.reporter.start(self.trainer)
         self._plan_epoch()
