@@ -3,7 +3,7 @@ PYTHON ?= python3
 CONFIG ?= configs/dqn/cartpole.yaml
 BIN := .venv/bin
 
-.PHONY: train test lint benchmark
+.PHONY: train test lint benchmark gpu reproduce
 
 train: .venv/has-core
 	$(BIN)/python scripts/train.py --config $(CONFIG) $(ARGS)
@@ -18,6 +18,14 @@ lint: .venv/has-test
 
 benchmark: .venv/has-bench
 	$(BIN)/python scripts/benchmark.py $(ARGS)
+
+gpu: .venv/has-test .venv/has-bench
+	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch finds no GPU.')"
+	$(BIN)/python -m pytest tests/test_gpu.py
+	$(BIN)/python scripts/benchmark.py --device cuda $(ARGS)
+
+reproduce: .venv/has-envs
+	$(BIN)/python scripts/reproduce.py $(ARGS)
 
 .venv/has-core: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

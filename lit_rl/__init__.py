@@ -7,7 +7,10 @@ from lit_rl.algorithms.discrete_ddpg import DiscreteDDPG
 from lit_rl.algorithms.dqn import DQN
 from lit_rl.algorithms.hybrid_ddpg import HybridDDPG
 from lit_rl.algorithms.pdqn import PDQN
+from lit_rl.algorithms.ppo import PPO
 from lit_rl.algorithms.reinforce import REINFORCE
+from lit_rl.algorithms.sac import SAC
+from lit_rl.algorithms.td3 import TD3
 from lit_rl.core.policy import Policy, load_policy
 from lit_rl.strategies import HogwildStrategy
 
@@ -17,7 +20,10 @@ __all__ = [
     "DDPG",
     "DQN",
     "PDQN",
+    "PPO",
     "REINFORCE",
+    "SAC",
+    "TD3",
     "DiscreteDDPG",
     "HogwildStrategy",
     "HybridDDPG",

@@ -1,9 +1,11 @@
 """Errors whose message is all that a user needs. The command line shows them without a traceback."""
 
+import importlib
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from types import ModuleType
 
 # How the name of a secret ends. The tokens of a vocabulary are not secrets.
 _VOCABULARY = "".join(f"(?<!{name}_)" for name in "pad eos bos unk sep cls mask start end stop".split())
@@ -59,6 +61,15 @@ def blamed_on_settings(what_failed: str) -> Iterator[None]:
         raise ConfigError(f"{what_failed}: {type(error).__name__}: {error}") from (
             error if scrub(str(error)) == str(error) else None
         )
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ConfigError(
+            f'This needs {module}. Install the extra that has it: pip install "lit-rl[{extra}]"'
+        ) from error
 
 
 def did_you_mean(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:

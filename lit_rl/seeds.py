@@ -21,20 +21,27 @@ def seed_for(seed: int, stream: Stream, *keys: int) -> np.random.SeedSequence:
     return np.random.SeedSequence(seed, spawn_key=(int(stream), *keys))
 
 
-def seed_globals(seed: int) -> None:
-    """Seed the generators that Python, numpy and torch each keep for the whole process."""
-    for set_seed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
+def seed_globals(seed: int, devices: bool = False) -> None:
+    """Seed the generators that Python, numpy and torch each keep for the whole process, and perhaps the GPUs'."""
+    for set_seed in (
+        random.seed,
+        np.random.seed,
+        torch.manual_seed if devices else torch.default_generator.manual_seed,
+    ):
         set_seed(seed)
 
 
 def get_globals() -> dict[str, Any]:
-    return {"python": random.getstate(), "numpy": np.random.get_state(), "torch": torch.get_rng_state()}
+    state = {"python": random.getstate(), "numpy": np.random.get_state(), "torch": torch.get_rng_state()}
+    return state | {"cuda": torch.cuda.get_rng_state()} if torch.cuda.is_initialized() else state
 
 
 def set_globals(state: dict[str, Any]) -> None:
     random.setstate(state["python"])
     np.random.set_state(state["numpy"])
     torch.set_rng_state(state["torch"])
+    if "cuda" in state and torch.cuda.is_available():
+        torch.cuda.set_rng_state(state["cuda"])
 
 
 @contextmanager

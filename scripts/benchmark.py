@@ -4,107 +4,78 @@ docs/speed.md has the method.
 """
 
 import argparse
-import json
 import os
 import statistics
 import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
+import benchmark_load
+import benchmark_use
 import torch
-from benchmark_load import CHECKS
-from benchmark_runs import A2C, SCRIPTS, WORKLOADS, Result, as_options, run, run_lit_rl, warm_up
+from benchmark_runs import Finding, Findings, Result, as_options, medians, run_lit_rl, run_peer
+from benchmark_workloads import MAIN, OTHERS, SPECIAL, WORKLOADS, Settings, needs_contrib
 
 import lit_rl
 from lit_rl.cli.configs import find_config, read_config
 
-PEERS = {"stable_baselines3": "Stable-Baselines3", "sbx": "SBX"}
-SMALL_MEAN = "geometric mean of dqn_small and ddpg_small"
-TARGETS = {"dqn_small": 1.3, "ddpg_small": 1.3, SMALL_MEAN: 2.0, "a2c": 2.0, "hogwild": 1.8}
-
-SCALING = "hogwild"
+SB3, SBX, CONTRIB = "stable_baselines3", "sbx", "sb3_contrib"
+NAMES = {SB3: "Stable-Baselines3", SBX: "SBX", CONTRIB: "sb3-contrib"}
 COMMANDS = ("dqn/cartpole", "ddpg/pendulum")
+CHECKS = benchmark_use.CHECKS | benchmark_load.CHECKS
+OURS, EAGER, COLD = "lit_rl", "lit_rl, compile false", "lit_rl, cold cache"
+
+Results = dict[str, Result]  # by library
 
 
-def run_peer(peer: str, algorithm: str, settings: dict[str, Any], seed: int, cores: int) -> Result:
-    job = {"library": peer, "algorithm": algorithm, "seed": seed, "cores": cores, "warm_up": warm_up(settings)}
-    output, seconds, megabytes = run([SCRIPTS / "benchmark_peer.py", json.dumps(job | settings)], dict(os.environ))
-    return Result(seconds=seconds, megabytes=megabytes, **json.loads(output.splitlines()[-1]))
-
-
-def best_cores(peer: str, algorithm: str, settings: dict[str, Any]) -> int:
-    """Tried on a shortened run."""
-    short = settings | {"total_steps": max(settings["total_steps"] // 4, 2_000)}
+def best_cores(peer: str, algorithm: str, settings: Settings, device: str) -> int:
+    """Tried on a shortened run. On a GPU the host only launches kernels, so there is nothing to try."""
+    if device != "cpu":
+        return 2
+    short = settings | {"total_steps": max(settings["total_steps"] // 5, 600)}
     short |= {"learning_starts": 100} if "learning_starts" in settings else {}
     counts = {count for count in (1, 2, 4, 8, os.cpu_count() or 1) if count <= (os.cpu_count() or 1)}
     return max(counts, key=lambda cores: run_peer(peer, algorithm, short, 0, cores).steps_per_second)
 
 
-def medians(results: dict[str, list[Result]]) -> dict[str, Result]:
-    return {
-        name: Result(*map(statistics.median, zip(*(vars(result).values() for result in runs), strict=True)))
-        for name, runs in results.items()
-    }
-
-
-def compare(algorithm: str, settings: dict[str, Any], ours: dict[str, Any], repeats: int) -> dict[str, Result]:
-    """Run each of `ours`, a function of the seed, and each peer, in turn."""
-    peers = {peer: name for peer, name in PEERS.items() if (peer, algorithm) != ("sbx", "A2C")}  # SBX has no A2C.
-    cores = {peer: best_cores(peer, algorithm, settings) for peer in peers}
-    results: dict[str, list[Result]] = {}
-    for seed in range(repeats):
-        for name, measure in ours.items():
-            results.setdefault(name, []).append(measure(seed))
-        for peer, name in peers.items():
-            result = run_peer(peer, algorithm, settings, seed, cores[peer])
-            results.setdefault(f"{name}, {cores[peer]} core{'s' * (cores[peer] > 1)}", []).append(result)
-    counts = {name: {result.updates for result in runs} for name, runs in results.items()}
-    if len(set().union(*counts.values())) > 1:
-        sys.exit(f"The libraries did not make the same number of updates: {counts}")
-    return medians(results)
-
-
-def show(title: str, results: dict[str, Result]) -> None:
-    for name, result in results.items():
-        print(
-            f"| {title} | {name} | {result.steps_per_second:,.0f} | {result.seconds:.1f} | {result.megabytes:.0f} "
-            f"| {result.updates:,.0f} | {result.returns:.0f} |",
-            flush=True,
-        )
-
-
-def scaling(repeats: int) -> float:
-    """The steps a second of two hogwild workers over those of one, each on the a2c workload."""
-    settings = A2C | {"total_steps": 240_000}
-    options = [*as_options("A2C", settings), "--trainer.strategy=hogwild"]
+def compare(
+    title: str, algorithm: str, settings: Settings, ours: dict[str, Callable[[int], Result]], repeats: int, device: str
+) -> Results:
+    """Run each of `ours`, a function of the seed, and each peer, in turn, and print the medians."""
+    peers = [CONTRIB] if needs_contrib(settings) else [SB3] if algorithm == "A2C" or device != "cpu" else [SB3, SBX]
+    cores = {peer: best_cores(peer, algorithm, settings, device) for peer in peers}
     runs: dict[str, list[Result]] = {}
     for seed in range(repeats):
-        for workers, name in enumerate(["lit_rl, 1 worker", "lit_rl, 2 workers"], 1):
-            runs.setdefault(name, []).append(run_lit_rl([*options, f"--trainer.devices={workers}"], settings, seed))
-    show(SCALING, results := medians(runs))
-    one, two = results.values()
-    return two.steps_per_second / one.steps_per_second
-
-
-def throughput(name: str, repeats: int, compile_settings: list[str]) -> float:
-    """lit_rl's steps a second over the faster peer's."""
-    algorithm, settings = WORKLOADS[name]
-    options = as_options(algorithm, settings)
-    ours = {"lit_rl": lambda seed: run_lit_rl(options, settings, seed)} | {
-        f"lit_rl, compile {value}": lambda seed, value=value: run_lit_rl(
-            [*options, f"--model.compile={value}"], settings, seed
+        for name, measure in ours.items():
+            runs.setdefault(name, []).append(measure(seed))
+        for peer in peers:
+            runs.setdefault(peer, []).append(run_peer(peer, algorithm, settings, seed, cores[peer], device))
+    counts = {name: {result.updates for result in results} for name, results in runs.items()}
+    if len(set().union(*counts.values())) > 1:
+        sys.exit(f"The libraries did not make the same number of updates: {counts}")
+    for name, result in (results := medians(runs)).items():
+        label = f"{NAMES[name]}, {cores[name]} core{'s' * (cores[name] > 1)}" if name in cores else name
+        print(
+            f"| {title} | {label} | {result.steps_per_second:,.0f} | {result.seconds:.1f} | {result.megabytes:.0f} "
+            f"| {result.updates:,.0f} | {result.returns:.3g} |",
+            flush=True,
         )
-        for value in compile_settings
-    }
-    results = compare(algorithm, settings, ours, repeats)
-    show(name, results)
-    return results["lit_rl"].steps_per_second / max(r.steps_per_second for n, r in results.items() if n not in ours)
+    return results
 
 
-def whole_command(name: str, repeats: int) -> float:
-    """The faster peer's seconds over lit_rl's, with a cold compile cache."""
+def throughput(name: str, repeats: int, device: str, eager: bool) -> Results:
+    algorithm, settings = WORKLOADS[name]
+    options = [*as_options(algorithm, settings), f"--trainer.accelerator={device}"]
+    ours: dict[str, Callable[[int], Result]] = {OURS: partial(run_lit_rl, options, settings)}
+    if eager:
+        ours[EAGER] = partial(run_lit_rl, [*options, "--model.compile=false"], settings)
+    return compare(name, algorithm, settings, ours, repeats, device)
+
+
+def whole_command(name: str, repeats: int) -> Results:
     model = read_config(find_config(name))["model"]
     algorithm = model["class_path"].rpartition(".")[2]
     warm_up_steps = getattr(lit_rl, algorithm)(**model["init_args"]).learning_starts
@@ -114,49 +85,69 @@ def whole_command(name: str, repeats: int) -> float:
         def measure(seed: int) -> Result:
             return run_lit_rl(["--config", name], settings, seed, Path(caches, str(seed)))
 
-        ours = {"lit_rl, cold cache": measure, "lit_rl, warm cache": measure}
-        results = compare(algorithm, settings, ours, repeats)
-    show(name, results)
-    return min(r.seconds for n, r in results.items() if n not in ours) / results["lit_rl, cold cache"].seconds
+        return compare(name, algorithm, settings, {COLD: measure, OURS: measure}, repeats, "cpu")
+
+
+def speedups(measured: dict[str, Results], device: str) -> Findings:
+    def ratio(name: str, ours: str = OURS, peers: tuple[str, ...] = (SB3, SBX, CONTRIB)) -> float:
+        rates = {library: result.steps_per_second for library, result in measured[name].items()}
+        return rates[ours] / max(rate for library, rate in rates.items() if library in peers)
+
+    for name in filter(WORKLOADS.__contains__, measured):
+        least = 3 if device != "cpu" else 1.5 if name in SPECIAL else 1
+        yield Finding(f"{name}, times as fast as the faster peer", ratio(name), least, at_least=True)
+        if EAGER in measured[name]:
+            what = f"{name} with compile false, times as fast as Stable-Baselines3"
+            yield Finding(what, ratio(name, EAGER, (SB3, CONTRIB)), 1, at_least=True)
+    for title, group, peers, least in (
+        ("the main workloads against the faster peer", MAIN, (SB3, SBX), 2),
+        ("the main workloads against Stable-Baselines3", MAIN, (SB3,), 3),
+        ("the other workloads against the faster peer", OTHERS, (SB3, SBX), 2),
+    ):
+        if group.keys() <= measured.keys() and (device == "cpu" or peers == (SB3,)):
+            mean = statistics.geometric_mean(ratio(name, peers=peers) for name in group)
+            yield Finding(f"geometric mean of {title}", mean, least, at_least=True)
+    for name in filter(COMMANDS.__contains__, measured):
+        peer = min(result.seconds for library, result in measured[name].items() if library in NAMES)
+        for ours, cache, least in ((COLD, "cold", 1), (OURS, "warm", 2)):
+            what = f"{name}, the whole command with a {cache} cache, times as fast as the faster peer"
+            yield Finding(what, peer / measured[name][ours].seconds, least, at_least=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    names = [*WORKLOADS, SCALING, *COMMANDS, *CHECKS]
+    names = [*WORKLOADS, *COMMANDS, *CHECKS]
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(names)}; all by default")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--compile", nargs="*", default=[], choices=["true", "false"], help="time these settings too")
+    parser.add_argument("--eager", action="store_true", help="time `compile: false` too")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="cuda times the workloads alone")
     options = parser.parse_args()
-    if unknown := set(options.names) - set(names):
+    known = names if options.device == "cpu" else list(WORKLOADS)
+    if unknown := set(options.names) - set(known):
         parser.error(f"no such workload: {', '.join(unknown)}")
+    chosen = options.names or known
 
-    packages = ", ".join(
-        f"{name} {version(name)}" for name in ("torch", "lightning", "stable-baselines3", "sbx-rl", "jax")
-    )
-    print(f"{torch.cpu.get_capabilities()['cpu_name']}, {os.cpu_count()} cores; {packages}\n")
+    packages = ["torch", "lightning", "stable-baselines3", *["sbx-rl", "jax"] * (options.device == "cpu")]
+    gpu = f", {torch.cuda.get_device_name()}" if options.device == "cuda" else ""
+    print(f"{torch.cpu.get_capabilities()['cpu_name']}, {os.cpu_count()} cores{gpu}; ", end="")
+    print(", ".join(f"{name} {version(name)}" for name in packages), end="\n\n")
     print("| Work | Library | Steps a second | Seconds in all | Peak MB | Updates | Last returns |")
     print("| --- | --- | ---: | ---: | ---: | ---: | ---: |")
-    ratios = {}
-    chosen = options.names or names
-    for name in [name for name in chosen if name not in CHECKS]:
-        if name in WORKLOADS:
-            ratios[name] = throughput(name, options.repeats, options.compile)
-        else:
-            ratios[name] = scaling(options.repeats) if name == SCALING else whole_command(name, options.repeats)
-    if {"dqn_small", "ddpg_small"} <= ratios.keys():
-        ratios[SMALL_MEAN] = statistics.geometric_mean([ratios["dqn_small"], ratios["ddpg_small"]])
-
-    print("\nAgainst the faster peer, and for hogwild against one worker:")
-    missed = [name for name, ratio in ratios.items() if ratio < TARGETS.get(name, 0)]
-    for name, ratio in ratios.items():
-        verdict = f" (target {TARGETS[name]}x: {'MISSED' if name in missed else 'met'})" if name in TARGETS else ""
-        print(f"- {name}: {ratio:.2f}x{verdict}")
-    print("\nUnder load:")
-    for check in filter(CHECKS.__contains__, chosen):
-        for what, value, limit in CHECKS[check](options.repeats):
-            print(f"- {what}: {value:.3g} (at most {limit:g}: {'met' if value <= limit else 'MISSED'})", flush=True)
-            missed += [what] * (value > limit)
-    sys.exit(bool(missed))
+    measured = {
+        name: throughput(name, options.repeats, options.device, options.eager)
+        if name in WORKLOADS
+        else whole_command(name, options.repeats)
+        for name in chosen
+        if name not in CHECKS
+    }
+    print()
+    checks = [CHECKS[name](options.repeats) for name in chosen if name in CHECKS]
+    met = True
+    for findings in (speedups(measured, options.device), *checks):
+        for finding in findings:
+            print(f"- {finding}", flush=True)
+            met &= finding.met
+    sys.exit(not met)
 
 
 if __name__ == "__main__":

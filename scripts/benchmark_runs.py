@@ -1,4 +1,4 @@
-"""The benchmark's workloads, and one timed run of lit_rl."""
+"""One timed run of lit_rl or of a peer, and what is concluded from such runs."""
 
 import csv
 import json
@@ -9,43 +9,14 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-SCRIPTS = Path(__file__).parent
+from benchmark_workloads import Settings, warm_up
 
-_DQN = {
-    "env": "CartPole-v1",
-    "learning_rate": 1e-3,
-    "learning_starts": 1_000,
-    "target_update_interval": 250,
-    "exploration_fraction": 0.1,
-    "exploration_final_eps": 0.05,
-}
-_DDPG = {
-    "env": "Pendulum-v1",
-    "learning_rate": 1e-3,
-    "learning_starts": 1_000,
-    "gamma": 0.98,
-    "noise_scale": 0.1,
-    "noise_final_scale": 0.1,
-}
-A2C = {"env": "CartPole-v1", "hidden_sizes": [64, 64], "num_envs": 8, "n_steps": 5, "optimizer": "torch.optim.Adam"}
-_SMALL = {"hidden_sizes": [64, 64], "train_freq": 1, "gradient_steps": 1}
-WORKLOADS: dict[str, tuple[str, dict[str, Any]]] = {
-    "dqn_small": ("DQN", _DQN | _SMALL | {"batch_size": 32, "total_steps": 20_000}),
-    "ddpg_small": ("DDPG", _DDPG | _SMALL | {"batch_size": 64, "total_steps": 16_000}),
-    "dqn_zoo": (
-        "DQN",
-        _DQN
-        | {"hidden_sizes": [256, 256], "batch_size": 64, "train_freq": 256, "gradient_steps": 128}
-        | {"learning_rate": 2.3e-3, "target_update_interval": 10, "total_steps": 20_480},
-    ),
-    "ddpg_zoo": ("DDPG", _DDPG | _SMALL | {"hidden_sizes": [400, 300], "batch_size": 256, "total_steps": 5_000}),
-    "a2c": ("A2C", A2C | {"total_steps": 120_000}),
-}
+SCRIPTS = Path(__file__).parent
 
 
 @dataclass
@@ -57,9 +28,30 @@ class Result:
     returns: float  # the mean of the last ten training episodes or so
 
 
-def warm_up(settings: dict[str, Any]) -> int:
-    """Where timing starts: past the random steps and past any compilation."""
-    return int(settings["total_steps"]) // 4
+def medians(runs: dict[str, list[Result]]) -> dict[str, Result]:
+    return {
+        name: Result(*map(statistics.median, zip(*(vars(result).values() for result in results), strict=True)))
+        for name, results in runs.items()
+    }
+
+
+@dataclass
+class Finding:
+    what: str
+    value: float
+    target: float
+    at_least: bool = False  # or else at most
+
+    @property
+    def met(self) -> bool:
+        return self.value >= self.target if self.at_least else self.value <= self.target
+
+    def __str__(self) -> str:
+        bound = f"at {'least' if self.at_least else 'most'} {self.target:.3g}"
+        return f"{self.what}: {self.value:.3g} ({bound}: {'met' if self.met else 'MISSED'})"
+
+
+Findings = Iterator[Finding]
 
 
 def run(
@@ -98,13 +90,19 @@ def rate(first: dict[str, str], last: dict[str, str]) -> float:
     return steps / elapsed
 
 
-def run_lit_rl(options: list[Any], settings: dict[str, Any], seed: int, cache: Path | None = None) -> Result:
+def run_lit_rl(options: list[Any], settings: Settings, seed: int, cache: Path | None = None) -> Result:
     rows, updates, seconds, megabytes = train(options, seed, cache)
     first = next(row for row in rows if int(row["env_steps"]) >= warm_up(settings))
     returns = [float(row["episode/return"]) for row in rows if row["episode/return"]]
     return Result(rate(first, rows[-1]), seconds, megabytes, updates, statistics.fmean(returns[-10:]))
 
 
-def as_options(algorithm: str, settings: dict[str, Any]) -> list[str]:
+def run_peer(library: str, algorithm: str, settings: Settings, seed: int, cores: int, device: str = "cpu") -> Result:
+    job = dict(library=library, algorithm=algorithm, settings=settings, seed=seed, cores=cores, device=device)  # noqa: C408
+    output, seconds, megabytes = run([SCRIPTS / "benchmark_peer.py", json.dumps(job)], dict(os.environ))
+    return Result(seconds=seconds, megabytes=megabytes, **json.loads(output.splitlines()[-1]))
+
+
+def as_options(algorithm: str, settings: Settings) -> list[str]:
     """The peers do not evaluate, so neither does lit_rl. Logging, W&B and checkpoints stay on."""
     return ["--model", algorithm, "--model.eval_episodes=0", *(f"--model.{k}={v}" for k, v in settings.items())]

@@ -13,6 +13,7 @@ torch.set_num_threads(1)
 def _fresh_start(tmp_path, monkeypatch):
     """Each test has a folder, a seed and environment variables of its own."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("WANDB_DATA_DIR", str(tmp_path))  # where artifacts are staged
     before = dict(os.environ)
     L.seed_everything(0, verbose=False)
     yield

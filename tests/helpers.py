@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from lightning.pytorch.loggers.logger import DummyLogger
 
-from lit_rl import A2C, DDPG, DQN, PDQN, REINFORCE, DiscreteDDPG, HybridDDPG
+from lit_rl import A2C, DDPG, DQN, PDQN, PPO, REINFORCE, SAC, TD3, DiscreteDDPG, HybridDDPG
 from lit_rl.cli.main import main
 from lit_rl.core.replay_module import ReplayModule
 
@@ -24,6 +24,9 @@ TASKS = {
     PDQN: "lit_rl/Moving-v0",
     HybridDDPG: "lit_rl/Moving-v0",
     DiscreteDDPG: "CartPole-v1",
+    TD3: "Pendulum-v1",
+    SAC: "Pendulum-v1",
+    PPO: "CartPole-v1",
 }
 ALGORITHMS = list(TASKS)
 # One for each way of learning. The others differ from these in nothing that a Trainer sees.
@@ -59,6 +62,8 @@ def small(algorithm, env=None, **kwargs):
     """A quick model on the algorithm's usual task."""
     defaults = {"total_steps": 400, "hidden_sizes": [16], "eval_episodes": 0}
     defaults |= {"num_envs": 1, "n_steps": 2} if issubclass(algorithm, A2C) else {}
+    defaults |= {"n_steps": 8, "batch_size": 6, "n_epochs": 2, "learning_rate": 2e-3} if algorithm is PPO else {}
+    defaults |= {"ent_coef_init": 0.01} if algorithm is SAC else {}
     return algorithm(env or TASKS.get(algorithm, "CartPole-v1"), **defaults | kwargs)
 
 
@@ -78,6 +83,8 @@ def learned_value(model, observation, mask=None):
     memory = torch.zeros(1, model.memory_size)
     if isinstance(model, A2C):
         return model.value(obs, memory)[0].item()
+    if isinstance(model, SAC | TD3):
+        return model.critic(obs, model.act(obs)).mean().item()
     if isinstance(model, DQN):
         return model.q(obs)[0, model.act(obs)].item()
     return (model.value(model.actor, model.critic, obs) if isinstance(model, DDPG) else model.value(obs, memory)).item()

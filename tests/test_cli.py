@@ -152,7 +152,7 @@ def test_evaluation_depends_on_its_seed_alone(capsys):
         (f"{DQN} --model.optimizer '{{class_path: torch.optim.SGD, momentum: -1}}'", "Invalid momentum"),
         (f"{DQN} --trainer.precision 12", "trainer.precision must be"),
         (f"{DQN} --trainer.accelerator abacus", "abacus"),
-        (f"{DQN} --trainer.devices 2", "Set devices to 1"),
+        (f"{DQN} --trainer.devices 2 --trainer.strategy ddp_spawn", "use --trainer.strategy ddp,"),
         (f"{DQN} --trainer.max_time soon", "DD:HH:MM:SS"),
         (f"{DQN} --trainer.gradient_clip_val 1", "max_grad_norm"),
         (f"{DQN} --trainer.callbacks EarlyStopping", "trainer.callbacks.monitor must be set"),

@@ -5,7 +5,7 @@ from helpers import ALGORITHMS, fit, quiet_trainer, saved, small
 from lightning.pytorch.callbacks import LambdaCallback
 from probes import NormedEncoder
 
-from lit_rl import A2C, DDPG, DQN, PDQN, REINFORCE, DiscreteDDPG, HybridDDPG
+from lit_rl import A2C, DDPG, DQN, PDQN, PPO, REINFORCE, SAC, TD3, DiscreteDDPG, HybridDDPG
 from lit_rl.core import compilation
 from lit_rl.core.compilation import Mode
 from lit_rl.core.graph import Graph
@@ -17,6 +17,9 @@ PRIORITIES = {"prioritized_replay": True, "priority_alpha": 0}  # or rounding wo
 VARIANTS = {
     A2C: {"n_steps": 3, "recurrent": True, "lstm_size": 4, "gae_lambda": 0.9, "ent_coef": 0.1, "ent_coef_final": 0.0},
     DQN: {"double": True, "dueling": True, "tau": 0.1, "n_steps": 3} | PRIORITIES,
+    PPO: {"clip_range_final": 0.0, "clip_range_vf": 0.1, "ent_coef": 0.1},
+    TD3: PRIORITIES,
+    SAC: {"ent_coef_init": 0.5},
     PDQN: {"option_parameters": [[0], [1], []]},
     HybridDDPG: {"inverting_gradients": True} | PRIORITIES,
     DiscreteDDPG: {"critic": "probabilities", "env": "Taxi-v4"},
@@ -72,6 +75,7 @@ def test_compiled_updates_match_eager_ones(algorithm, setting, expected):
         ),
         (REINFORCE, {"env": "lit_rl/Copy-v0", "recurrent": True, "encoder": "embedding", "observe_action": True}),
         (A2C, {"env": "lit_rl/Moving-v0"}),
+        (PPO, {"env": "lit_rl/Moving-v0", "recurrent": True, "lstm_size": 4, "sequence_length": 3, "total_steps": 40}),
         (A2C, {"n_steps": "episode", "optimizer": "torch.optim.Adam", "normalize_advantage": True}),
         (A2C, {"env": "Pendulum-v1", "shared_trunk": True, "num_envs": 3}),
         (A2C, {"env": "lit_rl/Wordle-v0", "env_kwargs": {"vocabulary_size": 20}}),

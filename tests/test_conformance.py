@@ -9,7 +9,7 @@ from gymnasium import spaces
 from helpers import ALGORITHMS, REPLAY, fit, learned_value, saved, small
 from probes import HYBRID, UNIT, Constant, Counter, Match, actions_of, option, takes
 
-from lit_rl import A2C, DDPG, DQN, PDQN, REINFORCE, load_policy
+from lit_rl import A2C, DDPG, DQN, PDQN, PPO, REINFORCE, load_policy
 from lit_rl.envs.nesting import part_at, walk
 from lit_rl.errors import ConfigError
 
@@ -129,7 +129,9 @@ def test_finds_the_best_action_in_every_kind_of_space(algorithm, kind):
     space, best = ACTIONS[kind]
     continuous = any(isinstance(leaf, spaces.Box) for _, leaf in walk(space))
     settings = {"total_steps": 3_000 if continuous else 900, "num_envs": 3, "learning_rate": 0.005}
-    settings |= {"gradient_steps": 1, "critic_learning_rate": 0.01} if issubclass(algorithm, DDPG) else {}
+    settings |= (
+        {"gradient_steps": 1, "critic_learning_rate": 0.01} if algorithm in REPLAY and algorithm is not DQN else {}
+    )
     model = fit(small(algorithm, lambda: Aim(space, best), hidden_sizes=[32, 32], lr_schedule="linear", **settings))
     action = load_policy(saved(model))([0.0])
     assert space.contains(action)
@@ -260,12 +262,12 @@ def test_each_reward_is_clipped_before_an_n_step_sum_and_reports_stay_raw():
 @pytest.mark.parametrize(
     ("algorithm", "space", "advice"),
     [
-        (DQN, BOX, "Use DDPG"),
+        (DQN, BOX, "Use SAC, TD3, DDPG"),
         (DQN, HYBRID, "Use PDQN"),
-        (DQN, spaces.MultiBinary(2), "Use A2C"),
+        (DQN, spaces.MultiBinary(2), "Use PPO"),
         (DDPG, spaces.Discrete(2), "Use DQN"),
         (DDPG, spaces.Box(0, 5, (1,), np.int64), "wrapper"),
-        (PDQN, spaces.Tuple([spaces.Discrete(2), spaces.Box(0, np.inf, (1,))]), "Use A2C"),
+        (PDQN, spaces.Tuple([spaces.Discrete(2), spaces.Box(0, np.inf, (1,))]), "Use PPO"),
         (REINFORCE, spaces.Text(3), "wrapper"),
     ],
 )
@@ -332,7 +334,7 @@ class Masked(Constant):
         return {"action_mask": self.masks[min(self.t, len(self.masks) - 1)]}
 
 
-@pytest.mark.parametrize("algorithm", [A2C, REINFORCE])
+@pytest.mark.parametrize("algorithm", [A2C, PPO, REINFORCE])
 @pytest.mark.parametrize(
     ("space", "mask", "legal"),
     [

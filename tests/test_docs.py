@@ -1,12 +1,15 @@
-"""The examples in the docs run."""
+"""The examples in the docs run, and their links lead somewhere."""
 
 import re
+import runpy
+import shlex
 from pathlib import Path
 
+import pytest
 import yaml
-from helpers import ROOT, lit_rl, summary
+from helpers import ROOT, lit_rl
 
-from lit_rl import load_policy
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def examples(page, language):
@@ -26,10 +29,24 @@ def test_the_example_config(capsys):
     assert (config["model"]["init_args"]["total_steps"], config["trainer"]["max_time"]) == (100_000, "00:01:00:00")
 
 
-def test_the_example_algorithm():
-    Path("soft_q.py").write_text(examples("docs/architecture.md", "python")[0])
-    options = ["--model.env", "CartPole-v1", "--model.total_steps", 100, "--model.temperature", 0.5]
-    assert lit_rl("train", "--model", "soft_q.SoftQ", *options, "--run_dir", "run", "--trainer.logger", "false") == 0
-    assert lit_rl("train", "--resume", "run", "--model.total_steps", 200) == 0
-    assert summary("run")["updates"] == 190
-    assert load_policy("run").module.temperature == 0.5
+@pytest.mark.parametrize("guide", range(4), ids=["environment", "network", "algorithm", "stable_baselines3"])
+def test_a_guide(guide, capsys, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "disabled")
+    for text in examples("docs/guides.md", "(?:python|yaml)"):
+        Path(text.split()[1]).write_text(text)
+    for command, *words in map(shlex.split, examples("docs/guides.md", "bash")[guide].splitlines()):
+        if command == "python":
+            assert runpy.run_path(words[0])["steps"] > 50
+            return
+        assert lit_rl(*words, *["--seed_everything", 0] * ("--run_dir" in words)) == 0
+    assert "return 1.00 ± 0.00" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            titles = re.findall(r"^#+ (.+)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]

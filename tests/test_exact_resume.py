@@ -12,7 +12,7 @@ import torch
 from helpers import ALGORITHMS, REPLAY, Rows, fit, saved, small
 from probes import Breaks, Constant, Gated
 
-from lit_rl import A2C, DDPG, DQN, REINFORCE
+from lit_rl import A2C, DDPG, DQN, PPO, REINFORCE
 from lit_rl.callbacks import RunCheckpoints
 from lit_rl.data import history
 from lit_rl.errors import ConfigError
@@ -62,9 +62,20 @@ def test_every_algorithm_with_everything_turned_on(algorithm, compile, caplog):
         settings |= {"noise": "ou"} if issubclass(algorithm, DDPG) else {"target_update_interval": 20}
     else:
         settings |= {"recurrent": True, "lstm_size": 4, "ent_coef": 0.1}
-        settings |= {"n_steps": 4, "ent_coef_final": 0.0} if algorithm is A2C else {"episodes_per_update": 2}
+        settings |= {"n_steps": 4, "ent_coef_final": 0.0} if issubclass(algorithm, A2C) else {"episodes_per_update": 2}
+        settings |= {"sequence_length": 3, "clip_range_final": 0.0} if algorithm is PPO else {}
     assert_identical(*broken_and_whole(lambda: small(algorithm, **settings), stops=[9, 66, 90, 129]))
     assert NEW_EPISODES not in caplog.text
+
+
+@pytest.mark.parametrize(("algorithm", "settings"), [(PPO, {}), (DQN, {"train_freq": 8, "gradient_steps": 4})])
+def test_stopped_between_two_minibatches_of_a_round(algorithm, settings):
+    make = lambda: small(algorithm, total_steps=80, **settings)  # noqa: E731
+    L.seed_everything(1)
+    whole, _ = fit(make()), L.seed_everything(1)
+    first = fit(make(), max_steps=5)
+    assert first.dataset.ready()
+    assert_identical(fit(make(), ckpt_path=saved(first)), whole)
 
 
 class GlobalNoise(Constant):
@@ -117,6 +128,7 @@ class SavesItsAge(Ageing):
         (DQN, OwnGenerator, {"num_envs": 2}),
         (DQN, SavesItsAge, {}),
         (A2C, "CartPole-v1", {"n_steps": "episode", "num_envs": 2}),
+        (PPO, "CartPole-v1", {"n_steps": "episode", "num_envs": 2, "target_kl": 1e-4}),
         (A2C, "lit_rl/Wordle-v0", {"env_kwargs": {"vocabulary_size": 20, "retry_lost": 0.5}, "num_envs": 2}),
         (REINFORCE, "lit_rl/Copy-v0", {"num_envs": 2, "baseline": "mean"}),
         (REINFORCE, "lit_rl/Copy-v0", {"wrappers": [gym.Wrapper]}),

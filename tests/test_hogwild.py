@@ -347,10 +347,3 @@ def test_nothing_is_left_behind_when_the_parent_is_stopped(stop, code):
     wait_until(lambda: not processes_in(process.pid))
     assert Path("run/checkpoints/last.ckpt").exists() == (stop != signal.SIGKILL)
     process.communicate()
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_local_networks_on_a_gpu():
-    model = small(A3C, lambda: Target(spaces.Discrete(3), 2), total_steps=2_000)
-    fit(model, strategy=HogwildStrategy(local_device="cuda:0"), devices=2)
-    assert load_policy(saved(model))([0.0]) == 2

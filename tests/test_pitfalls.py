@@ -15,9 +15,9 @@ import torch
 from gymnasium import spaces
 from helpers import ALGORITHMS, REPLAY, TASKS, Rows, action_probs, fit, learned_value, lit_rl, saved, small
 from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
-from probes import Breaks, Constant, Gated, Match, NormedEncoder, Recall, Target, actions_of, option, takes
+from probes import UNIT, Breaks, Constant, Gated, Match, NormedEncoder, Recall, Target, actions_of, option, takes
 
-from lit_rl import A2C, A3C, DDPG, DQN, REINFORCE, load_policy
+from lit_rl import A2C, A3C, DQN, PPO, REINFORCE, SAC, load_policy
 from lit_rl.core.epsilon_greedy import EpsilonGreedy
 from lit_rl.errors import ConfigError, NotFiniteError
 
@@ -94,8 +94,8 @@ def test_the_range_of_the_actions_makes_no_difference(algorithm):
 @pytest.mark.parametrize("low", [-np.inf, 0])
 def test_infinite_bounds_are_refused_or_harmless(algorithm, low):
     box = spaces.Box(low, np.inf, (1,))
-    if issubclass(algorithm, DDPG):
-        space = box if algorithm is DDPG else spaces.Tuple([spaces.Discrete(2), box])
+    if algorithm in REPLAY:
+        space = box if takes(algorithm, UNIT) else spaces.Tuple([spaces.Discrete(2), box])
         with pytest.raises(ConfigError, match=r"finite bounds.*inf"):
             algorithm(lambda: Constant(space))
     else:
@@ -129,12 +129,15 @@ def test_a_loss_that_overflows_is_named_at_its_own_step_and_is_not_saved(algorit
         saved(model)
 
 
-@pytest.mark.parametrize(("algorithm", "settings"), [(A2C, {"n_steps": 1}), (REINFORCE, {})])
+@pytest.mark.parametrize(
+    ("algorithm", "settings"),
+    [(A2C, {"n_steps": 1}), (REINFORCE, {}), (PPO, {"n_steps": 65, "batch_size": 64, "total_steps": 325})],
+)
 def test_a_batch_of_one_has_no_spread_to_divide_by(algorithm, settings):
-    assert finite(fit(small(algorithm, Constant, normalize_advantage=True, total_steps=20, **settings)))
+    assert finite(fit(small(algorithm, Constant, normalize_advantage=True, **{"total_steps": 20} | settings)))
 
 
-@each_replay
+@pytest.mark.parametrize("algorithm", [each for each in REPLAY if each is not SAC])  # It has no schedule.
 def test_a_resume_keeps_replay_and_exploration(algorithm):
     if issubclass(algorithm, EpsilonGreedy):
         name, settings = "epsilon", {"exploration_fraction": 1.0, "exploration_final_eps": 0.1}
@@ -148,6 +151,13 @@ def test_a_resume_keeps_replay_and_exploration(algorithm):
     second = fit(small(algorithm, **settings), ckpt_path=saved(first), callbacks=[look])
     assert seen == [500, pytest.approx(0.55), 500]
     assert second.updates == 90  # no second warm-up
+
+
+def test_a_learned_temperature_goes_on_from_where_it_was():
+    first, seen = fit(small(SAC, ent_coef_init=1.0), max_epochs=5), []
+    look = LambdaCallback(on_train_start=lambda _, model: seen.append(model.temperature))
+    second = fit(small(SAC, ent_coef_init=1.0), saved(first), callbacks=[look], max_epochs=8)
+    assert second.temperature < seen[0] == first.temperature < 1
 
 
 def test_a_scheduled_entropy_weight_goes_on_from_where_it_was():
@@ -207,6 +217,8 @@ def test_workers_hand_their_gradients_over_to_the_end(workers):
         (A2C, {"n_steps": 6, "shared_trunk": True}),
         (A2C, {"n_steps": 6}),
         (A2C, {"n_steps": "episode", "shared_trunk": True}),
+        (PPO, {"n_steps": 12, "sequence_length": 6, "batch_size": 48}),
+        (PPO, {"n_steps": "episode", "batch_size": 16, "sequence_length": 4, "shared_trunk": True}),
         (REINFORCE, {}),
         (REINFORCE, {"bptt_steps": 4, "observe_action": True}),
     ],

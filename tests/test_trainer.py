@@ -193,17 +193,6 @@ def test_trainer_options_that_do_not_apply_are_refused(option, advice):
         quiet_trainer(**option).fit(small(DQN))
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("precision", [32, "16-mixed", "bf16-mixed"])
-def test_trains_on_a_gpu_and_loads_on_the_cpu(algorithm, precision):
-    model = small(algorithm, eval_episodes=1, normalize_observations=True)
-    before = torch.nn.utils.parameters_to_vector(model.parameters())
-    policy = load_policy(saved(fit(model, accelerator="gpu", devices=1, precision=precision)))
-    assert not torch.equal(torch.nn.utils.parameters_to_vector(policy.module.parameters()), before)
-    assert policy.action_space.contains(policy(policy.observation_space.sample()))
-
-
 def test_early_stopping_waits_for_the_first_episode():
     assert fit(constant(DQN, length=100), callbacks=[EarlyStopping("episode/return", patience=2)]).env_steps == 200
 

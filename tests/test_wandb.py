@@ -62,6 +62,19 @@ def test_without_a_key_it_goes_offline_and_does_not_prompt(tmp_path):
     assert offline_runs()[0].project == "lit_rl"
 
 
+def test_names_from_a_config_videos_and_artifacts():
+    logger = "{init_args: {name: one, group: mine, tags: [a, b], log_model: true, offline: true}}"
+    videos = "[{class_path: lit_rl.callbacks.EvaluationVideos, init_args: {every: 5}}]"
+    Path("more.yaml").write_text(f"trainer: {{logger: {logger}, callbacks: {videos}}}")
+    train(*OPTIONS, "--model.env", "lit_rl/Moving-v0", "--model", "PPO", "--config", "more.yaml", "--run_dir", "run")
+    (run,) = offline_runs()
+    assert (run.name, run.group, run.tags) == ("one", "mine", ["a", "b"])
+    assert [row["env_steps"] for row in run.history if any("eval/video" in key for key in row)] == [500, 1_000]
+    assert len(list(Path("run/videos").glob("*.mp4"))) == 2
+    (artifact,) = run.artifacts
+    assert {entry.path for entry in artifact.manifest.contents} == {"checkpoints/best.ckpt", "config.yaml"}
+
+
 def test_wandb_mode_is_obeyed():
     assert "W&B" not in train(*OPTIONS, "--run_dir", "run", env={"WANDB_MODE": "disabled"})
     assert offline_runs() == []

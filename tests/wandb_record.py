@@ -14,6 +14,7 @@ class OfflineRun:
         records = list(_records(file.read_bytes()))
         runs = [record.run for record in records if record.HasField("run")]
         self.id, self.project = runs[0].run_id, runs[0].project
+        self.name, self.group, self.tags = runs[0].display_name, runs[0].run_group, list(runs[0].tags)
         self.history = [_items(record.history.item) for record in records if record.HasField("history")]
         self.config, self.summary = _items(runs[0].config.update), {}
         for record in records:

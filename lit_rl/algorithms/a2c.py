@@ -10,9 +10,7 @@ from lit_rl import checks
 from lit_rl.core.module import RLModule
 from lit_rl.core.steps import Descend, Loss, UpdateStep
 from lit_rl.data.batches import Rollout
-from lit_rl.data.collector import Step
-from lit_rl.data.datasets import ExperienceDataset
-from lit_rl.data.rollouts import EpisodeDataset, RolloutDataset
+from lit_rl.data.rollouts import EpisodeDataset, OnPolicyDataset, RolloutDataset
 from lit_rl.envs.action_kinds import ANY_ACTIONS
 from lit_rl.envs.make import EnvSpec
 from lit_rl.envs.observations import Arrays
@@ -109,12 +107,11 @@ class A2C(RLModule):
     def value_of(self, obs: Arrays, memory: np.ndarray) -> np.ndarray:
         return self.infer(self.value, obs, memory)
 
-    def on_env_step(self, step: Step) -> None:
-        if self.dataset.ready():
-            final = self.ent_coef if self.ent_coef_final is None else self.ent_coef_final
-            self.entropy_weight.fill_(linear(self.ent_coef, final, self.progress))
+    def follow_schedules(self) -> None:
+        final = self.ent_coef if self.ent_coef_final is None else self.ent_coef_final
+        self.entropy_weight.fill_(linear(self.ent_coef, final, self.progress))
 
-    def make_dataset(self) -> ExperienceDataset:
+    def make_dataset(self) -> OnPolicyDataset:
         return RolloutDataset(self, self.n_steps) if self.n_steps else EpisodeDataset(self, self.num_envs)
 
     def update_steps(self) -> list[UpdateStep]:
@@ -127,9 +124,15 @@ class A2C(RLModule):
         with torch.no_grad():
             advantage = rollout_advantage(batch.reward, batch.discount, values, real, self.gae_lambda)
             value_target = value + advantage
-            if self.normalize_advantage:
-                advantage = unit_variance(advantage - masked_mean(advantage, real), real)
-        terms = torch.stack([-policy.log_prob(batch.action) * advantage, (value - value_target) ** 2, policy.entropy()])
-        policy_loss, value_loss, entropy = (terms * batch.weight).sum((1, 2))
+        gain = policy.log_prob(batch.action) * self.normalized(advantage, real)
+        return self.combine(gain, value - value_target, policy.entropy(), batch.weight)
+
+    def normalized(self, advantage: Tensor, real: Tensor) -> Tensor:
+        return unit_variance(advantage - masked_mean(advantage, real), real) if self.normalize_advantage else advantage
+
+    def combine(self, gain: Tensor, value_error: Tensor, entropy: Tensor, weight: Tensor) -> dict[str, Tensor]:
+        """One loss from each step's three terms."""
+        terms = torch.stack([-gain, value_error**2, entropy]) * weight
+        policy_loss, value_loss, entropy = terms.flatten(1).sum(1)
         loss = policy_loss + self.vf_coef * value_loss - self.entropy_weight * entropy
         return {"loss": loss, "policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}

@@ -28,7 +28,8 @@ class DDPG(ReplayModule):
 
     Args:
         tau: How far the target networks move at each of their updates.
-        target_update_interval: Updates between those moves.
+        target_update_interval: Updates between those moves. `policy_delay` by default.
+        policy_delay: Updates of the critic for each one of the actor.
         critic_learning_rate: The critic's own step size. `learning_rate` by default.
         inverting_gradients: Keep the actor within the bounds by scaling its gradients, in place of a tanh.
         noise: Independent Gaussian noise, or Ornstein-Uhlenbeck noise, which drifts.
@@ -46,7 +47,8 @@ class DDPG(ReplayModule):
         env: EnvSpec,
         *,
         tau: float = 0.005,
-        target_update_interval: int = 1,
+        target_update_interval: int | None = None,
+        policy_delay: int = 1,
         critic_learning_rate: float | None = None,
         inverting_gradients: bool = False,
         noise: Literal["gaussian", "ou"] = "gaussian",
@@ -59,7 +61,9 @@ class DDPG(ReplayModule):
     ) -> None:
         super().__init__(env, **kwargs)
         self.tau = checks.rate("tau", tau)
-        self.target_update_interval = checks.count("target_update_interval", target_update_interval)
+        self.policy_delay = checks.count("policy_delay", policy_delay)
+        interval = checks.optional(checks.count, "target_update_interval", target_update_interval)
+        self.target_update_interval = interval or self.policy_delay
         self.critic_learning_rate = checks.optional(checks.positive, "critic_learning_rate", critic_learning_rate)
         self.bound = clip_inverting_gradients if inverting_gradients else torch.tanh
         self.initial_scale = checks.non_negative("noise_scale", noise_scale)
@@ -99,7 +103,7 @@ class DDPG(ReplayModule):
     def update_steps(self) -> list[UpdateStep]:
         return [
             Descend("critic", self.critic, self.critic_loss, self.critic_learning_rate),
-            Descend("actor", self.actor, self.actor_loss),
+            Descend("actor", self.actor, self.actor_loss, every=self.policy_delay),
             Follow(self.critic_target, self.critic, self.tau, every=self.target_update_interval),
             Follow(self.actor_target, self.actor, self.tau, every=self.target_update_interval),
         ]
@@ -112,9 +116,12 @@ class DDPG(ReplayModule):
         """What a critic makes of an actor's choice, [B]."""
         return critic(obs, self.bound(actor(obs))).squeeze(-1)
 
+    def next_value(self, obs: Observation) -> Tensor:
+        return self.value(self.actor_target, self.critic_target, obs)
+
     def critic_loss(self, batch: Transitions) -> Loss:
         with torch.no_grad():
-            next_value = self.value(self.actor_target, self.critic_target, batch.next_obs)
+            next_value = self.next_value(batch.next_obs)
         return self.td_loss(batch, self.q(batch.obs, batch.action), next_value)
 
     def actor_loss(self, batch: Transitions) -> Loss:

@@ -1,9 +1,10 @@
-"""What the command line adds to a Trainer. Each part also works in a Trainer of your own."""
+"""Callbacks and a logger for any Trainer. The command line adds all but the videos itself."""
 
 from lit_rl.callbacks.checkpoints import RunCheckpoints
 from lit_rl.callbacks.metrics_file import MetricsFile
 from lit_rl.callbacks.progress import EnvStepProgressBar
 from lit_rl.callbacks.summary import RunSummary
+from lit_rl.callbacks.videos import EvaluationVideos
 from lit_rl.callbacks.wandb_run import WandbRun
 
-__all__ = ["EnvStepProgressBar", "MetricsFile", "RunCheckpoints", "RunSummary", "WandbRun"]
+__all__ = ["EnvStepProgressBar", "EvaluationVideos", "MetricsFile", "RunCheckpoints", "RunSummary", "WandbRun"]

@@ -17,6 +17,7 @@ from lightning.pytorch.callbacks import Checkpoint
 from lit_rl.core import checkpoint, loop
 from lit_rl.core.checkpoint_io import CheckpointFiles
 from lit_rl.core.module import RLModule
+from lit_rl.core.ranks import rank_count
 from lit_rl.errors import ConfigError, NotFiniteError, SaveError
 from lit_rl.files import owning
 
@@ -32,16 +33,21 @@ class RunCheckpoints(Checkpoint):
 
     The last is written at each tenth of `total_steps`, every five minutes, at the end, and when the run is interrupted
     or fails. The best holds the weights with the highest `eval/return`, the latest of equals.
+
+    Under ddp all ranks save together, so a signal to any of them is noted until they next meet, and a failure saves
+    nothing.
     """
 
     def __init__(self, run_dir: str | PathLike[str]) -> None:
         self.folder = Path(run_dir)
         self.last, self.best = self.folder / checkpoint.LAST, self.folder / checkpoint.BEST
-        self._training = self._interrupted = False
+        self._training, self._signal = False, 0
         self._held = ExitStack()
         self._failed_save: SaveError | None = None
 
     def on_fit_start(self, trainer: Trainer, module: Any) -> None:
+        if not trainer.is_global_zero:
+            return
         self._held.enter_context(owning(self.folder))
         if module.env_steps == 0 and trainer.ckpt_path is None and (self.last.exists() or self.best.exists()):
             raise ConfigError(
@@ -49,24 +55,30 @@ class RunCheckpoints(Checkpoint):
             )
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        self._training, self._interrupted = True, False
+        self._training, self._signal = True, 0
         files = trainer.strategy.checkpoint_io
         self._files = files if isinstance(files, CheckpointFiles) else None
-        self._best_return = self._read_best(module)
+        self._best_return = trainer.strategy.broadcast(self._read_best(module) if trainer.is_global_zero else 0.0)
         self._plan(module)
-        self._held.enter_context(loop.first_on_failure(trainer, partial(self._rescue, trainer, module)))
+        alone = rank_count(trainer) == 1
+        if alone:
+            self._held.enter_context(loop.first_on_failure(trainer, partial(self._rescue, trainer, module)))
         if threading.current_thread() is threading.main_thread():
-            before = signal.signal(signal.SIGINT, lambda *_: self._interrupt(module))
-            self._held.callback(signal.signal, signal.SIGINT, before)
+            for number in (signal.SIGINT,) if alone else (signal.SIGINT, signal.SIGTERM):
+                before = signal.signal(number, lambda number, _: self._note(number, module, alone))
+                self._held.callback(signal.signal, number, before)
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
-        if self._interrupted:
+        signals, due = zip(*module.dataset.gather((self._signal, time.monotonic() >= self._due_time)), strict=True)
+        if any(signals):
             self._save_last(trainer, module)
             self._training = False
+            if signal.SIGTERM in signals:
+                loop.stop_as_on_sigterm(trainer)
             raise KeyboardInterrupt
         if self._files and self._files.writing and self._files.writing.done():
             self._files.wait()  # so that a failed save is an error now
-        if module.env_steps >= module.dataset.pause_at or time.monotonic() >= self._due_time:
+        if module.env_steps >= module.dataset.pause_at or any(due):
             self._save_last(trainer, module, background=module.dataset.large)
 
     def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
@@ -99,10 +111,10 @@ class RunCheckpoints(Checkpoint):
         except SaveError as error:
             self._failed_save = error  # raised once the other callbacks have tidied up
 
-    def _interrupt(self, module: RLModule) -> None:
+    def _note(self, number: int, module: RLModule, alone: bool) -> None:
         """Let the update finish, so that what is saved is whole. A second Ctrl-C stops at once."""
-        again, self._interrupted = self._interrupted, True
-        if again or module.evaluating:
+        again, self._signal = self._signal == number == signal.SIGINT, number
+        if again or (alone and module.evaluating):
             raise KeyboardInterrupt
 
     def _read_best(self, module: RLModule) -> float:

@@ -12,6 +12,24 @@ from lightning.pytorch.utilities import rank_zero_only
 from lit_rl.errors import ConfigError
 from lit_rl.files import replacing, writing
 
+METRICS = "metrics.csv"
+
+
+def read_metrics(path: Path) -> list[dict[str, Any]]:
+    try:
+        text = path.read_text("utf-8-sig") if path.exists() else ""
+        rows = [row for row in csv.DictReader(text.splitlines()) if any(row.values())]
+        if rows and not text.endswith("\n") and None in rows[-1].values():
+            rows.pop()  # cut off by a crash or a full disk
+        if all(None not in row and float(row["env_steps"]) >= 0 for row in rows):
+            return rows
+    except (KeyError, ValueError, csv.Error):
+        pass
+    raise ConfigError(
+        f"{path} must be comma-separated UTF-8, with a header and a number under env_steps in each row. "
+        "Save it so, or move it away."
+    )
+
 
 class MetricsFile(Logger):
     """One row for each logged value of `env_steps`. Unlike Lightning's CSVLogger, it carries on in an existing file.
@@ -20,7 +38,7 @@ class MetricsFile(Logger):
     """
 
     def __init__(self, run_dir: str | PathLike[str]) -> None:
-        self.path = Path(run_dir, "metrics.csv")
+        self.path = Path(run_dir, METRICS)
         self._last_steps: float | None = None
         self._columns: list[str] = []
         self._pending: dict[str, float] = {}
@@ -48,7 +66,7 @@ class MetricsFile(Logger):
         row, self._pending = {**metrics, **self._pending}, {}
         # A run that stops just after a row adds an evaluation to it.
         if not row.keys() <= set(self._columns) or row["env_steps"] == self._last_steps:
-            rows = self._read()
+            rows = read_metrics(self.path)
             same = rows.pop() if rows and float(rows[-1]["env_steps"]) == row["env_steps"] else {}
             self._rewrite([*rows, same | row])
         else:
@@ -59,25 +77,10 @@ class MetricsFile(Logger):
     @rank_zero_only
     def forget_after(self, env_steps: float) -> None:
         """Drop the rows that a resumed run does not know of, because it will write them again."""
-        rows = self._read()
+        rows = read_metrics(self.path)
         if len(kept := [row for row in rows if float(row["env_steps"]) <= env_steps]) < len(rows):
             self._rewrite(kept)
         self._last_steps = env_steps
-
-    def _read(self) -> list[dict[str, Any]]:
-        try:
-            text = self.path.read_text("utf-8-sig") if self.path.exists() else ""
-            rows = [row for row in csv.DictReader(text.splitlines()) if any(row.values())]
-            if rows and not text.endswith("\n") and None in rows[-1].values():
-                rows.pop()  # cut off by a crash or a full disk
-            if all(None not in row and float(row["env_steps"]) >= 0 for row in rows):
-                return rows
-        except (KeyError, ValueError, csv.Error):
-            pass
-        raise ConfigError(
-            f"{self.path} must be comma-separated UTF-8, with a header and a number under env_steps in each row. "
-            "Save it so, or move it away."
-        )
 
     def _rewrite(self, rows: list[dict[str, Any]]) -> None:
         names = {*self._columns, *(name for row in rows for name in row)}

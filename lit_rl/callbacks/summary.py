@@ -34,14 +34,14 @@ class RunSummary(Callback):
         self._training = False
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        self._training = True
+        self._training = trainer.is_global_zero
 
     def on_train_end(self, trainer: Trainer, module: Any) -> None:
-        self._training = False
-        with replacing(self.path) as path:
-            path.write_text(json.dumps(summarize(module), indent=2) + "\n")
+        training, self._training = self._training, False
+        if training:
+            with replacing(self.path) as path:
+                path.write_text(json.dumps(summarize(module), indent=2) + "\n")
 
     def on_exception(self, trainer: Trainer, module: Any, exception: BaseException) -> None:
-        if self._training:
-            with suppress(SaveError):  # or it would hide the first error
-                self.on_train_end(trainer, module)
+        with suppress(SaveError):  # or it would hide the first error
+            self.on_train_end(trainer, module)

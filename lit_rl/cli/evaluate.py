@@ -4,12 +4,15 @@ import argparse
 import json
 import sys
 from contextlib import closing, redirect_stdout
+from pathlib import Path
 
 from lit_rl import checks
 from lit_rl.core import checkpoint
 from lit_rl.core.evaluation import Evaluator
 from lit_rl.core.learner import limit_threads, useful_threads
-from lit_rl.core.policy import load_module
+from lit_rl.core.playback import film
+from lit_rl.core.policy import Policy, load_module
+from lit_rl.errors import ConfigError
 from lit_rl.seeds import Stream, seed_for
 
 
@@ -25,15 +28,22 @@ def evaluate(args: list[str]) -> None:
     parser.add_argument("--seed", type=number, default=0, help="picks the episodes, apart from training's (default: 0)")
     parser.add_argument("--env", help="an environment id to play in place of the run's own")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--video", metavar="FILE", help="also film episodes, to an .mp4 file")
+    parser.add_argument("--video_episodes", type=number, default=1, help="how many (default: 1)")
     options = parser.parse_args(args)
     episodes = checks.count("--episodes", options.episodes)
     seed = seed_for(checks.count("--seed", options.seed, minimum=0), Stream.TEST_ENVS)
+    filmed = checks.count("--video_episodes", options.video_episodes)
+    if options.video is not None and not options.video.lower().endswith(".mp4"):
+        raise ConfigError(f"--video must end in .mp4, but is {options.video}.")
 
     path = checkpoint.find_policy(options.run)
     overrides = {} if options.env is None else {"env": options.env}
     with redirect_stdout(sys.stderr):  # Whatever the environment prints must not spoil the JSON.
         module = load_module(checkpoint.read(path), **overrides)
         with limit_threads(useful_threads(module, module.eval_num_envs)), closing(Evaluator(module, episodes)) as play:
+            if options.video is not None:
+                film(Policy(module), Path(options.video).expanduser(), seed, filmed)
             result = play(seed)
     if options.json:
         print(json.dumps(result))

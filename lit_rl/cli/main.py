@@ -11,11 +11,13 @@ from traceback import format_exception
 from tqdm import tqdm
 
 from lit_rl.cli.evaluate import evaluate
+from lit_rl.cli.export import export
 from lit_rl.cli.play import play
+from lit_rl.cli.plot import plot
 from lit_rl.cli.train import train
 from lit_rl.errors import ConfigError, LitRLError, scrub
 
-COMMANDS = {"train": train, "evaluate": evaluate, "play": play}
+COMMANDS = {"train": train, "evaluate": evaluate, "play": play, "plot": plot, "export": export}
 
 
 class _AboveProgressBar(logging.Handler):

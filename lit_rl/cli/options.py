@@ -26,7 +26,10 @@ OWN_OPTIONS = {
     "print_config": "Print the full config, and stop.",
     "trainer.* VALUE": "Any argument of Lightning's Trainer, such as accelerator, precision, max_time or callbacks.",
     "trainer.strategy hogwild": "Train one shared model in `--trainer.devices` worker processes.",
-    "trainer.logger.project NAME": "The W&B project. `--trainer.logger false` turns W&B off.",
+    "trainer.strategy ddp": "Train in lockstep on `--trainer.devices` devices of `--trainer.num_nodes` machines.",
+    "trainer.callbacks+=EvaluationVideos": "Film each evaluation, to the run folder and to W&B.",
+    "trainer.logger NAME": "CSVLogger or TensorBoardLogger, in W&B's place. `false` turns it off.",
+    "trainer.logger.project NAME": "The W&B project, and likewise name, group, tags and log_model.",
 }
 
 USAGE = """\

@@ -1,5 +1,6 @@
 """Options and configs to a model, by LightningCLI."""
 
+import os
 import re
 import secrets
 from typing import Any, NoReturn
@@ -17,6 +18,8 @@ from lit_rl.errors import ConfigError
 from lit_rl.redaction import hide
 
 jsonargparse.set_loader("lit_rl", load_yaml, exceptions=(yaml.YAMLError,))
+# Another logger inherits the default one's `save_dir`, and jsonargparse would warn that its version 5 ends that.
+os.environ.setdefault("JSONARGPARSE_DEPRECATION_WARNINGS", "off")
 
 TRAINER_DEFAULTS = {
     "accelerator": "cpu",  # Small networks are faster there than on a GPU.
@@ -44,6 +47,10 @@ class Options:
                 r"\w+(\.\w+)+", word
             ):
                 word = f"{{class_path: {word}}}"  # so that later options can add arguments to it
+            elif word == "None" and option.startswith(("--model.", "--trainer.")):  # as a W&B sweep writes null
+                word = "null"
+            elif re.fullmatch(r"\d+\.0", word) and option.startswith("--model.") and "kwargs" not in option:
+                word = word.removesuffix(".0")  # and as it writes a count that it drew from a continuous range
             elif EXPONENT.fullmatch(word) and isinstance(load_yaml(word), int) and ".logger." not in option:
                 word = str(load_yaml(word))
             if option.startswith("--") and word[:1] == "-" and not word[1:2].isalpha() and word[:2] != "--":

@@ -3,19 +3,19 @@
 import argparse
 import secrets
 from contextlib import closing
+from itertools import islice
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
 from lit_rl import checks
 from lit_rl.cli.evaluate import number
 from lit_rl.cli.wordle_helper import suggest
 from lit_rl.core import checkpoint
 from lit_rl.core.learner import limit_threads
+from lit_rl.core.playback import play_episode, rendering_env
 from lit_rl.core.policy import Policy, load_module
 from lit_rl.envs import hooks
-from lit_rl.envs.masks import MASK
 from lit_rl.envs.wordle.env import WordleEnv
 from lit_rl.errors import ConfigError
 from lit_rl.seeds import Stream, seed_for
@@ -35,37 +35,31 @@ def play(args: list[str]) -> None:
     seed = seed_for(chosen, Stream.TEST_ENVS).generate_state(1).item()
 
     policy = Policy(load_module(checkpoint.read(checkpoint.find_policy(options.run))))
-    with limit_threads(1), closing(policy.module.make_env()) as env:
+    with limit_threads(1):
         if options.suggest:
-            if not isinstance(env.unwrapped, WordleEnv):
-                raise ConfigError("--suggest is for runs on lit_rl/Wordle-v0.")
-            return suggest(policy, env.unwrapped.task)
-        offered = set(env.metadata.get("render_modes", []))
-        if "rgb_array" in offered and env.spec is not None:  # `gymnasium.make` then adds the window.
-            offered.add("human")
-    mode = next((mode for mode in ("ansi", "human")[: 1 if options.text else 2] if mode in offered), None)
-    try:
-        with limit_threads(1), closing(policy.module.make_env(**{"render_mode": mode} if mode else {})) as env:
-            hooks.set_evaluation(env, seed, 2**32)  # as one of very many, so that what it plays varies with the seed
-            for episode in range(1, episodes + 1):
-                _play_episode(policy, env, seed if episode == 1 else None, f"Episode {episode}")
-    except gym.error.DependencyNotInstalled as error:
-        raise ConfigError(f"{error}, or use --text.") from error
+            with closing(policy.module.make_env()) as env:
+                if not isinstance(env.unwrapped, WordleEnv):
+                    raise ConfigError("--suggest is for runs on lit_rl/Wordle-v0.")
+                return suggest(policy, env.unwrapped.task)
+        try:
+            with closing(rendering_env(policy.module, ["ansi"] if options.text else ["ansi", "human"])) as env:
+                hooks.set_evaluation(
+                    env, seed, 2**32
+                )  # as one of very many, so that what it plays varies with the seed
+                for episode in range(1, episodes + 1):
+                    _show(policy, env, seed if episode == 1 else None, f"Episode {episode}")
+        except gym.error.DependencyNotInstalled as error:
+            raise ConfigError(f"{error}, or use --text.") from error
 
 
-def _play_episode(policy: Policy, env: gym.Env, seed: int | None, title: str) -> None:
-    obs, info = env.reset(seed=seed)
-    policy.reset()
-    allow_all = np.ones(policy.module.layout.mask_size, bool) if policy.takes_mask else None
-    total, steps, over, shown = 0.0, 0, False, ""
-    while not over and steps != policy.module.eval_max_steps:
-        action = policy(obs, info.get(MASK, allow_all))
-        obs, reward, terminated, truncated, info = env.step(action)
-        total, steps, over = total + float(reward), steps + 1, terminated or truncated
+def _show(policy: Policy, env: gym.Env, seed: int | None, title: str) -> None:
+    total, steps, shown = 0.0, 0, ""
+    for steps, (action, reward) in enumerate(islice(play_episode(policy, env, seed), 1, None), 1):
+        total += reward
         if env.render_mode == "ansi":
             frame: Any = env.render()
             print(frame.removeprefix(shown + "\n"))  # of a board that only grows, just the new lines
             shown = frame
-        elif env.render_mode is None:
-            print(f"step {steps}: action {action}, reward {float(reward):g}")
+        elif env.render_mode != "human":
+            print(f"step {steps}: action {action}, reward {reward:g}")
     print(f"{title}: {steps} steps, return {total:.4g}\n")

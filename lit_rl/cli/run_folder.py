@@ -8,23 +8,21 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from lit_rl.callbacks.metrics_file import METRICS
 from lit_rl.core import checkpoint
 from lit_rl.errors import ConfigError
 
 CONFIG = "config.yaml"
 
 
-def new_folder(given: Path | None, algorithm: str, env: Any) -> Path:
-    """The folder for a new run, which must not hold one yet. It is not created."""
-    if given is None:
-        task = re.sub(r"\W+", "-", str(env).rpartition(":")[2])
-        return Path("runs", f"{algorithm}-{task}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}".lower())
-    require_unused(given)
-    return given
+def new_folder(algorithm: str, env: Any) -> Path:
+    """A name for a run that was given none. The folder is not created."""
+    task = re.sub(r"\W+", "-", str(env).rpartition(":")[2])
+    return Path("runs", f"{algorithm}-{task}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}".lower())
 
 
 def require_unused(folder: Path) -> None:
-    written = (CONFIG, "metrics.csv", "summary.json", checkpoint.LAST, checkpoint.BEST)
+    written = (CONFIG, METRICS, "summary.json", checkpoint.LAST, checkpoint.BEST)
     if any((folder / name).exists() for name in written):
         resumable = (folder / checkpoint.LAST).exists()
         advice = f"Go on with it by --resume {shlex.quote(str(folder))}" if resumable else "If it has ended, delete it"

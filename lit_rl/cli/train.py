@@ -18,7 +18,7 @@ from lit_rl.cli import run_folder, wandb_setup
 from lit_rl.cli.configs import dump_yaml, load_yaml, read_config
 from lit_rl.cli.options import help_text
 from lit_rl.cli.parser import Options, TrainCLI
-from lit_rl.core import checkpoint
+from lit_rl.core import checkpoint, loop
 from lit_rl.core.module import RLModule
 from lit_rl.errors import ConfigError, SaveError
 from lit_rl.files import owning, replacing
@@ -53,12 +53,20 @@ def train(args: list[str]) -> None:
     model = cli.model
     if resumed and read_config(resumed.folder / run_folder.CONFIG).get("seed_everything") != cli.config.seed_everything:
         raise ConfigError("A resumed run goes on with its own random state. Drop --seed_everything.")
-    folder = resumed.folder if resumed else run_folder.new_folder(own.run_dir, type(model).__name__, model.hparams.env)
+    folder = (
+        resumed.folder if resumed else own.run_dir or run_folder.new_folder(type(model).__name__, model.hparams.env)
+    )
     try:
         model.trainer = trainer = _make_trainer(cli, folder, resumed)  # refused here if it does not fit
         if trainer.fast_dev_run:  # type: ignore[attr-defined]
             return trainer.fit(model)
-        model.dataset.ready()  # which refuses a replay that is too large, before anything is written
+        if loop.forks_or_spawns(trainer):
+            raise ConfigError("At the command line, use --trainer.strategy ddp, which starts each rank as a command.")
+        if not trainer.is_global_zero:
+            return _follow(trainer, model, resumed)
+        if not resumed:
+            run_folder.require_unused(folder)
+        model.check_inputs(resuming=resumed is not None)  # before anything is written
         with owning(folder):
             if not resumed:
                 run_folder.require_unused(folder)  # Another process may have come and gone since.
@@ -74,6 +82,8 @@ def _make_trainer(cli: TrainCLI, folder: Path, resumed: run_folder.Resumed | Non
     if settings.fast_dev_run:  # It leaves nothing behind, as in Lightning.
         settings.logger = False
     for spec in _as_list(settings.logger):
+        if spec.init_args.get("save_dir") == ".":
+            spec.init_args.save_dir = str(folder)
         if wandb_setup.is_wandb(spec):
             wandb_setup.configure(spec, folder, resumed.wandb_id if resumed else None)
     arguments = vars(cli.instantiate("trainer", reveal(settings)))
@@ -83,7 +93,7 @@ def _make_trainer(cli: TrainCLI, folder: Path, resumed: run_folder.Resumed | Non
         callbacks.append(EnvStepProgressBar())
     if not settings.fast_dev_run:
         beside_model = {key: value for key, value in config.items() if key != "model"}
-        callbacks += [WandbRun(logger, beside_model) for logger in loggers if isinstance(logger, WandbLogger)]
+        callbacks += [WandbRun(logger, beside_model, folder) for logger in loggers if isinstance(logger, WandbLogger)]
         callbacks += [_SaveConfig(folder, config), RunSummary(folder)]
         if settings.enable_checkpointing is not False:
             callbacks.append(RunCheckpoints(folder))
@@ -119,8 +129,19 @@ class _SaveConfig(Callback):
         self.folder, self.config = folder, config
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        with replacing(self.folder / run_folder.CONFIG) as path:
-            path.write_text(dump_yaml(self.config), "utf-8")
+        if trainer.is_global_zero:
+            with replacing(self.folder / run_folder.CONFIG) as path:
+                path.write_text(dump_yaml(self.config), "utf-8")
+
+
+def _follow(trainer: Trainer, model: RLModule, resumed: run_folder.Resumed | None) -> None:
+    """Train as one of ddp's other ranks. Rank 0 writes, speaks and gives the exit code of a run that is stopped."""
+    log.setLevel(logging.ERROR)
+    try:
+        trainer.fit(model, ckpt_path=resumed.checkpoint if resumed else None, weights_only=True)
+    except SystemExit:  # A launcher that sees one rank fail kills the others, and rank 0 may not have finished.
+        if not trainer.interrupted:
+            raise
 
 
 def _fit(trainer: Trainer, model: RLModule, folder: Path, resumed: run_folder.Resumed | None) -> None:

@@ -1,4 +1,4 @@
-"""Setting W&B up so that it writes into the run folder, never prompts, and uploads only metrics and the config."""
+"""Setting W&B up so that it writes into the run folder, never prompts, and uploads only what is asked for."""
 
 import logging
 import os
@@ -21,8 +21,6 @@ def configure(logger: Namespace, run_dir: Path, run_id: str | None) -> None:
     import wandb
 
     args: Any = logger.init_args
-    if args.save_dir == ".":
-        args.save_dir = str(run_dir)
     args.project = args.project or os.environ.get("WANDB_PROJECT", "lit_rl")
     args.name = args.name or os.environ.get("WANDB_NAME", run_dir.resolve().name)
     args.id = args.id or run_id
@@ -34,6 +32,7 @@ def configure(logger: Namespace, run_dir: Path, run_id: str | None) -> None:
     args.mode = "offline" if args.offline else args.mode or wandb.setup().settings.mode  # which obeys WANDB_MODE
     if args.mode in ("online", "shared") and not wandb.login(prompt=False, verify=False):
         args.mode = "offline"
+    args.offline = False  # which Lightning refuses beside `log_model`, though W&B syncs artifacts too
     # Offline, the same id is enough to continue a run: `wandb sync` joins the parts.
     if args.resume is None and args.mode == "online":
         args.resume = "allow"
@@ -42,13 +41,15 @@ def configure(logger: Namespace, run_dir: Path, run_id: str | None) -> None:
 def start(logger: WandbLogger) -> None:
     from wandb.errors import Error
 
-    sys.argv[:] = scrub_command(sys.argv)  # which W&B records
+    command, sys.argv = sys.argv, scrub_command(sys.argv)  # W&B records it, and ddp starts its other ranks by it.
     try:
         run = logger.experiment
     except Error as error:
         raise ConfigError(
             f"W&B could not start: {error} To train without its server, set WANDB_MODE=offline."
         ) from error
+    finally:
+        sys.argv = command
     if run.offline:
         log.info("W&B is offline. To upload: wandb sync %s", shlex.quote(os.path.relpath(Path(run.dir).parent)))
     elif not run.disabled:

@@ -17,7 +17,7 @@ from lit_rl import checks
 from lit_rl.core.compilation import CompileSetting, may_trace
 from lit_rl.core.inference import Inference, to_device
 from lit_rl.core.optimizers import make_optimizer
-from lit_rl.data.batches import B
+from lit_rl.data.batches import B, map_tensors
 from lit_rl.data.collector import Collector
 from lit_rl.data.history import History, history_for
 from lit_rl.envs import hooks, probe
@@ -67,6 +67,7 @@ class Agent(LightningModule, ABC):
         max_grad_value: Clip each element of a gradient to this size.
         compile: `true` builds the whole update as native code and `false` runs it eagerly. `auto` picks the fastest
             way for this run.
+        init_from: A run folder or a checkpoint, whose weights and normalisers a new run starts from.
         eval_interval: Environment steps between evaluations, which make one epoch. A tenth of `total_steps` by default.
         eval_episodes: Episodes in each evaluation. 0 turns evaluation off.
         eval_num_envs: How many environments evaluation steps together. `num_envs` by default.
@@ -104,6 +105,7 @@ class Agent(LightningModule, ABC):
         max_grad_norm: float | None = None,
         max_grad_value: float | None = None,
         compile: CompileSetting = "auto",
+        init_from: str | None = None,
         eval_interval: int | None = None,
         eval_episodes: int = 5,
         eval_num_envs: int | None = None,
@@ -133,6 +135,7 @@ class Agent(LightningModule, ABC):
         self.max_grad_norm = checks.optional(checks.positive, "max_grad_norm", max_grad_norm)
         self.max_grad_value = checks.optional(checks.positive, "max_grad_value", max_grad_value)
         self.compile_setting = checks.one_of("compile", compile, ("auto", True, False))
+        self.init_from = init_from
         tenth, hundredth = math.ceil(self.total_steps / 10), math.ceil(self.total_steps / 100)
         self.eval_interval = checks.optional(checks.count, "eval_interval", eval_interval) or tenth
         self.eval_episodes = checks.count("eval_episodes", eval_episodes, minimum=0)
@@ -183,15 +186,14 @@ class Agent(LightningModule, ABC):
     def greedy(self, obs: Arrays, memory: np.ndarray | None = None) -> np.ndarray:
         return self.infer(self.act, obs, memory)
 
+    def place(self, batch: B) -> B:
+        """A batch on the module's device, with all its floats in the module's precision."""
+        return map_tensors(lambda tensor: to_device(tensor, self), batch)
+
     def prepare(self, batch: B) -> B:
-        """A batch as losses see it: observations preprocessed, and all floats in the module's precision."""
-
-        def convert(field: Tensor | Observation | None) -> Any:
-            if field is None:
-                return None
-            return self.preprocess(field, self.dtype) if isinstance(field, tuple) else to_device(field, self)
-
-        return type(batch)(*map(convert, batch))
+        """A batch as losses see it: placed, and with its observations preprocessed."""
+        fields = self.place(batch)
+        return type(batch)(*[self.preprocess(field, self.dtype) if type(field) is tuple else field for field in fields])
 
     def clip(self, gradients: Sequence[Tensor]) -> list[Tensor]:
         return clip_gradients(gradients, self.max_grad_norm, self.max_grad_value)

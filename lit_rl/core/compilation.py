@@ -11,7 +11,7 @@ from lightning.pytorch.strategies import SingleDeviceStrategy
 from lit_rl.core import loop
 from lit_rl.core.graph import is_traceable
 from lit_rl.core.optimizers import GraphOptimizer
-from lit_rl.core.team import SharedModel
+from lit_rl.core.ranks import is_ddp
 
 log = logging.getLogger("lit_rl")
 
@@ -28,8 +28,8 @@ class Mode(Enum):
 
 
 def may_trace(module: LightningModule, setting: CompileSetting) -> bool:
-    """`auto` keeps to code that is known to be a pure function of tensors, and to the device it was tried on."""
-    return setting is True or (setting == "auto" and module.device.type == "cpu" and is_traceable(module))
+    """`auto` keeps to code that is known to be a pure function of tensors."""
+    return module.device.type in ("cpu", "cuda") and (setting is True or (setting == "auto" and is_traceable(module)))
 
 
 def choose_mode(module: LightningModule, setting: CompileSetting, updates: int, large: bool) -> Mode:
@@ -43,7 +43,11 @@ def choose_mode(module: LightningModule, setting: CompileSetting, updates: int, 
         if setting is True:
             log.warning("Updates are not compiled, because %s needs Lightning's own optimizer step.", obstacle)
         return Mode.EAGER
-    native = setting is True or (updates >= NATIVE_FROM_UPDATES and not large and has_cpp_compiler())
+    if is_ddp(module.trainer):  # Native code cannot call back to exchange gradients.
+        return Mode.TRACED
+    native = setting is True or (
+        updates >= NATIVE_FROM_UPDATES and not large and module.device.type == "cpu" and has_cpp_compiler()
+    )
     return Mode.NATIVE if native else Mode.TRACED
 
 
@@ -61,14 +65,12 @@ def _obstacle(module: LightningModule) -> str | None:
     trainer = module.trainer
     obstacles = loop.user_hooks(trainer, loop.GRADIENT_HOOKS)
     obstacles += [type(each).__name__ for each in trainer.optimizers if not GraphOptimizer.supports(each)]
-    if trainer.precision not in ("32-true", "64-true"):
+    if trainer.precision == "16-mixed":
         obstacles.append(f"precision {trainer.precision}")
     if torch.is_anomaly_enabled():
         obstacles.append("detect_anomaly")
-    if not isinstance(trainer.strategy, SingleDeviceStrategy | SharedModel):
-        obstacles.append(type(trainer.strategy).__name__)
-    if isinstance(trainer.strategy, SharedModel) and module.device.type != "cpu":
-        obstacles.append("a local model on another device than the shared one")
+    if module.device.type != "cpu" and not isinstance(trainer.strategy, SingleDeviceStrategy):
+        obstacles.append(f"{type(trainer.strategy).__name__} on a GPU")
     return next(iter(obstacles), None)
 
 

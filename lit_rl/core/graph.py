@@ -1,6 +1,7 @@
 """Running a function of tensors as one traced graph, without Python modules, autograd or guards in the way."""
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -9,24 +10,29 @@ from torch import Tensor, fx
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from lit_rl.core import graph_passes
+from lit_rl.core.cuda_graph import CudaGraph
+
+Runner = Callable[..., list[Tensor]]
+
+TRACING = ContextVar("tracing", default=False)
 
 
 class Graph:
     """`function(*inputs)`, traced once for each shape of its first input and then replayed.
 
     The function must be a pure function of its inputs and of `state`, which it may change in place. Python values and
-    branches are read only while tracing.
+    branches are read only while tracing. If `state` is on a GPU, the graph becomes a CUDA graph.
 
     Args:
         function: Takes tensors and returns a list of them.
         state: Every tensor that the function reads or writes besides its inputs.
-        native: Compile the graph to C++ with Inductor, which takes seconds. Otherwise it calls torch's own kernels.
+        native: Compile the graph with Inductor, which takes seconds. Otherwise it calls torch's own kernels.
     """
 
-    def __init__(self, function: Callable[..., list[Tensor]], state: Sequence[Tensor], native: bool) -> None:
+    def __init__(self, function: Runner, state: Sequence[Tensor], native: bool) -> None:
         self.function, self.native = function, native
         self.state = list({id(tensor): tensor for tensor in state}.values())
-        self._runners: dict[torch.Size, Callable[..., list[Tensor]]] = {}
+        self._runners: dict[torch.Size, Runner] = {}
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
         shape = inputs[0].shape
@@ -35,13 +41,20 @@ class Graph:
         with torch._C._InferenceMode(True):  # `torch.inference_mode` without its Python wrapper
             return self._runners[shape](*inputs)
 
-    def _build(self, inputs: Sequence[Tensor]) -> Callable[..., list[Tensor]]:
-        module = self._trace(inputs)
+    def _build(self, inputs: Sequence[Tensor]) -> Runner:
         state = [tensor.detach() for tensor in self.state]
+        device = state[0].device
+        inputs = [tensor.to(device) for tensor in inputs]
+        module = self._trace(inputs)
         graph_passes.simplify(module.graph)
         graph_passes.share_conversions(module.graph)
-        if state[0].device.type == "cpu":
-            graph_passes.use_faster_matmul(module.graph)
+        with torch.autocast(device.type, enabled=False):  # The trace has its casts.
+            if device.type == "cpu":
+                graph_passes.use_faster_matmul(module.graph)
+                return self._bind(module, state, inputs)
+            return CudaGraph(self._bind(module, state, inputs), state, inputs)
+
+    def _bind(self, module: fx.GraphModule, state: list[Tensor], inputs: Sequence[Tensor]) -> Runner:
         fused_lstm = graph_passes.keep_lstm_workspace(module.graph)
         if self.native and not fused_lstm:
             from lit_rl.core.inductor import compile_graph
@@ -56,13 +69,14 @@ class Graph:
     def _trace(self, inputs: Sequence[Tensor]) -> fx.GraphModule:
         """Tracing runs the function for real, so it is given copies of the state, which other processes may share."""
         originals = [tensor.data for tensor in self.state]
-        device = inputs[0].device
+        device, token = inputs[0].device, TRACING.set(True)
         try:
             for tensor in self.state:
                 tensor.data = tensor.data.clone()
             with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
                 module = make_fx(lambda _, tensors: self.function(*tensors))(self.state, [x.clone() for x in inputs])
         finally:
+            TRACING.reset(token)
             for tensor, original in zip(self.state, originals, strict=True):
                 tensor.data = original
         module.graph.set_codegen(fx.graph.CodeGen())  # plain positional arguments, not two lists

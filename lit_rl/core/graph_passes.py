@@ -84,7 +84,8 @@ def precompute(graph: fx.Graph, state: list[Tensor]) -> list[Tensor]:
             value = node.target(*fx.map_arg(node.args, known.__getitem__), **node.kwargs)
             node.replace_all_uses_with(as_constant(value))
         elif node.target is aten._foreach_add_.Scalar:  # which would make the number a tensor anew for each item
-            number = as_constant(torch.tensor(node.args[1], dtype=inputs[0].meta["val"].dtype))
+            like = inputs[0].meta["val"]
+            number = as_constant(torch.tensor(node.args[1], dtype=like.dtype, device=like.device))
             node.target, node.args, node.kwargs = aten._foreach_add_.Tensor, (node.args[0], number), {"alpha": 1}
     graph.eliminate_dead_code()
     return [known[node] for node in graph.find_nodes(op="placeholder") if node in known]

@@ -15,7 +15,8 @@ from lit_rl.nn.preprocess import Preprocessor
 
 def to_device(tensor: Tensor, module: LightningModule) -> Tensor:
     """Floats are cast on the way, since not every device has float64."""
-    return tensor.to(module.device, cast(torch.dtype, module.dtype) if tensor.is_floating_point() else None)
+    dtype = cast(torch.dtype, module.dtype) if tensor.is_floating_point() else None
+    return tensor.to(module.device, dtype, non_blocking=module.device.type == "cuda")
 
 
 class Inference:
@@ -31,22 +32,18 @@ class Inference:
 
         @torch.no_grad()
         def run(*tensors: Tensor) -> list[Tensor]:
-            memory = [to_device(tensor, module) for tensor in tensors[leaves:]]
-            result = function(preprocess(tensors[:leaves], module.dtype), *memory)
+            placed = [to_device(tensor, module) for tensor in tensors]
+            result = function(preprocess(tuple(placed[:leaves]), module.dtype), *(memory := placed[leaves:]))
             return list(result) if memory else [result]
 
-        self.module, self.device_type = module, module.device.type
+        self.device_type = module.device.type
         self.run = Graph(run, [*module.parameters(), *module.buffers()], native=False) if trace else run
 
     def __call__(self, obs: Arrays, memory: np.ndarray | None) -> np.ndarray:
         if torch.is_autocast_enabled(self.device_type):  # Act in full precision, as the saved policy will.
             with torch.autocast(self.device_type, enabled=False):
                 return self(obs, memory)
-        tensors = map(torch.from_numpy, obs if memory is None else (*obs, memory))
-        if self.device_type == "cpu":
-            results = self.run(*tensors)
-        else:
-            results = [result.cpu() for result in self.run(*(to_device(each, self.module) for each in tensors))]
+        results = self.run(*map(torch.from_numpy, obs if memory is None else (*obs, memory)))
         if memory is not None and memory.size:
-            memory[:] = results[1].numpy()
-        return results[0].numpy()
+            memory[:] = results[1].cpu().numpy()
+        return results[0].numpy() if self.device_type == "cpu" else results[0].cpu().numpy()

@@ -8,10 +8,9 @@ import torch
 
 from lit_rl.core.agent import Agent
 from lit_rl.core.compilation import Mode, baked_in
-from lit_rl.core.inference import to_device
 from lit_rl.core.steps import UpdateStep
 from lit_rl.core.update import GraphUpdate, Metrics, Update
-from lit_rl.data.batches import Batch, flatten, unflatten
+from lit_rl.data.batches import Batch
 from lit_rl.nn.encoders import CustomEncoder
 
 log = logging.getLogger("lit_rl")
@@ -50,8 +49,6 @@ class Learner:
             group["lr"] = initial * factor
 
     def learn(self, batch: Batch) -> Metrics:
-        if not self.on_cpu:
-            batch = unflatten([to_device(tensor, self.module) for tensor in flatten(batch)], like=batch)
         self.updates += 1
         return self.update(batch, self.updates)
 

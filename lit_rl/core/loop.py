@@ -4,27 +4,32 @@ An epoch is the stretch between two evaluations. A Lightning step costs more tha
 step runs many updates. It ends whenever a callback or a limit could tell the difference.
 """
 
+import itertools
 import math
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping, LearningRateMonitor, ModelCheckpoint, ProgressBar, Timer
 from lightning.pytorch.core.optimizer import LightningOptimizer
 from lightning.pytorch.plugins import TorchCheckpointIO
+from lightning.pytorch.strategies import SingleDeviceStrategy
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from lit_rl.core.checkpoint_io import CheckpointFiles
+from lit_rl.core.ranks import is_ddp, rank_count
 from lit_rl.core.team import SharedModel
 from lit_rl.errors import ConfigError, did_you_mean
 
 # The longest that progress bars, `max_time` and signals are kept waiting. It never affects what is learned.
 STEP_SECONDS = 0.1
+# Ranks must end their steps together, so their clock counts how often it is read: about once for each update or action.
+READINGS_PER_STEP = 64
 
 EPISODE_METRICS = ("episode/return", "episode/length", "episode/return_mean_100")
 METRICS = (*EPISODE_METRICS, "eval/return", "eval/return_std", "eval/length")
@@ -55,8 +60,8 @@ def adapt(trainer: Trainer) -> None:
 
 
 def _refuse_unsupported(trainer: Trainer) -> None:
-    if (devices := trainer.num_devices * trainer.num_nodes) > 1 and not isinstance(trainer.strategy, SharedModel):
-        raise ConfigError(f"The Trainer has {devices} devices. Set devices to 1, or strategy to hogwild.")
+    if not isinstance(trainer.strategy, SingleDeviceStrategy | SharedModel) and not is_ddp(trainer):
+        raise ConfigError(f"{type(trainer.strategy).__name__} does not apply here. Set strategy to ddp or hogwild.")
     if trainer.precision not in ("32-true", "64-true", "16-mixed", "bf16-mixed"):
         raise ConfigError(f"precision must be 32, 64, bf16-mixed or 16-mixed, but is {trainer.precision}.")
     for watcher in (*_callbacks(trainer, EarlyStopping), *_callbacks(trainer, ModelCheckpoint)):
@@ -75,6 +80,11 @@ def heed_sigterm(trainer: Trainer) -> None:
         raise SIGTERMException
 
 
+def stop_as_on_sigterm(trainer: Trainer) -> NoReturn:
+    trainer._signal_connector.received_sigterm = True
+    raise SIGTERMException
+
+
 def finish(trainer: Trainer) -> None:
     """End the fit even if `min_epochs` or `min_steps` is not met: no experience is left to meet them with."""
     trainer.should_stop = True
@@ -85,6 +95,11 @@ def is_last_epoch(trainer: Trainer) -> bool:
     """At an epoch's end, whether one of the Trainer's limits will end the fit."""
     out_of_epochs = 0 <= (trainer.max_epochs or -1) <= trainer.current_epoch + 1
     return trainer.should_stop or out_of_epochs or 0 <= trainer.max_steps <= trainer.global_step
+
+
+def forks_or_spawns(trainer: Trainer) -> bool:
+    """Whether ddp's ranks would be children of this process, which then takes no part."""
+    return getattr(trainer.strategy, "_start_method", "popen") != "popen"
 
 
 def is_fitting(module: LightningModule) -> bool:
@@ -121,6 +136,8 @@ class Pace:
 
     def __init__(self, trainer: Trainer) -> None:
         self.trainer, self.epoch_loop = trainer, trainer.fit_loop.epoch_loop
+        counted = itertools.count(0.0, STEP_SECONDS / READINGS_PER_STEP).__next__
+        self.clock: Callable[[], float] = counted if rank_count(trainer) > 1 else time.monotonic
         self.max_steps = trainer.max_steps if trainer.max_steps >= 0 else math.inf
         # Lightning counts both batches and steps against a limit such as `fast_dev_run`'s, so they must be one.
         self.batches_limited = math.isfinite(trainer.num_training_batches)
@@ -130,10 +147,10 @@ class Pace:
         self.log_period = cast(Any, trainer).log_every_n_steps if _callbacks(trainer, LearningRateMonitor) else 0
 
     def begin(self) -> None:
-        self.deadline = time.monotonic() + STEP_SECONDS
+        self.deadline = self.clock() + STEP_SECONDS
 
     def go_on(self) -> bool:
-        if self.one_update or time.monotonic() > self.deadline:
+        if self.one_update or self.clock() > self.deadline:
             return False
         global_step = self.epoch_loop.global_step
         if global_step >= self.max_steps or any(global_step % period == 0 for period in self.save_periods):

@@ -13,7 +13,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 from torch.optim import Optimizer
 
-from lit_rl.core import loop
+from lit_rl.core import loop, ranks
 from lit_rl.core.compilation import choose_mode, has_cpp_compiler
 from lit_rl.core.evaluation import Evaluator
 from lit_rl.core.learner import Learner, limit_threads, useful_threads
@@ -23,12 +23,12 @@ from lit_rl.core.steps import Descend, UpdateStep
 from lit_rl.core.team import SharedModel, Team
 from lit_rl.data.batches import Batch
 from lit_rl.data.collector import Collector, Episode, Step
-from lit_rl.data.datasets import ExperienceDataset
+from lit_rl.data.datasets import ExperienceDataset, alone
 from lit_rl.envs.make import EnvSpec
 from lit_rl.envs.observations import Arrays
 from lit_rl.errors import ConfigError
 from lit_rl.functional.schedules import LR_SCHEDULES
-from lit_rl.seeds import Stream, globals_kept, seed_for
+from lit_rl.seeds import Stream, globals_kept, seed_for, seed_globals
 
 log = logging.getLogger("lit_rl")
 
@@ -59,6 +59,9 @@ class RLModule(Run):
 
     def on_env_step(self, step: Step) -> None:
         """Called after each step of the training environments."""
+
+    def follow_schedules(self) -> None:
+        """Called before updates, to bring the buffers that losses read up to date with `progress`."""
 
     def schedule_metrics(self) -> dict[str, float]:
         """Scheduled values to log, such as epsilon."""
@@ -93,13 +96,21 @@ class RLModule(Run):
     def training_seed(self) -> np.random.SeedSequence:
         return seed_for(self._seed, Stream.TRAINING_ENVS, self.env_steps, self.global_rank)
 
-    def observe(self, step: Step) -> None:
-        self.preprocess.observe(self.frames.newest(step.obs))
-        if self.reward_normalizer is not None:
-            self.reward_normalizer.observe(step.reward, step.ended)
-        self.on_env_step(step)
-        if step.episodes:
-            self._record(step.episodes)
+    def evaluation_seed(self) -> np.random.SeedSequence:
+        return seed_for(self._seed, Stream.EVALUATION_ENVS)
+
+    def observe(self, step: Step | None) -> None:
+        """`step` is None where this rank waits while others act."""
+        if step is None:
+            for normalizer in ranks.normalizers_of(self):
+                normalizer.update(np.zeros((0, *normalizer.mean.shape)))
+        else:
+            self.preprocess.observe(self.frames.newest(step.obs))
+            if self.reward_normalizer is not None:
+                self.reward_normalizer.observe(step.reward, step.ended)
+            self.on_env_step(step)
+            if step.episodes:
+                self._collect(step.episodes)
         # At an epoch's end the row waits for the evaluation.
         if self.dataset.just_passed(self.log_interval) and self._learner and self.env_steps < self.dataset.stop_at:
             self._report({})
@@ -125,6 +136,10 @@ class RLModule(Run):
     def setup(self, stage: str) -> None:
         self.trainer.precision_plugin.convert_module(self)  # now, or a float64 checkpoint is rounded as it loads
 
+    def on_fit_start(self) -> None:
+        if self.trainer.ckpt_path is None:
+            self.load_initial_weights()
+
     def configure_optimizers(self) -> list[Optimizer]:
         return [
             make_optimizer(self.build_optimizer, step.network.parameters(), step.learning_rate or self.learning_rate)
@@ -138,15 +153,18 @@ class RLModule(Run):
     def on_train_start(self) -> None:
         self._reached_goal = self._evaluating = False
         self._record([])
+        self._join_ranks()
         if isinstance(strategy := self.trainer.strategy, SharedModel):
             self._team = Team(strategy, self.dataset, self.reporter, self._record)
-            self.rng = np.random.default_rng(seed_for(self._seed, Stream.AGENT, self.env_steps, strategy.rank))
-            self.dataset.owns_episodes = strategy.rank == 0
+            self._branch_off()
         if self.finished:
             log.warning("This run has already finished. To go on, raise total_steps or stop_at_return.")
         self._inference.clear()
         self._pace = loop.Pace(self.trainer)
+        self.dataset.clock = self._pace.clock
         self.dataset.patience = math.inf if self._pace.batches_limited else loop.STEP_SECONDS
+        self.dataset.use_device(self.device)
+        self._resources.callback(self.dataset.use_device, None)
         updates, batch_size = self.dataset.workload()
         threads = useful_threads(self, batch_size)
         self._resources.enter_context(limit_threads(threads))
@@ -161,12 +179,16 @@ class RLModule(Run):
         if learner.refresh():
             self._inference.clear()
         schedule = None if self.lr_schedule == "constant" else LR_SCHEDULES[self.lr_schedule]
+        scheduled_at = -1
         pace.begin()
         for batch, _, _ in dataloader_iter:
             if batch is None:
                 break
-            if schedule is not None:
-                learner.scale_learning_rates(schedule(self.env_steps / self.total_steps))
+            if scheduled_at != dataset.env_steps:
+                scheduled_at = dataset.env_steps
+                self.follow_schedules()
+                if schedule is not None:
+                    learner.scale_learning_rates(schedule(scheduled_at / self.total_steps))
             dataset.learned(results := learner.learn(batch))
             reporter.updates += 1
             reporter.losses |= results
@@ -209,10 +231,28 @@ class RLModule(Run):
     def teardown(self, stage: str) -> None:
         self._release()
 
+    def _join_ranks(self) -> None:
+        count = ranks.rank_count(self.trainer)
+        self.dataset.join(count, ranks.gather if count > 1 else alone)
+        for normalizer in ranks.normalizers_of(self):
+            normalizer.gather = ranks.gather_rows if count > 1 else None
+        if count > 1 and self.trainer.ckpt_path is None:
+            self._seed = ranks.gather(self._seed)[0]
+            self._branch_off()
+            seed_globals(int(self.rng.integers(2**32)), devices=True)
+
+    def _branch_off(self) -> None:
+        """Explore apart from the other processes, which start as copies of this one."""
+        self.rng = np.random.default_rng(seed_for(self._seed, Stream.AGENT, self.env_steps, self.global_rank))
+        self.dataset.owns_episodes = self.global_rank == 0
+
+    def _collect(self, episodes: list[Episode]) -> None:
+        if self.dataset.ranks > 1 or (self._team is not None and not self.trainer.is_global_zero):
+            self.reporter.outbox += episodes
+        else:
+            self._record(episodes)
+
     def _record(self, episodes: list[Episode]) -> None:
-        if self._team is not None and not self.trainer.is_global_zero:
-            self._team.outbox += episodes
-            return
         self.reporter.episodes.add(episodes)
         if self.stop_at_return is not None and self.reporter.episodes.reached(self.stop_at_return):
             self._reached_goal, self.dataset.stop_at = True, self.env_steps
@@ -232,12 +272,15 @@ class RLModule(Run):
             with globals_kept():
                 self._evaluator = self._resources.enter_context(closing(Evaluator(self, episodes)))
         self._evaluating = True  # and still so after an exception, for the callback that saves
-        result = self._evaluator(seed_for(self._seed, Stream.EVALUATION_ENVS), partial(loop.heed_sigterm, self.trainer))
+        result = self._evaluator(self.evaluation_seed(), partial(loop.heed_sigterm, self.trainer))
         self._evaluating = False
         self.reporter.write_table(self.trainer, "eval/episodes", self._evaluator.played)
         return {f"eval/{name.removesuffix('_mean')}": value for name, value in result.items() if name != "episodes"}
 
     def _report(self, metrics: dict[str, float]) -> None:
+        if self.dataset.ranks > 1:
+            episodes, metrics = self.reporter.pool(self.dataset.gather, metrics)
+            self._record(episodes)
         self.reporter.write(self.trainer, self.env_steps, metrics | self.schedule_metrics())
 
     def _release_after(self, exception: BaseException) -> None:

@@ -88,11 +88,17 @@ class ReplayModule(RLModule):
     def td_loss(
         self, batch: Transitions, value: Tensor, next_value: Tensor, penalty: Callable[..., Tensor] = mse_loss
     ) -> dict[str, Tensor]:
-        """The loss on the TD errors, both values being [B]. Prioritised replay gets its errors from here."""
+        """The loss on the TD errors. next_value: [B]; value: [B], or [K, B] from K critics.
+
+        Prioritised replay gets its errors from here.
+        """
         target = td_target(batch.reward, batch.discount, next_value)
+        if value.shape[1:] == target.shape:
+            target = target.expand_as(value)
         if batch.weight is None:
             return {"loss": penalty(value, target)}
-        return {"loss": (batch.weight * penalty(value, target, reduction="none")).mean(), "td_errors": target - value}
+        errors = (target - value).abs().view(-1, len(next_value)).mean(0)
+        return {"loss": (batch.weight * penalty(value, target, reduction="none")).mean(), "td_errors": errors}
 
     def make_dataset(self) -> ReplayDataset:
         capacity = min(self.buffer_size, self.total_steps)

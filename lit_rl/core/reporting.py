@@ -8,7 +8,8 @@ import torch
 from lightning.pytorch import Trainer
 
 from lit_rl.data.collector import Episode
-from lit_rl.data.episode_stats import EpisodeStats
+from lit_rl.data.datasets import Gather
+from lit_rl.data.episode_stats import EpisodeStats, means
 from lit_rl.errors import NotFiniteError
 
 ON_PROGRESS_BAR = ("episode/return", "eval/return")
@@ -24,6 +25,7 @@ class Reporter:
 
     def __init__(self) -> None:
         self.episodes = EpisodeStats()
+        self.outbox: list[Episode] = []  # episodes that other processes have yet to hear of
         self.updates = 0
         self.losses: dict[str, Any] = {}  # the metrics of the latest update, as tensors or numbers
         self.latest: dict[str, float] = {"env_steps": 0, "time/seconds": 0.0}
@@ -54,6 +56,12 @@ class Reporter:
                     "Try a lower learning_rate, or normalize_observations and normalize_rewards."
                 )
 
+    def pool(self, gather: Gather, metrics: dict[str, float]) -> tuple[list[Episode], dict[str, float]]:
+        """Meet the other ranks. Gives everyone's new episodes, and rank 0's `metrics`. The losses are averaged."""
+        outboxes, losses, all_metrics = zip(*gather((self.outbox, self._read_losses(), metrics)), strict=True)
+        self.outbox, self.losses = [], means(list(losses))
+        return [episode for outbox in outboxes for episode in outbox], all_metrics[0]
+
     def write(self, trainer: Trainer, env_steps: int, metrics: dict[str, float]) -> None:
         self.check_losses(env_steps)
         metrics = metrics | self._read_losses()
@@ -63,7 +71,7 @@ class Reporter:
         self.latest |= row
         self.just_evaluated = "eval/return" in row
         self._publish(trainer, row)
-        for logger in trainer.loggers:
+        for logger in trainer.loggers if trainer.is_global_zero else ():
             logger.log_metrics(row, step=env_steps)
 
     def write_table(self, trainer: Trainer, name: str, episodes: list[Episode]) -> None:
@@ -85,6 +93,7 @@ class Reporter:
     def get_state(self) -> dict[str, Any]:
         return {
             "episodes": self.episodes.get_state(),
+            "outbox": list(self.outbox),
             "updates": self.updates,
             "losses": self._read_losses(),
             "latest": dict(self.latest),
@@ -93,5 +102,5 @@ class Reporter:
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.episodes.set_state(state["episodes"])
-        self.losses = dict(state["losses"])
+        self.losses, self.outbox = dict(state["losses"]), list(state.get("outbox", []))
         self.updates, self.latest, self._seconds_before = state["updates"], dict(state["latest"]), state["seconds"]

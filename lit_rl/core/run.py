@@ -8,7 +8,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 import torch
 
-from lit_rl.core import checkpoint, loop
+from lit_rl.core import checkpoint, loop, ranks
 from lit_rl.core.agent import Agent
 from lit_rl.core.reporting import Reporter
 from lit_rl.data.datasets import ExperienceDataset
@@ -60,6 +60,19 @@ class Run(Agent):
         """From 0 to 1, for exploration schedules. It never falls, even when a resume raises `total_steps`."""
         return max(self._least_progress, self.dataset.env_steps / self.total_steps)
 
+    def check_inputs(self, resuming: bool) -> None:
+        """Refuse now what a fit would refuse as it starts: a replay that is too large, or weights that do not fit."""
+        self.dataset.ready()
+        if not resuming:
+            self.load_initial_weights()
+
+    def load_initial_weights(self) -> None:
+        """Those of `init_from`, unless the run has begun."""
+        if self.init_from is not None and not self.env_steps:
+            weights = checkpoint.read(checkpoint.find_policy(self.init_from))["state_dict"]
+            checkpoint.require_same_networks(weights, self.state_dict())
+            self.load_state_dict(weights)
+
     def on_save_checkpoint(self, saved: dict[str, Any]) -> None:
         self.reporter.check_losses(self.env_steps)
         moments = [value for each in saved.get("optimizer_states", []) for value in each["state"].values()]
@@ -90,14 +103,23 @@ class Run(Agent):
                 "evaluated_at": self._evaluated_at,
                 "parts": {name: part.get_state() for name, part in self._parts().items()},
             }
-            own["training"] = pack(state)
+            together = ranks.rank_count(self._trainer) > 1 and torch.distributed.is_initialized()
+            first, *others = pack(ranks.gather_on_first(state) if together else [state])
+            own["training"] = first | {"other_ranks": others}
 
     def on_load_checkpoint(self, saved: dict[str, Any]) -> None:
         checkpoint.own_part(saved)
         checkpoint.require_same_networks(saved["state_dict"], self.state_dict())
         if not loop.is_fitting(self):
             return
-        state = unpack(checkpoint.training_state(saved))
+        first = checkpoint.training_state(saved)
+        states, count = [first, *first.get("other_ranks", [])], ranks.rank_count(self.trainer)
+        if len(states) != count:
+            raise ConfigError(
+                f"A run must resume with its own number of ddp ranks, {len(states)}, not {count}. To change that, "
+                "start a new run with init_from."
+            )
+        state = unpack(states[self.global_rank if count > 1 else 0])
         for name, value in self._fixed_settings().items():
             if (before := state["fixed"].get(name, value)) != value:
                 raise ConfigError(f"A run must resume with its own {name}, {before}, not {value}.")

@@ -46,7 +46,6 @@ class Team:
         record: Callable[[list[Episode]], None],
     ) -> None:
         self.strategy, self.dataset, self.reporter, self.record = strategy, dataset, reporter, record
-        self.outbox: list[Episode] = []
         self._steps_before, self._updates_sent = dataset.env_steps, reporter.updates
         strategy.on_message, dataset.count_steps = self._receive, self.count_steps
 
@@ -61,8 +60,8 @@ class Team:
 
     def flush(self) -> None:
         if self.strategy.rank > 0:
-            self.strategy.send((self.outbox, self.reporter.updates - self._updates_sent))
-            self.outbox, self._updates_sent = [], self.reporter.updates
+            self.strategy.send((self.reporter.outbox, self.reporter.updates - self._updates_sent))
+            self.reporter.outbox, self._updates_sent = [], self.reporter.updates
 
     def _receive(self, message: tuple[list[Episode], int]) -> None:
         episodes, updates = message

@@ -1,6 +1,6 @@
 """The one place that does backward, clip and step: through Lightning, or as a graph over the same losses."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import groupby
 
@@ -9,7 +9,7 @@ from lightning.pytorch.core.optimizer import LightningOptimizer
 from torch import Tensor
 from torch.optim import Optimizer
 
-from lit_rl.core import loop
+from lit_rl.core import loop, ranks
 from lit_rl.core.agent import Agent
 from lit_rl.core.graph import Graph
 from lit_rl.core.optimizers import GraphOptimizer, parameters_of
@@ -30,7 +30,8 @@ class Update:
     """
 
     def __init__(self, module: Agent, steps: Sequence[UpdateStep]) -> None:
-        self.module = module
+        self.module, self.distributed = module, ranks.is_ddp(module.trainer)
+        self.buffers = ranks.learned_buffers(module) if self.distributed else []
         optimizers = iter(loop.lightning_optimizers(module.trainer))
         pairs = [(step, next(optimizers) if isinstance(step, Descend) else None) for step in steps]
         # Steps that are due together form a stage.
@@ -61,13 +62,24 @@ class Update:
         parameters = parameters_of(optimizer.optimizer)
         for parameter in parameters:
             parameter.grad = None
-        self.module.manual_backward(loss, inputs=[parameter for parameter in parameters if parameter.requires_grad])
+        inputs = [parameter for parameter in parameters if parameter.requires_grad]
+        if self.distributed:  # as `manual_backward` does, but for waking torch's reducer
+            precision = self.module.trainer.precision_plugin
+            precision.backward(precision.pre_backward(loss, self.module), self.module, None, inputs=inputs)
+            _replace_gradients(parameters, partial(ranks.average, buffers=self.buffers))
+            precision.post_backward(loss, self.module)
+        else:
+            self.module.manual_backward(loss, inputs=inputs)
         optimizer.step()  # calls `clip_in_place`, after a gradient scaler has unscaled
 
     def clip_in_place(self, optimizer: Optimizer) -> None:
-        graded = {p: p.grad for p in parameters_of(optimizer) if p.grad is not None}
-        for parameter, gradient in zip(graded, self.module.clip(list(graded.values())), strict=True):
-            parameter.grad = gradient
+        _replace_gradients(parameters_of(optimizer), self.module.clip)
+
+
+def _replace_gradients(parameters: list[Tensor], change: Callable[[list[Tensor]], list[Tensor]]) -> None:
+    graded = {p: p.grad for p in parameters if p.grad is not None}
+    for parameter, gradient in zip(graded, change(list(graded.values())), strict=True):
+        parameter.grad = gradient
 
 
 class GraphUpdate(Update):
@@ -104,4 +116,5 @@ class GraphUpdate(Update):
         graded = {
             p: gradient for p, gradient in zip(stepper.parameters, gradients, strict=True) if gradient is not None
         }
-        stepper.step(list(graded), self.module.clip(list(graded.values())))
+        own = list(graded.values())
+        stepper.step(list(graded), self.module.clip(ranks.average(own, self.buffers) if self.distributed else own))

@@ -1,6 +1,6 @@
 """What datasets yield. No batch has a `done` flag: an episode's termination shows as a discount of 0."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 from torch import Tensor
@@ -35,8 +35,32 @@ class Rollout(NamedTuple):
         return tuple(leaf[:-1] for leaf in self.obs)
 
 
-Batch = Transitions | Rollout
+class Stretch(NamedTuple):
+    """Some steps of a rollout in a row, with the fields of a `Rollout`."""
+
+    obs: Observation
+    action: Tensor
+    memory: Tensor
+    continues: Tensor | None
+
+
+class Minibatch(NamedTuple):
+    """B steps of a rollout, [B, ...], or for a policy with a memory B runs of L steps, [L, B, ...]."""
+
+    obs: Observation
+    action: Tensor
+    log_prob: Tensor  # the action's, before any update on this rollout
+    value: Tensor  # likewise
+    advantage: Tensor  # the λ-return less that value
+    weight: Tensor  # each step's share of the loss: 0 on padding
+    memory: Tensor  # [B, M], the policy's before the first step
+    continues: Tensor | None
+
+
+Batch = Transitions | Rollout | Minibatch
 B = TypeVar("B", bound=tuple)
+
+GATHERED_BYTES = 2**20
 
 
 def flatten(batch: tuple) -> list[Tensor]:
@@ -52,3 +76,24 @@ def unflatten(tensors: Iterable[Tensor], like: B) -> B:
         return tuple(next(rest) for _ in field) if type(field) is tuple else None if field is None else next(rest)
 
     return type(like)(*map(fill, like))
+
+
+def map_tensors(function: Callable[[Any], Any], batch: B) -> B:
+    return unflatten(map(function, flatten(batch)), like=batch)
+
+
+def worth_gathering(batch_bytes: int) -> int:
+    """How many batches to gather in one go. For small ones, that costs little more than gathering one."""
+    return max(1, GATHERED_BYTES // batch_bytes)
+
+
+def unstack(batches: B) -> list[B]:
+    """Batches that are stacked along a first axis, as views."""
+    count = len(flatten(batches)[0])
+
+    def split(field: Any) -> Iterable[Any]:
+        if field is None:
+            return [None] * count
+        return zip(*map(Tensor.unbind, field), strict=True) if type(field) is tuple else field.unbind()
+
+    return list(map(type(batches), *map(split, batches)))

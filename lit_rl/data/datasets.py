@@ -10,6 +10,7 @@ from concurrent.futures import Future
 from typing import Any, Protocol
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.utils.data import IterableDataset
 
@@ -20,6 +21,13 @@ from lit_rl.packing import pack
 from lit_rl.seeds import globals_kept
 
 log = logging.getLogger("lit_rl")
+
+# Takes this rank's value, and gives that of every rank that learns in lockstep with it.
+Gather = Callable[[Any], list[Any]]
+
+
+def alone(value: Any) -> list[Any]:
+    return [value]
 
 
 class Agent(Protocol):
@@ -36,7 +44,7 @@ class Agent(Protocol):
     def make_collector(self) -> Collector: ...
     def training_seed(self) -> np.random.SeedSequence: ...
     def explore(self, obs: Arrays, memory: np.ndarray) -> np.ndarray: ...
-    def observe(self, step: Step) -> None: ...
+    def observe(self, step: Step | None) -> None: ...
     def scale_reward(self, reward: Tensor) -> Tensor: ...
 
 
@@ -45,10 +53,11 @@ class ExperienceDataset(IterableDataset[Batch | None], ABC):
 
     Attributes:
         env_steps: Steps taken so far, over all environments and workers.
-        count_steps: Where there are other workers, takes this one's new steps and gives `env_steps`.
+        count_steps: Where other workers act at their own pace, takes this one's new steps and gives `env_steps`.
+        ranks: How many processes learn in lockstep. `acting_ranks` of them take the next step.
         stop_at: Iteration ends at this many `env_steps`, and goes on from there when it is raised.
-        patience: After this many seconds without a batch, `None` is yielded, so that the consumer can attend to other
-            things in a long warm-up or episode.
+        patience: After this many seconds by `clock` without a batch, `None` is yielded, so that the consumer can
+            attend to other things in a long warm-up or episode.
         pause_at: So it is at this many `env_steps`, unless `patience` is infinite.
         large: Whether `get_state` gives views of much memory, and not copies.
         owns_episodes: Whether saved episodes are this process's to go on with, and not another worker's.
@@ -60,20 +69,28 @@ class ExperienceDataset(IterableDataset[Batch | None], ABC):
         self.agent, self.stop_at = agent, agent.total_steps
         self.env_steps = self.own_steps = 0
         self.count_steps: Callable[[int], int] | None = None
+        self.ranks = self.acting_ranks = 1
+        self.gather: Gather = alone
+        self.clock: Callable[[], float] = time.monotonic
         self._passed = (0, 0)  # `env_steps` after this worker's last two steps
         self.patience, self.pause_at, self.owns_episodes = math.inf, math.inf, True
         self.collector: Collector | None = None
         self._suspended: dict[str, Any] | None = None  # the collector's state while there is no collector
         self._action: np.ndarray | None = None  # chosen, but not yet seen through
 
+    def join(self, ranks: int, gather: Gather) -> None:
+        """Called by all ranks together as a fit starts."""
+        self.ranks = self.acting_ranks = ranks
+        self.gather, self.own_steps = gather, self.env_steps // ranks
+
     def __iter__(self) -> Iterator[Batch | None]:
         while True:
-            deadline = time.monotonic() + self.patience
+            deadline = self.clock() + self.patience
             while not self.ready():
                 if self.env_steps >= self.stop_at:
                     return
                 self._act()
-                if time.monotonic() > deadline or (self.env_steps >= self.pause_at and self.patience < math.inf):
+                if self.clock() > deadline or (self.env_steps >= self.pause_at and self.patience < math.inf):
                     break
             yield self.take() if self.ready() else None
 
@@ -84,12 +101,18 @@ class ExperienceDataset(IterableDataset[Batch | None], ABC):
         self._count(collector.step(self._action))
 
     def _count(self, step: Step) -> None:
-        self._action, steps = None, len(step.reward)
-        self.own_steps += steps
-        self.env_steps = self.env_steps + steps if self.count_steps is None else self.count_steps(steps)
-        self._passed = (self._passed[1], self.env_steps)
+        self._action = None
+        self._advance(len(step.reward))
         self.add(step)
         self.agent.observe(step)
+
+    def _advance(self, own_steps: int) -> None:
+        self.own_steps += own_steps
+        if self.count_steps is None:
+            self.env_steps += self.acting_ranks * self.agent.num_envs
+        else:
+            self.env_steps = self.count_steps(own_steps)
+        self._passed = (self._passed[1], self.env_steps)
 
     def _open(self) -> None:
         """Build the environments, and bring them to where they were, or else to the start of new episodes."""
@@ -123,6 +146,9 @@ class ExperienceDataset(IterableDataset[Batch | None], ABC):
     def in_step(self) -> bool:
         """Whether the environments have been given an action and have not yet answered."""
         return self._action is not None
+
+    def use_device(self, device: torch.device | None) -> None:
+        """Where the batches of this fit will go, or None once it is over."""
 
     def hold_for(self, reader: Future[None] | None) -> None:
         """Leave what the latest `get_state` gave views of as it is, until `reader` is done."""

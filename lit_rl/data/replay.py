@@ -13,6 +13,7 @@ from torch import Tensor
 
 from lit_rl.data.batches import Transitions
 from lit_rl.data.collector import Step
+from lit_rl.data.device_frames import DeviceFrames
 from lit_rl.data.priorities import SumTree
 from lit_rl.envs.actions import Actions
 from lit_rl.envs.observations import Arrays, FrameStack, ObservationLayout, assign, select
@@ -64,9 +65,21 @@ class ReplayBuffer:
         self.copied = max(self.slots // 32, COPIED_BYTES // slot_bytes(layout, actions))  # slots, by `get_state`
         self.large_frames = slot_bytes(layout, actions) > LARGE_BYTES
         self.reader: Future[None] | None = None
+        self.on_device: DeviceFrames | None = None
 
     def __len__(self) -> int:
         return self.size
+
+    def use_device(self, device: torch.device | None) -> None:
+        """Keep a copy of large frames on a GPU that has room. Small ones are gathered sooner on the host."""
+        wanted = device is not None and device.type == "cuda" and self.large_frames
+        fits = wanted and sum(leaf.nbytes for leaf in self.frames) < torch.cuda.mem_get_info(device)[0] // 2
+        self.on_device = DeviceFrames(self.frames, device) if fits and device else None
+
+    def _write(self, slots: slice, obs: Arrays) -> None:
+        assign(self.frames, slots, self.stack.newest(obs))
+        if self.on_device is not None:
+            self.on_device.refresh(slots)
 
     def start(self, obs: Arrays) -> None:
         """Begin a new episode in every environment. Episodes under way end where they are, as if at a time limit."""
@@ -74,7 +87,7 @@ class ReplayBuffer:
         if self.size:
             under_way = here[self.final[here - self.num_envs] == 0]
             self._keep_final(under_way - self.num_envs, select(self.frames, under_way))
-        assign(self.frames, here, self.stack.newest(obs))
+        self._write(slice(self.cursor, self.cursor + self.num_envs), obs)
         self.history[here] = 0
 
     def add(self, step: Step) -> None:
@@ -88,7 +101,7 @@ class ReplayBuffer:
         here, after = slice(first, first + self.num_envs), slice(self.cursor, self.cursor + self.num_envs)
         self.action[here], self.reward[here], self.discount[here] = step.action, step.reward, step.discount
         self.final[here] = 0
-        assign(self.frames, after, self.stack.newest(step.next_obs))
+        self._write(after, step.next_obs)
         if self.stack.size > 1:
             self.history[after] = np.minimum(self.history[here] + 1, self.stack.size - 1)
         if len(step.ended):
@@ -99,8 +112,11 @@ class ReplayBuffer:
         self.size = min(self.size + self.num_envs, self.capacity)
 
     def sample(self, batch_size: int, rng: np.random.Generator) -> Transitions:
-        """Uniformly, with replacement."""
-        return self.gather((rng.random(batch_size) * self.size).astype(np.int64))  # a third of `rng.integers`' time
+        return self.gather(self.draw(batch_size, rng))
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Positions, uniformly and with replacement."""
+        return (rng.random(count) * self.size).astype(np.int64)  # a third of `rng.integers`' time
 
     def gather(self, positions: np.ndarray) -> Transitions:
         """The transitions at the given positions, counted from the oldest."""
@@ -111,11 +127,11 @@ class ReplayBuffer:
         else:
             reward, discount, last = self._look_ahead(slots)
         return Transitions(
-            tuple([torch.from_numpy(frames.take(self._stack_of(slots, 0), 0)) for frames in self.frames]),
+            self._tensors(self._take(self._stack_of(slots, 0))),
             torch.from_numpy(self.action.take(slots, 0)),
             reward,
             torch.from_numpy(discount),
-            tuple(map(torch.from_numpy, self._obs_after(last))),
+            self._tensors(self._obs_after(last)),
         )
 
     def _look_ahead(self, slots: np.ndarray) -> tuple[Tensor, np.ndarray, np.ndarray]:
@@ -138,14 +154,24 @@ class ReplayBuffer:
         back = np.minimum(np.arange(self.stack.size)[::-1] - later, self.history.take(slots)[:, None])
         return slots[:, None] - back * self.num_envs
 
-    def _obs_after(self, slots: np.ndarray) -> Arrays:
-        obs = tuple([frames.take(self._stack_of(slots, 1), 0) for frames in self.frames])
-        final = self.final.take(slots)
-        ended = final.nonzero()[0]
+    def _take(self, slots: np.ndarray) -> tuple[Any, ...]:
+        return self.on_device.take(slots) if self.on_device else tuple([leaf.take(slots, 0) for leaf in self.frames])
+
+    def _tensors(self, obs: tuple[Any, ...]) -> tuple[Tensor, ...]:
+        return obs if self.on_device else tuple(map(torch.from_numpy, obs))
+
+    def _obs_after(self, slots: np.ndarray) -> tuple[Any, ...]:
+        stacks, final = self._stack_of(slots, 1), self.final.take(slots)
+        if self.large_frames:
+            assign(self.stack.newest((stacks,)), final < 0, (slots[final < 0],))
+            final = np.maximum(final, 0)
+        obs = self._take(stacks)
+        ended: Any = final.nonzero()[0]
         if len(ended):
-            assign(self.stack.newest(obs), ended, select(self.pool, final[ended]))
-            if self.large_frames:
-                assign(self.stack.newest(obs), final < 0, select(self.frames, slots[final < 0]))
+            frames: Any = select(self.pool, final[ended])
+            if self.on_device is not None:
+                ended, *frames = map(self.on_device.send, (ended, *frames))
+            assign(self.stack.newest(obs), ended, frames)
         return obs
 
     def _keep_final(self, slots: np.ndarray, frames: Arrays) -> None:

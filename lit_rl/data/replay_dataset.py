@@ -1,11 +1,14 @@
 """The dataset of minibatches from replay."""
 
+from collections import deque
 from concurrent.futures import Future
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor
 
-from lit_rl.data.batches import Transitions
+from lit_rl.data.batches import Transitions, map_tensors, unstack, worth_gathering
 from lit_rl.data.collector import Collector, Step
 from lit_rl.data.datasets import Agent, ExperienceDataset
 from lit_rl.data.replay import PrioritizedBuffer, ReplayBuffer
@@ -31,6 +34,11 @@ class ReplayDataset(ExperienceDataset):
         self.buffer, self.batch_size, self.learning_starts = buffer, batch_size, learning_starts
         self.period, self.gradient_steps = train_freq * buffer.num_envs, gradient_steps
         self.batches_due = 0
+        self._gathered: deque[Transitions] = deque()  # the next few of a round
+        self._positions = np.zeros((0, batch_size), np.int64)  # whose last rows are theirs
+        self._at_once = worth_gathering(
+            2 * batch_size * buffer.stack.size * sum(leaf[0].nbytes for leaf in buffer.frames)
+        )
         self.prioritized = buffer if isinstance(buffer, PrioritizedBuffer) else None
 
     @property
@@ -53,10 +61,21 @@ class ReplayDataset(ExperienceDataset):
         return (self.agent.total_steps - self.learning_starts) // self.period * self.gradient_steps, self.batch_size
 
     def take(self) -> Transitions:
-        self.batches_due -= 1
-        if self.prioritized is not None:
-            self.prioritized.progress = self.agent.progress
-        return self.buffer.sample(self.batch_size, self.agent.rng)
+        count, self.batches_due = min(self.batches_due, self._at_once), self.batches_due - 1
+        if not self._gathered:
+            if self.prioritized is not None:
+                self.prioritized.progress, count = self.agent.progress, 1
+            if count == 1:
+                return self.buffer.sample(self.batch_size, self.agent.rng)
+            self._gather(self.buffer.draw(count * self.batch_size, self.agent.rng))
+        return self._gathered.popleft()
+
+    def _gather(self, positions: np.ndarray) -> None:
+        self._positions, batches = positions.reshape(-1, self.batch_size), self.buffer.gather(positions)
+        self._gathered.extend(unstack(map_tensors(lambda each: each.unflatten(0, (-1, self.batch_size)), batches)))
+
+    def use_device(self, device: torch.device | None) -> None:
+        self.buffer.use_device(device)
 
     def learned(self, results: dict[str, Tensor]) -> None:
         if self.prioritized is not None:
@@ -70,6 +89,7 @@ class ReplayDataset(ExperienceDataset):
     def get_state(self) -> dict[str, Any]:
         return super().get_state() | {
             "batches_due": self.batches_due,
+            "drawn": self._positions[len(self._positions) - len(self._gathered) :].copy(),
             "learning_starts": self.learning_starts,
             "replay": self.buffer.get_state(),
         }
@@ -79,5 +99,14 @@ class ReplayDataset(ExperienceDataset):
         self.batches_due = state["batches_due"]
         self.buffer.set_state(state["replay"])
         self.buffer.discount[self.buffer.discount > 0] = self.agent.gamma  # which a resume may change
+        self._gathered.clear()
+        drawn = state.get("drawn", self._positions[:0])
+        if (
+            drawn.size
+            and drawn.shape[1] == self.batch_size
+            and drawn.max() < len(self.buffer)
+            and self.prioritized is None
+        ):
+            self._gather(drawn.flatten())
         if self.env_steps > state["learning_starts"]:  # A longer run's longer warm-up must not start it again.
             self.learning_starts = min(self.learning_starts, state["learning_starts"])

@@ -1,14 +1,17 @@
-"""Datasets of rollouts: the latest steps of each environment, learned from once."""
+"""Datasets of rollouts: the latest steps of each environment, which are dropped once learned from."""
 
 import copy
+from abc import abstractmethod
+from statistics import fmean
 from typing import Any, Protocol
 
 import numpy as np
 import torch
 
-from lit_rl.data.batches import Rollout
+from lit_rl.data.batches import Minibatch, Rollout
 from lit_rl.data.collector import Collector, Step
-from lit_rl.data.datasets import Agent, ExperienceDataset
+from lit_rl.data.datasets import Agent, ExperienceDataset, Gather
+from lit_rl.data.epochs import Epochs
 from lit_rl.data.history import MAX_EPISODE_STEPS
 from lit_rl.data.step_log import StepLog
 from lit_rl.envs.observations import Arrays, select
@@ -19,27 +22,52 @@ class Critic(Agent, Protocol):
     def value_of(self, obs: Arrays, memory: np.ndarray) -> np.ndarray: ...
 
 
-class _OnPolicyDataset(ExperienceDataset):
-    """Keeps steps until they are taken."""
+class OnPolicyDataset(ExperienceDataset):
+    """Keeps steps until they make a rollout. That is one batch, unless `epochs` is set to deal it out in several."""
 
     saved: tuple[str, ...]  # the attributes that a checkpoint holds besides
 
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self.log = StepLog()
+        self.epochs: Epochs | None = None
+
+    @abstractmethod
+    def has_rollout(self) -> bool: ...
+
+    @abstractmethod
+    def take_rollout(self) -> Rollout: ...
+
+    def ready(self) -> bool:
+        return bool(self.epochs) or self.has_rollout()
+
+    def take(self) -> Rollout | Minibatch:
+        if self.epochs is None:
+            return self.take_rollout()
+        if not self.epochs:
+            self.epochs.begin(self.take_rollout(), agree=lambda count: max(self.gather(count)))
+        return self.epochs.take()
+
+    def learned(self, results: dict[str, torch.Tensor]) -> None:
+        if self.epochs and (target := self.epochs.agent.target_kl) is not None:  # noqa: SIM102
+            if fmean(self.gather(float(results["train/approx_kl"]))) > 1.5 * target:
+                self.epochs.clear()
 
     def get_state(self) -> dict[str, Any]:
         own = {name: copy.deepcopy(getattr(self, name)) for name in self.saved}
-        return super().get_state() | own | {"log": self.log.get_state()}
+        epochs = {"epochs": self.epochs.get_state()} if self.epochs else {}
+        return super().get_state() | own | epochs | {"log": self.log.get_state()}
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
         self.log.set_state(state["log"])
+        if self.epochs is not None:
+            self.epochs.set_state(state.get("epochs", {}))
         for name in self.saved:
             setattr(self, name, copy.deepcopy(state[name]))
 
 
-class RolloutDataset(_OnPolicyDataset):
+class RolloutDataset(OnPolicyDataset):
     """`n_steps` steps of every environment, whatever episodes they belong to."""
 
     agent: Critic
@@ -68,14 +96,15 @@ class RolloutDataset(_OnPolicyDataset):
         assert self.collector is not None
         self.last_obs, self.last_memory = step.next_obs, self.collector.memory.copy()
 
-    def ready(self) -> bool:
+    def has_rollout(self) -> bool:
         return len(self.log) >= self.n_steps
 
     def workload(self) -> tuple[int, int]:
         size = self.n_steps * self.agent.num_envs
-        return self.agent.total_steps // size, size
+        batches, batch_size = (1, size) if self.epochs is None else self.epochs.workload(self.n_steps)
+        return self.agent.total_steps // size * batches, batch_size
 
-    def take(self) -> Rollout:
+    def take_rollout(self) -> Rollout:
         action, reward, discount, continues, cut_value, *obs = self.log.read()
         rollout = Rollout(
             obs=tuple(_join(leaf, last[None]) for leaf, last in zip(obs, self.last_obs, strict=True)),
@@ -90,11 +119,13 @@ class RolloutDataset(_OnPolicyDataset):
         return rollout
 
 
-class EpisodeDataset(_OnPolicyDataset):
+class EpisodeDataset(OnPolicyDataset):
     """Whole episodes in the order in which they end, `episodes_per_batch` at a time, each of them once.
 
     In a batch, each episode is followed by its final observation and then by padding. That repeats the episode, so
     that networks only ever see real observations.
+
+    Among several ranks, one that has its episodes stops acting until all have theirs.
     """
 
     saved = ("first_steps", "finished")
@@ -104,6 +135,26 @@ class EpisodeDataset(_OnPolicyDataset):
         self.episodes_per_batch = episodes_per_batch
         self.first_steps = np.zeros(agent.num_envs, np.int64)  # of the episodes under way
         self.finished: list[Arrays] = []  # in chunks: each one's environment, first step, length and final observation
+        self._all_have_theirs = True
+
+    def join(self, ranks: int, gather: Gather) -> None:
+        super().join(ranks, gather)
+        self._compare()
+
+    def _compare(self) -> None:
+        if self.ranks > 1:
+            have_theirs = self.gather(self._has_episodes())
+            self.acting_ranks, self._all_have_theirs = have_theirs.count(False), all(have_theirs)
+
+    def _act(self) -> None:
+        if self.ranks == 1:
+            return super()._act()
+        if self.collector is not None and self._has_episodes():
+            self._advance(0)
+            self.agent.observe(None)
+        else:
+            super()._act()
+        self._compare()
 
     def start(self, collector: Collector) -> None:
         self.first_steps[:] = self.log.end
@@ -120,10 +171,13 @@ class EpisodeDataset(_OnPolicyDataset):
                 "ones. Set a time limit, with env_kwargs.max_episode_steps or gymnasium.wrappers.TimeLimit."
             )
 
-    def ready(self) -> bool:
+    def has_rollout(self) -> bool:
+        return self._has_episodes() if self.ranks == 1 else self._all_have_theirs
+
+    def _has_episodes(self) -> bool:
         return sum([len(chunk[0]) for chunk in self.finished]) >= self.episodes_per_batch
 
-    def take(self) -> Rollout:
+    def take_rollout(self) -> Rollout:
         count = self.episodes_per_batch
         finished = tuple(map(np.concatenate, zip(*self.finished, strict=True)))
         (env, first, length, *final_obs), rest = select(finished, slice(count)), select(finished, slice(count, None))
@@ -134,6 +188,7 @@ class EpisodeDataset(_OnPolicyDataset):
             leaf[length, np.arange(count)] = final
         self.finished = [rest] if len(rest[0]) else []
         self.log.start = int(rest[1].min(initial=self.first_steps.min()))
+        self._compare()
         return Rollout(
             obs=tuple(map(torch.from_numpy, obs)),
             action=torch.from_numpy(action[:-1]),

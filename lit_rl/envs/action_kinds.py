@@ -12,11 +12,11 @@ from lit_rl.errors import ConfigError
 ANY_ACTIONS = (DiscreteActions, BoxActions, CompoundActions)
 
 _ADVICE: dict[type[Actions], str] = {
-    DiscreteActions: "Use DQN, DiscreteDDPG, A2C or REINFORCE.",
-    BoundedBoxActions: "Use DDPG, A2C or REINFORCE.",
-    BoxActions: "Give the space finite bounds, or use A2C or REINFORCE.",
-    HybridActions: "Use PDQN, HybridDDPG, A2C or REINFORCE.",
-    CompoundActions: "Use A2C or REINFORCE.",
+    DiscreteActions: "Use DQN, DiscreteDDPG, PPO, A2C or REINFORCE.",
+    BoundedBoxActions: "Use SAC, TD3, DDPG, PPO, A2C or REINFORCE.",
+    BoxActions: "Give the space finite bounds, or use PPO, A2C or REINFORCE.",
+    HybridActions: "Use PDQN, HybridDDPG, PPO, A2C or REINFORCE.",
+    CompoundActions: "Use PPO, A2C or REINFORCE.",
 }
 
 

@@ -39,14 +39,16 @@ class EnvFactory:
         self.env_kwargs = reveal(env_kwargs or {})
         self.wrappers = [resolve("wrappers", wrapper, gym.Wrapper) for wrapper in wrappers]
 
-    def __call__(self, **more_kwargs: Any) -> gym.Env:
+    def __call__(self, render_mode: str | None = None) -> gym.Env:
         if isinstance(self.env, str):
-            env = _from_id(self.env, self.env_kwargs | more_kwargs)
+            env = _from_id(self.env, self.env_kwargs, render_mode)
         else:
             env = self.env(**self.env_kwargs)
         if not isinstance(env, gym.Env):
             old = f" {hooks.OLD_GYM}" if _is_old_gym(type(env)) else ""
             raise ConfigError(f"env must give a single gymnasium.Env, but gave a {type(env).__qualname__}.{old}")
+        if render_mode and env.render_mode != render_mode:  # A function or a class may not take it as an argument.
+            env.unwrapped.render_mode = render_mode
         for wrapper in self.wrappers:
             with blamed_on_settings(f"A wrapper refused {env}"):
                 env = wrapper(env)
@@ -119,7 +121,7 @@ def _is_old_gym(cls: type) -> bool:
     return any(base.__module__.partition(".")[0] == "gym" for base in cls.__mro__)
 
 
-def _from_id(env_id: str, kwargs: dict[str, Any]) -> gym.Env:
+def _from_id(env_id: str, kwargs: dict[str, Any], render_mode: str | None) -> gym.Env:
     module, _, name = env_id.rpartition(":")
     with blamed_on_settings(failure := f"Cannot make the environment {env_id!r}"):
         named = getattr(importlib.import_module(module), name, None) if module else None
@@ -128,7 +130,7 @@ def _from_id(env_id: str, kwargs: dict[str, Any]) -> gym.Env:
         if isinstance(named, type) and _is_old_gym(named):
             raise ConfigError(f"{failure}: it is a gym.Env. {hooks.OLD_GYM}")
         try:
-            return gym.make(env_id, **kwargs)
+            return gym.make(env_id, **dict(kwargs, render_mode=render_mode) if render_mode else kwargs)
         except gym.error.UnregisteredEnv as error:
             hint = "For an environment of your own, write module:Id or module:EnvClass."
             raise ConfigError(f"{failure}: {error} {hint}") from error

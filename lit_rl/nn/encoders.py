@@ -86,7 +86,7 @@ class CustomEncoder(Encoder):
         self.module.train(self.training and torch.is_grad_enabled())
         features = self.module(nest(self.space, leaves))
         self.module.train(self.training)
-        if features.shape[:-1] != (len(leaves[0]),):
+        if features.shape[:-1] != leaves[0].shape[:1]:
             raise ConfigError(
                 f"encoder must return [batch, features], but gave {list(features.shape)} for a batch of "
                 f"{len(leaves[0])}. End it with nn.Flatten()."

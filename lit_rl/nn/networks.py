@@ -1,7 +1,7 @@
 """The networks that algorithms are made of."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import TypeVar
 
@@ -51,6 +51,16 @@ class Network(nn.Module):
     def forward(self, obs: Observation, extra: Tensor | None = None) -> Tensor:
         """[..., outputs], in full precision even under autocast, for the sake of targets."""
         return self.output(self.trunk(obs, extra)).to(self.output.weight.dtype)
+
+
+class Twins(nn.ModuleList):
+    """Two networks of one shape. Their outputs are stacked, [2, ..., outputs]."""
+
+    def __init__(self, make: Callable[[], nn.Module]) -> None:
+        super().__init__([make(), make()])
+
+    def forward(self, obs: Observation, extra: Tensor | None = None) -> Tensor:
+        return torch.stack([network(obs, extra) for network in self])
 
 
 class Dueling(nn.Module):

@@ -1,5 +1,7 @@
 """Running normalisation of observations and rewards. The statistics are part of a module's state dict."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -11,12 +13,16 @@ EPSILON = 1e-8
 class RunningMoments(nn.Module):
     """The mean and variance of all values seen, kept in float64 whatever the module's precision."""
 
+    gather: Callable[[np.ndarray], np.ndarray] | None = None  # joins the batches of all ranks, where there are several
+
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
         self.count, self.mean, self.var = 0, np.zeros(shape), np.ones(shape)
 
     def update(self, batch: np.ndarray) -> None:
         """Merge in a batch, [N, *shape], by Chan's parallel formula."""
+        if self.gather is not None:
+            batch = self.gather(batch)
         self.count += len(batch)
         weight, centred = len(batch) / self.count, batch - self.mean
         shift = centred.sum(0) / len(batch)

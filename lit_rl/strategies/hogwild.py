@@ -153,8 +153,7 @@ class HogwildStrategy(ParallelStrategy, SharedModel):
     def _reseed(self) -> None:
         if self.rank > 0:
             (seed,) = np.random.SeedSequence([int(torch.randint(2**62, ())), self.rank]).generate_state(1).tolist()
-            seed_globals(seed)
-            torch.cuda.manual_seed_all(seed)
+            seed_globals(seed, devices=True)
 
     def _deliver(self) -> None:
         while self.workers is not None and self.workers.inbox:

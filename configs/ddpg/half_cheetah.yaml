@@ -1,0 +1,17 @@
+model:
+  class_path: lit_rl.DDPG
+  init_args:
+    env: HalfCheetah-v5
+    total_steps: 1_000_000
+    hidden_sizes: [256, 256]
+    learning_rate: 1e-3
+    lr_schedule: linear
+    batch_size: 256
+    learning_starts: 25_000
+    policy_delay: 2
+    target_update_interval: 1
+    noise_scale: 0.1
+    noise_final_scale: 0.1
+    eval_interval: 25_000
+    eval_episodes: 10
+    eval_num_envs: 10

@@ -1,0 +1,19 @@
+model:
+  class_path: lit_rl.DQN
+  init_args:
+    env: MountainCar-v0
+    total_steps: 120_000
+    normalize_observations: true # The velocity is a tenth the size of the position.
+    learning_rate: 2e-3
+    lr_schedule: linear
+    batch_size: 128
+    train_freq: 4
+    gradient_steps: 2
+    n_steps: 4
+    double: true
+    target_update_interval: 500
+    exploration_fraction: 0.2
+    exploration_final_eps: 0.03
+    eval_interval: 6_000
+    eval_episodes: 40
+    eval_num_envs: 40

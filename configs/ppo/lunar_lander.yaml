@@ -1,0 +1,16 @@
+model:
+  class_path: lit_rl.PPO
+  init_args:
+    env: LunarLander-v3
+    total_steps: 491_520 # 60 rollouts
+    num_envs: 16
+    n_steps: 512
+    batch_size: 256
+    n_epochs: 6
+    gamma: 0.999
+    gae_lambda: 0.98
+    ent_coef: 0.01
+    normalize_rewards: true
+    learning_rate: 1e-3
+    lr_schedule: linear
+    eval_episodes: 32

@@ -1,0 +1,12 @@
+model:
+  class_path: lit_rl.SAC
+  init_args:
+    env: Pendulum-v1
+    total_steps: 15_000
+    gamma: 0.98
+    learning_rate: 2e-3
+    lr_schedule: linear
+    tau: 0.01
+    ent_coef_init: 0.2
+    eval_episodes: 20
+    eval_num_envs: 20

@@ -1,0 +1,11 @@
+model:
+  class_path: lit_rl.TD3
+  init_args:
+    env: Pendulum-v1
+    total_steps: 20_000
+    gamma: 0.98
+    learning_rate: 2e-3
+    lr_schedule: linear
+    tau: 0.02
+    eval_episodes: 20
+    eval_num_envs: 20

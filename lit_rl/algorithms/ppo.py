@@ -1,0 +1,106 @@
+"""Proximal policy optimisation with a clipped objective (Schulman et al. 2017)."""
+
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from lit_rl import checks
+from lit_rl.algorithms.a2c import A2C
+from lit_rl.core.steps import Loss
+from lit_rl.data.batches import Minibatch, Stretch
+from lit_rl.data.epochs import Epochs
+from lit_rl.data.rollouts import OnPolicyDataset
+from lit_rl.envs.make import EnvSpec
+from lit_rl.functional.schedules import linear
+from lit_rl.specs import ClassSpec
+
+ADAM = {"class_path": "torch.optim.Adam", "init_args": {"eps": 1e-5}}
+
+
+class PPO(A2C):
+    """Learns from each rollout several times over, but gains nothing by moving far from the policy that played it.
+
+    Args:
+        n_steps: Steps of each environment in a rollout, or `episode`. By default 2,048, or fewer so that the run has
+            ten rollouts.
+        batch_size: Steps in each minibatch.
+        n_epochs: Passes over each rollout.
+        clip_range: How far an action's probability ratio may stray from 1 and still gain.
+        clip_range_final: The range to which it moves, linearly over the run. By default it stays.
+        clip_range_vf: How far a value may move from the rollout's and still learn. By default there is no limit.
+        target_kl: Leave a rollout once the policy's divergence from the one that played it exceeds 1.5 times this.
+        sequence_length: With an LSTM, minibatches are made of runs of so many steps, through which gradients flow.
+        normalize_advantage: Give each minibatch's advantages zero mean and unit variance.
+    """
+
+    clip_now: Tensor
+
+    def __init__(
+        self,
+        env: EnvSpec,
+        *,
+        n_steps: int | Literal["episode"] | None = None,
+        batch_size: int = 64,
+        n_epochs: int = 10,
+        clip_range: float = 0.2,
+        clip_range_final: float | None = None,
+        clip_range_vf: float | None = None,
+        target_kl: float | None = None,
+        sequence_length: int = 16,
+        gae_lambda: float = 0.95,
+        normalize_advantage: bool = True,
+        num_envs: int = 1,
+        total_steps: int = 100_000,
+        optimizer: ClassSpec = ADAM,
+        learning_rate: float = 3e-4,
+        **kwargs: Any,
+    ) -> None:
+        tenth = checks.count("total_steps", total_steps) // (10 * checks.count("num_envs", num_envs))
+        super().__init__(
+            env,
+            n_steps=min(max(tenth, 1), 2_048) if n_steps is None else n_steps,
+            gae_lambda=gae_lambda,
+            normalize_advantage=normalize_advantage,
+            num_envs=num_envs,
+            total_steps=total_steps,
+            optimizer=optimizer,
+            learning_rate=learning_rate,
+            **kwargs,
+        )
+        self.batch_size, self.n_epochs = checks.count("batch_size", batch_size), checks.count("n_epochs", n_epochs)
+        self.clip_range = checks.positive("clip_range", clip_range)
+        self.clip_range_final = checks.optional(checks.non_negative, "clip_range_final", clip_range_final)
+        self.register_buffer("clip_now", torch.tensor(self.clip_range), persistent=False)
+        self.clip_range_vf = checks.optional(checks.positive, "clip_range_vf", clip_range_vf)
+        self.target_kl = checks.optional(checks.positive, "target_kl", target_kl)
+        self.sequence_length = checks.count("sequence_length", sequence_length)
+
+    def make_dataset(self) -> OnPolicyDataset:
+        dataset = super().make_dataset()
+        dataset.epochs = Epochs(self, self.n_steps)
+        return dataset
+
+    def follow_schedules(self) -> None:
+        super().follow_schedules()
+        if self.clip_range_final is not None:
+            self.clip_now.fill_(linear(self.clip_range, self.clip_range_final, self.progress))
+
+    @torch.no_grad()
+    def appraise(self, stretch: Stretch) -> tuple[Tensor, Tensor, Tensor]:
+        """The log-probabilities and values that a rollout's updates start from, and the memory afterwards."""
+        obs, action, memory, continues = self.prepare(stretch)
+        features, value, memory = self.net(obs, memory, continues)
+        return self.net.policy(features, self.legal(obs)).log_prob(action), value, memory
+
+    def loss(self, batch: Minibatch) -> Loss:  # type: ignore[override]
+        features, value, _ = self.net(batch.obs, batch.memory, batch.continues)
+        policy = self.net.policy(features, self.legal(batch.obs))
+        log_ratio = policy.log_prob(batch.action) - batch.log_prob
+        ratio, advantage = log_ratio.exp(), self.normalized(batch.advantage, batch.weight > 0)
+        gain = torch.minimum(ratio * advantage, ratio.clamp(1 - self.clip_now, 1 + self.clip_now) * advantage)
+        change = value - batch.value
+        if self.clip_range_vf is not None:
+            change = change.clamp(-self.clip_range_vf, self.clip_range_vf)
+        divergence = ((ratio - 1 - log_ratio).detach() * batch.weight).sum()
+        return self.combine(gain, change - batch.advantage, policy.entropy(), batch.weight) | {"approx_kl": divergence}

@@ -1,0 +1,49 @@
+"""Twin delayed DDPG (Fujimoto et al. 2018)."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lit_rl import checks
+from lit_rl.algorithms.ddpg import DDPG
+from lit_rl.core.steps import Loss
+from lit_rl.data.batches import Transitions
+from lit_rl.envs.make import EnvSpec
+from lit_rl.nn.networks import Twins
+from lit_rl.nn.preprocess import Observation
+
+
+class TD3(DDPG):
+    """DDPG with two critics, targets from the lower one at a blurred action, and an actor that steps half as often.
+
+    Args:
+        target_policy_noise: The sigma of the noise on the target's action, where the bounds are -1 and 1.
+        target_noise_clip: The most that this noise can move it.
+    """
+
+    critic: Twins
+
+    def __init__(
+        self,
+        env: EnvSpec,
+        *,
+        target_policy_noise: float = 0.2,
+        target_noise_clip: float = 0.5,
+        policy_delay: int = 2,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(env, policy_delay=policy_delay, **kwargs)
+        self.target_policy_noise = checks.non_negative("target_policy_noise", target_policy_noise)
+        self.target_noise_clip = checks.non_negative("target_noise_clip", target_noise_clip)
+
+    def make_critic(self) -> nn.Module:
+        return Twins(super().make_critic)
+
+    def next_value(self, obs: Observation) -> Tensor:
+        action, limit = self.bound(self.actor_target(obs)), self.target_noise_clip
+        noise = (self.target_policy_noise * torch.randn_like(action)).clamp(-limit, limit)
+        return self.critic_target(obs, (action + noise).clamp(-1, 1)).amin(0).squeeze(-1)
+
+    def actor_loss(self, batch: Transitions) -> Loss:
+        return -self.value(self.actor, self.critic[0], batch.obs).mean()

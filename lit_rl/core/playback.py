@@ -1,0 +1,78 @@
+"""A policy playing in one environment that shows what happens: in text, in a window or as a video."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from lit_rl.core.agent import Agent
+from lit_rl.core.policy import Policy
+from lit_rl.envs import hooks
+from lit_rl.envs.masks import MASK
+from lit_rl.errors import ConfigError, import_extra
+from lit_rl.files import replacing
+from lit_rl.seeds import globals_kept, seed_globals
+
+
+def rendering_env(agent: Agent, modes: Sequence[str]) -> gym.Env:
+    """The agent's environment in the first of those render modes that it offers, if any."""
+    with closing(agent.make_env()) as env:
+        offered = set(env.metadata.get("render_modes", []))
+        if "rgb_array" in offered and env.spec is not None:  # `gymnasium.make` then adds the window.
+            offered.add("human")
+    return agent.make_env(next((mode for mode in modes if mode in offered), None))
+
+
+def play_episode(policy: Policy, env: gym.Env, seed: int | None) -> Iterator[tuple[Any, float]]:
+    """Yields after each step, with its action and reward, and first after the reset, with None and 0."""
+    obs, info = env.reset(seed=seed)
+    policy.reset()
+    yield None, 0.0
+    allow_all = np.ones(policy.module.layout.mask_size, bool) if policy.takes_mask else None
+    steps, over = 0, False
+    while not over and steps != policy.module.eval_max_steps:
+        action = policy(obs, info.get(MASK, allow_all))
+        obs, reward, terminated, truncated, info = env.step(action)
+        steps, over = steps + 1, terminated or truncated
+        yield action, float(np.asarray(reward).item())
+
+
+def filming_env(agent: Agent) -> gym.Env:
+    """Refuses now what could not be filmed."""
+    import_extra("av", "video")
+    env = rendering_env(agent, ["rgb_array"])
+    if env.render_mode != "rgb_array":
+        env.close()
+        raise ConfigError('A video needs an environment with "rgb_array" among its metadata["render_modes"].')
+    return env
+
+
+def film(policy: Policy, path: Path, seed: np.random.SeedSequence, episodes: int) -> None:
+    """Write episodes to an MP4 file, frame by frame. They are those of an evaluation's first environment."""
+    av = import_extra("av", "video")
+    with globals_kept(), closing(filming_env(policy.module)) as env, replacing(path) as partial:
+        seed_globals(first := seed.generate_state(1).item())
+        hooks.set_evaluation(env, 0, 1)
+        with av.open(str(partial), "w", format="mp4") as video:
+            stream = video.add_stream("h264", Fraction(env.metadata.get("render_fps") or 30).limit_denominator(1_000))
+            for episode in range(episodes):
+                for _ in play_episode(policy, env, None if episode else first):
+                    frame = av.VideoFrame.from_ndarray(_picture(env), format="rgb24")
+                    if not stream.codec_context.is_open:  # What browsers play has even sides.
+                        stream.width, stream.height = frame.width + frame.width % 2, frame.height + frame.height % 2
+                    video.mux(stream.encode(frame))
+            video.mux(stream.encode())
+
+
+def _picture(env: gym.Env) -> np.ndarray:
+    try:
+        picture = np.ascontiguousarray(env.render())
+    except gym.error.DependencyNotInstalled as error:
+        raise ConfigError(f"The environment cannot draw itself: {error}") from error
+    if picture.dtype != np.uint8 or picture.shape[2:] != (3,):
+        raise ConfigError(f"render must give [height, width, 3] bytes, but gave {picture.shape} of {picture.dtype}.")
+    return picture

@@ -1,0 +1,123 @@
+"""Several passes over one rollout, in shuffled minibatches."""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_rl.data.batches import B, Minibatch, Rollout, Stretch, map_tensors, unstack, worth_gathering
+from lit_rl.functional.returns import rollout_advantage
+
+ROWS_AT_ONCE = 2_048  # that go through the networks, which bounds the memory of their activations
+
+
+class Appraiser(Protocol):
+    rng: np.random.Generator
+    num_envs: int
+    memory_size: int
+    gae_lambda: float
+    batch_size: int
+    n_epochs: int
+    sequence_length: int
+    target_kl: float | None
+
+    def place(self, batch: B) -> B: ...
+    def appraise(self, stretch: Stretch) -> tuple[Tensor, Tensor, Tensor]: ...
+
+
+class Epochs:
+    """Deals a rollout out in minibatches of one shape. The last of a pass is filled up with steps of no weight.
+
+    For a policy with a memory, runs of `length` steps are shuffled. Otherwise single steps are.
+    """
+
+    def __init__(self, agent: Appraiser, n_steps: int | None) -> None:
+        self.agent, steps = agent, n_steps or agent.batch_size
+        self.length = min(agent.sequence_length, agent.batch_size, steps) if agent.memory_size else 1
+        self.runs = min(agent.batch_size // self.length, math.ceil(steps / self.length) * agent.num_envs)
+        self.clear()
+
+    def clear(self) -> None:
+        self.rollout: Minibatch | None = None  # all its steps in a row, but `memory` only where a run starts
+        self.rows = self.weights = np.zeros(0)  # of the minibatches still to come, [count, length, runs]
+        self._gathered: deque[Minibatch] = deque()
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def workload(self, n_steps: int) -> tuple[int, int]:
+        """How many minibatches a rollout gives, and their size."""
+        runs = math.ceil(n_steps / self.length) * self.agent.num_envs
+        return self.agent.n_epochs * math.ceil(runs / self.runs), self.runs * self.length
+
+    def begin(self, rollout: Rollout, agree: Callable[[int], int]) -> None:
+        """`agree` takes the number of minibatches that this rollout calls for, and gives the number to make."""
+        real = rollout.weight.numpy() > 0
+        steps, envs = real.shape
+        first_rows = np.arange(real.size).reshape(real.shape)[:: self.length][real[:: self.length]]
+        per_pass = math.ceil(len(first_rows) / self.runs)
+        count = agree(self.agent.n_epochs * per_pass)
+        firsts = np.full((math.ceil(count / per_pass), per_pass * self.runs), real.size)
+        firsts[:, : len(first_rows)] = self.agent.rng.permuted(np.tile(first_rows, (len(firsts), 1)), axis=1)
+        rows = firsts.reshape(-1, 1, self.runs)[:count] + envs * np.arange(self.length)[:, None]
+        counted = (rows < steps * envs) & real.take(rows, mode="clip")
+        self.weights = (counted / counted.sum((1, 2), keepdims=True)).astype(np.float32)
+        self.rows = np.where(counted, rows, rows[:, :1, :1])
+        self.rollout = self._appraise(self.agent.place(rollout))
+
+    def _appraise(self, rollout: Rollout) -> Minibatch:
+        steps, envs = rollout.reward.shape
+        span = self.length if self.agent.memory_size else math.ceil(ROWS_AT_ONCE / envs)
+        # The observation after the last step is wanted for its value alone, so any action will do there.
+        action = torch.cat([rollout.action, rollout.action[:1]])
+        continues = rollout.continues if self.agent.memory_size else None
+        memory, pieces = rollout.memory, []
+        for at in (slice(start, start + span) for start in range(0, steps + 1, span)):
+            obs, wipes = tuple(leaf[at] for leaf in rollout.obs), None if continues is None else continues[at]
+            log_prob, value, after = self.agent.appraise(Stretch(obs, action[at], memory, wipes))
+            pieces.append((log_prob, value, memory[None].to(after)))
+            memory = after
+        log_prob, value, memory = map(torch.cat, zip(*pieces, strict=True))
+        real = rollout.weight > 0
+        advantage = rollout_advantage(rollout.reward, rollout.discount, value, real, self.agent.gae_lambda)
+        whole = Minibatch(rollout.obs, action, log_prob, value, advantage, rollout.weight, memory, continues)
+        return map_tensors(lambda tensor: tensor.flatten(0, 1), whole)
+
+    def take(self) -> Minibatch:
+        if not self._gathered:
+            self._gather()
+        self.rows, self.weights = self.rows[1:], self.weights[1:]
+        return self._gathered.popleft()
+
+    def _gather(self) -> None:
+        rollout = self.rollout
+        assert rollout is not None
+        count = worth_gathering(self.rows[0].size * sum(leaf[0].nbytes for leaf in rollout.obs))
+        rows, weights = (
+            torch.from_numpy(each[:count]).to(rollout.value.device, non_blocking=True)
+            for each in (self.rows, self.weights)
+        )
+        if self.agent.memory_size:
+            envs = self.agent.num_envs
+            memory = rollout.memory[rows[:, 0] // (envs * self.length) * envs + rows[:, 0] % envs]
+        else:
+            rows, weights, memory = rows[:, 0], weights[:, 0], rollout.memory.new_zeros(len(rows), self.runs, 0)
+        picked = map_tensors(lambda tensor: tensor[rows], rollout._replace(memory=rollout.value))
+        self._gathered.extend(unstack(picked._replace(weight=weights, memory=memory)))
+
+    def get_state(self) -> dict[str, Any]:
+        if self.rollout is None or not len(self):
+            return {}
+        arrays = map_tensors(lambda tensor: tensor.numpy(force=True), self.rollout)
+        return {"rollout": tuple(arrays), "rows": self.rows, "weights": self.weights}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        """A rollout that was dealt out by other settings is dropped."""
+        self.clear()
+        if state and state["rows"].shape[1:] == (self.length, self.runs):
+            self.rollout = map_tensors(torch.tensor, Minibatch(*state["rollout"]))
+            self.rows, self.weights = state["rows"].copy(), state["weights"].copy()

@@ -1,0 +1,73 @@
+"""The benchmark's workloads, in lit_rl's settings."""
+
+from typing import Any
+
+Settings = dict[str, Any]
+
+_CARTPOLE = {"env": "CartPole-v1", "hidden_sizes": [64, 64]}
+_PENDULUM = {"env": "Pendulum-v1", "hidden_sizes": [64, 64]}
+_REPLAY = {"learning_rate": 1e-3, "learning_starts": 1_000, "train_freq": 1, "gradient_steps": 1}
+_DQN = _CARTPOLE | _REPLAY | {"target_update_interval": 250, "exploration_fraction": 0.1, "exploration_final_eps": 0.05}
+_SAC = _PENDULUM | _REPLAY | {"gamma": 0.98}
+_DDPG = _SAC | {"noise_scale": 0.1, "noise_final_scale": 0.1}
+_PPO = {"learning_rate": 1e-3, "gamma": 0.98, "gae_lambda": 0.8}
+_WIDE = {"hidden_sizes": [256, 256], "batch_size": 256}
+_NATURE_CNN = {"channels": [32, 64, 64], "kernels": [8, 4, 3], "strides": [4, 2, 1], "padded": False}
+A2C = _CARTPOLE | {"num_envs": 8, "n_steps": 5, "optimizer": "torch.optim.Adam"}
+
+
+def _ppo(task: Settings, num_envs: int, n_steps: int, batch_size: int, n_epochs: int, rollouts: int) -> Settings:
+    shape = {"num_envs": num_envs, "n_steps": n_steps, "batch_size": batch_size, "n_epochs": n_epochs}
+    return task | _PPO | shape | {"total_steps": rollouts * num_envs * n_steps}
+
+
+# Those that lit_rl is tuned on.
+MAIN: dict[str, tuple[str, Settings]] = {
+    "dqn_small": ("DQN", _DQN | {"batch_size": 32, "total_steps": 20_000}),
+    "dqn_zoo": (
+        "DQN",
+        _DQN
+        | {"hidden_sizes": [256, 256], "batch_size": 64, "train_freq": 256, "gradient_steps": 128}
+        | {"learning_rate": 2.3e-3, "target_update_interval": 10, "total_steps": 20_480},
+    ),
+    "ddpg_small": ("DDPG", _DDPG | {"batch_size": 64, "total_steps": 16_000}),
+    "ddpg_zoo": ("DDPG", _DDPG | {"hidden_sizes": [400, 300], "batch_size": 256, "total_steps": 5_000}),
+    "a2c": ("A2C", A2C | {"total_steps": 120_000}),
+    "ppo": ("PPO", _ppo(_CARTPOLE, 8, 32, 256, 20, rollouts=400)),
+}
+# Those that it is only measured on.
+OTHERS: dict[str, tuple[str, Settings]] = {
+    "td3": ("TD3", _DDPG | _WIDE | {"total_steps": 5_000}),
+    "sac": ("SAC", _SAC | _WIDE | {"total_steps": 5_000}),
+    "sac_small": ("SAC", _SAC | {"hidden_sizes": [32, 32], "batch_size": 128, "total_steps": 10_000}),
+    "ppo_continuous": ("PPO", _ppo(_PENDULUM, 1, 1_024, 64, 10, rollouts=40)),
+    "ppo_256_envs": ("PPO", _ppo(_CARTPOLE, 256, 16, 1_024, 4, rollouts=100)),
+    "dqn_16_envs": (
+        "DQN",
+        _DQN | {"hidden_sizes": [128, 128], "batch_size": 128, "num_envs": 16, "total_steps": 128_000},
+    ),
+}
+SPECIAL: dict[str, tuple[str, Settings]] = {
+    "dqn_pixels": (
+        "DQN",
+        _DQN
+        | {"env": "lit_rl/Catch-v0", "frame_stack": 4, "hidden_sizes": [512], "batch_size": 32, "train_freq": 4}
+        | {"encoder": {"class_path": "lit_rl.nn.ConvEncoder", "init_args": _NATURE_CNN}}
+        | {"learning_rate": 2.5e-4, "learning_starts": 200, "total_steps": 2_400},
+    ),
+    "ppo_recurrent": (
+        "PPO",
+        _ppo(_CARTPOLE, 8, 32, 256, 10, rollouts=100) | {"hidden_sizes": [64], "recurrent": True, "lstm_size": 64},
+    ),
+    "ppo_masked": ("PPO", _ppo(_CARTPOLE | {"env": "Taxi-v4"}, 8, 64, 256, 4, rollouts=100)),
+}
+WORKLOADS = MAIN | OTHERS | SPECIAL
+
+
+def needs_contrib(settings: Settings) -> bool:
+    return bool(settings.get("recurrent")) or settings["env"] == "Taxi-v4"
+
+
+def warm_up(settings: Settings) -> int:
+    """Where timing starts: past the random steps and past any compilation."""
+    return int(settings["total_steps"]) // 4

@@ -1,0 +1,91 @@
+"""Run by test_ddp.py on two ranks. Prints the names of the checks that it made."""
+
+import json
+import os
+
+import lightning as L
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from helpers import ALGORITHMS, REPLAY, Rows, fit, learned_value, saved, small
+from lightning.pytorch.callbacks import EarlyStopping
+from probes import Constant, Counter, NormedEncoder, actions_of
+
+from lit_rl import A2C, DDPG, DQN, PPO, REINFORCE
+from lit_rl.core.ranks import gather
+
+RANK = int(os.environ["RANK"])
+
+
+def train(model, **trainer):
+    return fit(model, strategy="ddp", devices=2, **trainer)
+
+
+def assert_equal_on_both(model):
+    state = {name: value.numpy() for name, value in model.state_dict().items()}
+    np.testing.assert_equal(*gather((state, model.env_steps, model.updates, model.reporter.episodes.count)))
+
+
+def ranks_agree_and_resume(algorithm, **settings):
+    """Rank 1's episodes are five times as long, and each rank starts from other weights."""
+    settings |= {"normalize_observations": True, "normalize_rewards": True, "total_steps": 120, "num_envs": 2}
+    settings |= {"eval_episodes": 1, "eval_interval": 50, "log_interval": 30}
+    make = lambda: small(algorithm, lambda: Counter(2 + 8 * RANK, actions_of(algorithm)), **settings)  # noqa: E731
+    L.seed_everything(RANK)
+    Constant.calls = 0
+    whole = train(make())
+    assert_equal_on_both(whole)
+    assert whole.updates > 0
+    assert whole.preprocess.converters[0].normalizer.count == whole.env_steps >= 120
+
+    L.seed_everything(RANK)
+    path = saved(train(make(), max_epochs=1))
+    L.seed_everything(5)
+    torch.testing.assert_close(train(make(), ckpt_path=path).state_dict(), whole.state_dict(), rtol=0, atol=0)
+
+
+def each_rank_has_its_own_experience():
+    L.seed_everything(0)
+    model = train(small(DQN, total_steps=40, learning_starts=30))
+    buffer = model.dataset.buffer
+    (frames, actions), (other_frames, other_actions) = gather((buffer.frames[0][0], buffer.action[:15]))
+    assert (frames != other_frames).all()
+    assert (actions != other_actions).any()
+    assert len(buffer) == 20
+
+
+class PaysByRank(Constant):
+    def reward(self, action):
+        return 1.0 + 2 * RANK
+
+
+def gradients_counters_and_metrics_are_global(compile, precision):
+    Constant.calls, logger = 0, Rows()
+    settings = {"learning_rate": 0.02, "lr_schedule": "linear", "compile": compile, "total_steps": 300}
+    model = train(small(DQN, lambda: PaysByRank(spaces.Discrete(1)), **settings), logger=logger, precision=precision)
+    assert learned_value(model, [0.0]) == pytest.approx(2, abs=0.05)
+    assert sum(gather(Constant.calls)) == model.env_steps == model.reporter.episodes.count == 300
+    assert set(logger.column("episode/return")) == (set() if RANK else {2})
+
+
+def all_ranks_stop_together():
+    assert train(small(A2C, PaysByRank, stop_at_return=2, log_interval=10)).env_steps == 100
+    stopper = EarlyStopping("eval/return", mode="max", patience=1)
+    assert train(small(A2C, PaysByRank, eval_episodes=1), callbacks=[stopper]).env_steps == 80
+
+
+if __name__ == "__main__":
+    done = []
+    for algorithm in ALGORITHMS:
+        ranks_agree_and_resume(algorithm, **{"batch_size": 8} if algorithm in REPLAY else {})
+        done.append(algorithm.__name__)
+    ranks_agree_and_resume(PPO, n_steps="episode", target_kl=1e-4, compile=False)
+    ranks_agree_and_resume(REINFORCE, baseline="mean", compile=False)
+    assert_equal_on_both(train(small(DDPG, encoder=NormedEncoder, total_steps=40)))
+    each_rank_has_its_own_experience()
+    gradients_counters_and_metrics_are_global("auto", 32)
+    gradients_counters_and_metrics_are_global(False, "bf16-mixed")
+    all_ranks_stop_together()
+    if RANK == 0:
+        print(json.dumps(done))

@@ -1,0 +1,89 @@
+import math
+from collections import Counter as Tally
+
+import pytest
+import torch
+from helpers import fit, small
+from probes import Constant, Counter
+from torch import tensor
+
+from lit_rl import PPO
+from lit_rl.data.batches import Minibatch
+
+
+def minibatch(model):
+    """Three steps with a value of 2, whose actions have become 2, 1.1 and 0.5 times as likely."""
+    with torch.no_grad():
+        for layer, bias in ((model.net.value, 2.0), (model.net.policy.output, 0.0)):
+            layer.weight.zero_()
+            layer.bias.fill_(bias)
+    return Minibatch(
+        obs=(torch.zeros(3, 1),),
+        action=tensor([0, 1, 0]),
+        log_prob=(0.5 / tensor([2.0, 1.1, 0.5])).log(),
+        value=tensor([1.0, 2.0, 2.0]),
+        advantage=tensor([3.0, 1.0, -1.0]),
+        weight=torch.full((3,), 1 / 3),
+        memory=torch.zeros(3, 0),
+        continues=None,
+    )
+
+
+@pytest.mark.parametrize(("clip_range_vf", "first_error"), [(None, 2.0), (0.5, 2.5)])
+def test_loss(clip_range_vf, first_error):
+    model = PPO(Constant, normalize_advantage=False, ent_coef=0.1, vf_coef=0.25, clip_range_vf=clip_range_vf)
+    result = model.loss(minibatch(model))
+    gain = (1.2 * 3 + 1.1 * 1 + 0.8 * -1) / 3  # The first and the last ratio are clipped.
+    squared_error = (first_error**2 + 1 + 1) / 3  # The targets are 4, 3 and 1.
+    assert result["loss"].item() == pytest.approx(-gain + 0.25 * squared_error - 0.1 * math.log(2))
+    assert result["approx_kl"].item() == pytest.approx((0.6 - math.log(1.1)) / 3)
+
+
+def test_a_ratio_that_has_moved_the_wrong_way_is_not_clipped():
+    model = PPO(Constant, normalize_advantage=False)
+    batch = minibatch(model)
+    loss = model.loss(batch._replace(advantage=-batch.advantage))["policy_loss"]
+    assert loss.item() == pytest.approx((2 * 3 + 1.1 - 0.5) / 3)
+
+
+@pytest.mark.parametrize("recurrent", [False, True])
+@pytest.mark.parametrize("n_steps", [7, "episode"])
+def test_each_step_is_seen_once_in_each_pass_and_as_it_was_played(recurrent, n_steps):
+    settings = {"num_envs": 3, "n_epochs": 4, "batch_size": 8, "sequence_length": 3, "total_steps": 63}
+    model = small(PPO, Counter, n_steps=n_steps, recurrent=recurrent, normalize_observations=False, **settings)
+    with torch.no_grad():
+        for tower in (model.net.actor, model.net.critic):
+            tower.trunk.hidden[0].weight[:, 0] *= 1e-6  # or the episode's number would drown all else
+    seen, shapes = Tally(), set()
+    for batch in model.train_dataloader():
+        real = batch.weight > 0
+        seen.update(map(tuple, batch.obs[0][real].tolist()))
+        shapes.add(batch.weight.shape)
+        assert batch.weight.sum() == pytest.approx(1)
+        _, value, _ = model.net(model.prepare(batch).obs, batch.memory, batch.continues)
+        torch.testing.assert_close(value[real], batch.value[real])
+    assert (set(seen.values()), len(shapes)) == ({4}, 1)
+    assert len(seen) == 63 or (n_steps == "episode" and len(seen) > 40)
+
+
+def test_advantages_are_those_of_the_whole_rollout():
+    model = small(PPO, lambda: Counter(longest=1_000), n_steps=3, gamma=0.5, gae_lambda=0.5, total_steps=3)
+    with torch.no_grad():
+        model.net.value.weight.zero_()
+        model.net.value.bias.fill_(2.0)
+    batch = next(iter(model.train_dataloader()))  # The rewards, and so the TD errors plus 1, are 1, 2 and 3.
+    assert batch.advantage[batch.obs[0][:, 1].argsort()].tolist() == [0 + 1.5 / 4, 1 + 2 / 4, 2]
+
+
+def test_target_kl_leaves_a_rollout_early():
+    assert fit(small(PPO, n_epochs=10, total_steps=80)).updates == 200
+    assert fit(small(PPO, n_epochs=10, total_steps=80, target_kl=1e-12)).updates == 20  # The first has moved nothing.
+
+
+def test_the_clip_range_moves_to_its_final_value():
+    assert fit(small(PPO, clip_range=0.3, clip_range_final=0.1), max_epochs=5).clip_now == pytest.approx(0.2)
+
+
+@pytest.mark.parametrize(("total_steps", "n_steps"), [(10**6, 2_048), (2_000, 100)])
+def test_the_default_rollout_fits_the_run(total_steps, n_steps):
+    assert PPO(Constant, num_envs=2, total_steps=total_steps).n_steps == n_steps
