@@ -5,12 +5,14 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, fx
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from lit_rl.core import graph_passes
 from lit_rl.core.cuda_graph import CudaGraph
+from lit_rl.core.graph_arrays import use_numpy
 
 Runner = Callable[..., list[Tensor]]
 
@@ -26,15 +28,17 @@ class Graph:
     Args:
         function: Takes tensors and returns a list of them.
         state: Every tensor that the function reads or writes besides its inputs.
-        native: Compile the graph with Inductor, which takes seconds. Otherwise it calls torch's own kernels.
+        native: Compile the graph with Inductor, which takes seconds. Otherwise it calls torch and NumPy.
+        arrays: Take and give NumPy arrays in place of tensors, on the CPU.
     """
 
-    def __init__(self, function: Runner, state: Sequence[Tensor], native: bool) -> None:
-        self.function, self.native = function, native
+    def __init__(self, function: Runner, state: Sequence[Tensor], native: bool, arrays: bool = False) -> None:
+        self.function, self.native, self.arrays = function, native, arrays
         self.state = list({id(tensor): tensor for tensor in state}.values())
         self._runners: dict[torch.Size, Runner] = {}
 
-    def __call__(self, *inputs: Tensor) -> list[Tensor]:
+    @np.errstate(all="ignore")  # Like torch, give a NaN without a warning.
+    def __call__(self, *inputs: Any) -> list[Any]:
         shape = inputs[0].shape
         if shape not in self._runners:
             self._runners[shape] = self._build(inputs)
@@ -44,7 +48,7 @@ class Graph:
     def _build(self, inputs: Sequence[Tensor]) -> Runner:
         state = [tensor.detach() for tensor in self.state]
         device = state[0].device
-        inputs = [tensor.to(device) for tensor in inputs]
+        inputs = [torch.as_tensor(each).to(device) for each in inputs]
         module = self._trace(inputs)
         graph_passes.simplify(module.graph)
         graph_passes.share_conversions(module.graph)
@@ -62,6 +66,8 @@ class Graph:
             module.recompile()
             return partial(compile_graph(module, [*state, *inputs]), *state)
         state = graph_passes.precompute(module.graph, state)
+        if state[0].is_cpu:
+            state = use_numpy(module.graph, state, self.arrays)
         graph_passes.call_directly(module.graph)
         module.recompile()
         return partial(module.forward, *state)

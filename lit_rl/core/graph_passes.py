@@ -14,18 +14,23 @@ _FUNCTIONS = frozenset(
     "cat clamp div exp gather mean mm mul neg ones_like relu scatter_add select squeeze stack sub sum t tanh "
     "unsqueeze".split()
 )
-_FOLDABLE = (aten.div.Scalar, aten.div.Tensor, aten.expand.default, aten.mul.Tensor, aten.neg.default)
+_VIEWS = (aten.t.default, aten.select.int, aten.slice.Tensor, aten.unsqueeze.default, aten.view.default)
+_FOLDABLE = (
+    *_VIEWS,
+    *(aten.div.Scalar, aten.div.Tensor, aten.expand.default, aten.mul.Tensor, aten.neg.default),
+    *(aten.scalar_tensor.default, aten.stack.default),
+)
 _CONVERSIONS = (aten.view.default, aten.permute.default, aten._to_copy.default, aten.clone.default)
 _METHODS = frozenset(["expand", "new_zeros", "view"])
 
 # oneDNN costs 10 µs more for each call than MKL, and repays that from about this many multiplications.
-_ONEDNN_FROM = 2**21
+_ONEDNN_FROM = 1_250_000
 
 
 def simplify(graph: fx.Graph) -> None:
     """Drop what only autograd needed: detaches, double transposes, and results that nothing reads."""
     for node in graph.nodes:
-        if node.target is aten.detach.default:
+        if node.target in (aten.detach.default, aten.alias.default):
             node.replace_all_uses_with(node.args[0])
         elif node.target is aten.t.default and node.args[0].target is aten.t.default:
             node.replace_all_uses_with(node.args[0].args[0])
@@ -67,6 +72,7 @@ def precompute(graph: fx.Graph, state: list[Tensor]) -> list[Tensor]:
     def as_argument(value: Tensor) -> fx.Node:
         with graph.inserting_before(next(iter(graph.nodes))):
             known[argument := graph.placeholder(f"fixed_{len(known)}")] = value
+        argument.meta["val"] = value
         return argument
 
     def as_constant(value: Tensor) -> fx.Node:
@@ -75,8 +81,8 @@ def precompute(graph: fx.Graph, state: list[Tensor]) -> list[Tensor]:
 
     for node in list(graph.nodes):
         inputs = node.all_input_nodes
-        if node.target is aten.t.default and inputs[0] in known:
-            node.replace_all_uses_with(as_argument(known[inputs[0]].t()))
+        if node.target in _VIEWS and inputs[0] in known and inputs[0] not in constants:
+            node.replace_all_uses_with(as_argument(node.target(known[inputs[0]], *node.args[1:])))
         elif node.target is aten.ones_like.default and not node.kwargs.get("dtype") and _only_read(node):
             like = inputs[0].meta["val"]  # where backward starts
             node.replace_all_uses_with(as_constant(torch.ones(like.shape, dtype=like.dtype, device=like.device)))
@@ -136,7 +142,7 @@ def use_faster_matmul(graph: fx.Graph) -> None:
             continue
         *bias, left, right = node.args
         (rows, inner), columns = left.meta["val"].shape, right.meta["val"].shape[1]
-        large = rows * inner * columns >= _ONEDNN_FROM and min(rows, inner, columns) >= 32
+        large = rows * inner * columns >= _ONEDNN_FROM and min(rows, inner, columns) >= 16
         if large and node.meta["val"].dtype == torch.float32 and all(b.meta["val"].shape == (columns,) for b in bias):
             with graph.inserting_before(node):
                 weight = graph.call_function(aten.t.default, (right,))
@@ -144,8 +150,12 @@ def use_faster_matmul(graph: fx.Graph) -> None:
                     weight = graph.call_function(
                         aten.clone.default, (weight,), {"memory_format": torch.contiguous_format}
                     )
+            weight.meta["val"] = right.meta["val"].t()
             node.target = torch.ops.mkldnn._linear_pointwise.default
-            node.args = (left, weight, bias[0] if bias else None, "none", [], "")
+            relus = [user for user in node.users if user.target is aten.relu.default and len(node.users) == 1]
+            node.args = (left, weight, bias[0] if bias else None, "relu" if relus else "none", [], "")
+            for relu in relus:
+                relu.replace_all_uses_with(node)
     simplify(graph)
 
 

@@ -36,14 +36,18 @@ class Inference:
             result = function(preprocess(tuple(placed[:leaves]), module.dtype), *(memory := placed[leaves:]))
             return list(result) if memory else [result]
 
-        self.device_type = module.device.type
-        self.run = Graph(run, [*module.parameters(), *module.buffers()], native=False) if trace else run
+        self.device_type, self.arrays = module.device.type, trace and module.device.type == "cpu"
+        self.run = Graph(run, [*module.parameters(), *module.buffers()], False, self.arrays) if trace else run
 
     def __call__(self, obs: Arrays, memory: np.ndarray | None) -> np.ndarray:
         if torch.is_autocast_enabled(self.device_type):  # Act in full precision, as the saved policy will.
             with torch.autocast(self.device_type, enabled=False):
                 return self(obs, memory)
-        results = self.run(*map(torch.from_numpy, obs if memory is None else (*obs, memory)))
+        inputs: Any = obs if memory is None else (*obs, memory)
+        if self.arrays:
+            results: Any = self.run(*inputs)
+        else:
+            results = [result.numpy(force=True) for result in self.run(*map(torch.from_numpy, inputs))]
         if memory is not None and memory.size:
-            memory[:] = results[1].cpu().numpy()
-        return results[0].numpy() if self.device_type == "cpu" else results[0].cpu().numpy()
+            memory[:] = results[1]
+        return results[0]

@@ -1,6 +1,6 @@
 """Building optimizers, and stepping them inside a graph."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -49,8 +49,18 @@ def initial_state(optimizer: Optimizer, group: dict[str, Any], parameter: Tensor
     return {"step": torch.zeros((), dtype=torch.float32), **moments}
 
 
+def _join(tensors: Sequence[Tensor]) -> Tensor:
+    block = torch.cat([tensor.detach().reshape(-1) for tensor in tensors])
+    for tensor, piece in zip(tensors, block.split([tensor.numel() for tensor in tensors]), strict=True):
+        tensor.data = piece.view(tensor.shape)
+    return block
+
+
 class GraphOptimizer:
     """An optimizer's step as plain tensor operations on the optimizer's own state.
+
+    Where it can, it moves the weights and each kind of state into one block of memory, of which they become views. A
+    step is then a few operations, and not a few for each tensor.
 
     Args:
         native: Whether Inductor will compile the step.
@@ -74,9 +84,16 @@ class GraphOptimizer:
             state = optimizer.state[parameter]
             state |= initial_state(optimizer, self.group, parameter) | state
             state["step"] = state["step"].to(parameter.device)
+        states = [optimizer.state[parameter] for parameter in self.parameters]
+        self.blocks: dict[str, Tensor] = {}
+        # Inductor fuses the tensors' steps itself, and shared weights must stay where they are.
+        if not native and not shared_of and len({float(state["step"]) for state in states}) == 1:
+            self.blocks = {name: _join([state[name] for state in states]) for name in states[0]}
+            self.blocks["weights"] = _join(self.parameters)
 
     def tensors(self) -> list[Tensor]:
-        return [self.lr, *(value for p in self.parameters for value in self.optimizer.state[p].values())]
+        states = [self.optimizer.state[parameter] for parameter in self.parameters]
+        return [self.lr, *self.blocks.values(), *(value for state in states for value in state.values())]
 
     def read_learning_rate(self) -> None:
         if self.group["lr"] != self._lr:
@@ -84,14 +101,21 @@ class GraphOptimizer:
             self.lr.fill_(max(self._lr, 1e-30))  # The native form of Adam divides by it.
 
     @torch.no_grad()
-    def step(self, parameters: list[Tensor], gradients: list[Tensor]) -> None:
-        states = [self.optimizer.state[parameter] for parameter in parameters]
-        weights = [self.shared_of.get(parameter, parameter) for parameter in parameters]
+    def step(self, gradients: Sequence[Tensor | None], adjust: Callable[[list[Tensor]], list[Tensor]]) -> None:
+        """There is a gradient, or None, for each of `parameters`. `adjust` clips them, however they are grouped."""
         rule = self._rmsprop if isinstance(self.optimizer, RMSprop) else self._adam
+        graded = {p: gradient for p, gradient in zip(self.parameters, gradients, strict=True) if gradient is not None}
+        if self.blocks and len(graded) == len(self.parameters):
+            joined = torch.cat([gradient.reshape(-1) for gradient in graded.values()])
+            state = {name: [block] for name, block in self.blocks.items()} | {"step": [self.blocks["step"][0]]}
+            self.blocks["step"][1:].add_(1)
+            return rule(gradients=adjust([joined]), **state)
+        states = [self.optimizer.state[parameter] for parameter in graded]
+        weights = [self.shared_of.get(parameter, parameter) for parameter in graded]
         by_name = {name: [state[name] for state in states] for name in states[0]}
-        rule(weights, [gradient.contiguous() for gradient in gradients], **by_name)
+        rule(weights, [gradient.contiguous() for gradient in adjust(list(graded.values()))], **by_name)
         if self.shared_of:
-            torch._foreach_copy_(parameters, weights)
+            torch._foreach_copy_(list(graded), weights)
 
     def _adam(self, weights: list[Tensor], gradients: list[Tensor], **state: list[Tensor]) -> None:
         settings = ("eps", "weight_decay", "decoupled_weight_decay", "amsgrad", "maximize")

@@ -112,9 +112,7 @@ class GraphUpdate(Update):
 
     def descend(self, loss: Tensor, optimizer: LightningOptimizer) -> None:
         stepper = self.optimizers[optimizer.optimizer]
-        gradients = torch.autograd.grad(loss, stepper.parameters, allow_unused=True)
-        graded = {
-            p: gradient for p, gradient in zip(stepper.parameters, gradients, strict=True) if gradient is not None
-        }
-        own = list(graded.values())
-        stepper.step(list(graded), self.module.clip(ranks.average(own, self.buffers) if self.distributed else own))
+        stepper.step(torch.autograd.grad(loss, stepper.parameters, allow_unused=True), self._adjust)
+
+    def _adjust(self, gradients: list[Tensor]) -> list[Tensor]:
+        return self.module.clip(ranks.average(gradients, self.buffers) if self.distributed else gradients)

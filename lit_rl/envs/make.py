@@ -11,11 +11,12 @@ import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium.envs.registration import load_env_creator
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TimeLimit
 
 from lit_rl.envs import hooks
 from lit_rl.envs.carryover import layers
+from lit_rl.envs.in_process import InProcessEnvs
 from lit_rl.errors import ConfigError, blamed_on_settings
 from lit_rl.redaction import reveal
 from lit_rl.seeds import seed_globals
@@ -101,7 +102,7 @@ class EnvFactory:
                 hooks.set_evaluation(env, index, num_envs)
             return enrol(env if max_steps is None else TimeLimit(env, max_steps), index)
 
-        vector_class = AsyncVectorEnv if subprocesses else SyncVectorEnv
+        vector_class = AsyncVectorEnv if subprocesses else InProcessEnvs
         members = [partial(member, index) for index in range(num_envs)]
         return vector_class(members, copy=False, autoreset_mode=AutoresetMode.SAME_STEP)
 
