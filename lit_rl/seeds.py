@@ -21,6 +21,11 @@ def seed_for(seed: int, stream: Stream, *keys: int) -> np.random.SeedSequence:
     return np.random.SeedSequence(seed, spawn_key=(int(stream), *keys))
 
 
+def global_seed(seed: np.random.SeedSequence) -> int:
+    """One for `seed_globals`, other than the first environment's."""
+    return int(seed.generate_state(1, np.uint64).item() >> 32)
+
+
 def seed_globals(seed: int, devices: bool = False) -> None:
     """Seed the generators that Python, numpy and torch each keep for the whole process, and perhaps the GPUs'."""
     for set_seed in (

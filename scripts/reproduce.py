@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ import numpy as np
 
 from lit_rl.cli.configs import bundled_names, find_config, read_config
 from lit_rl.cli.curves import group_runs, interval
+from lit_rl.cli.parser import Options, TrainCLI
 from lit_rl.cli.plot import draw
 from lit_rl.cli.run_folder import CONFIG
 from lit_rl.core.checkpoint import BEST, LAST
@@ -50,6 +52,11 @@ PUBLISHED = {
 }
 
 
+@cache
+def _resolved_model(config: str) -> Any:
+    return TrainCLI(Options(["--config", config])).resolved()["model"]
+
+
 class Run(NamedTuple):
     config: str
     seed: int
@@ -59,9 +66,11 @@ class Run(NamedTuple):
         return dict(read_config(find_config(self.config))["model"]["init_args"])
 
     def require_current(self) -> None:
+        """The shipped config must still come to the settings that the folder was trained with."""
         if (self.folder / CONFIG).is_file():
-            used = read_config(self.folder / CONFIG)["model"]["init_args"]
-            if changed := [name for name, value in self.settings().items() if used.get(name) != value]:
+            used, now = read_config(self.folder / CONFIG)["model"], _resolved_model(self.config)
+            before, after = ({"algorithm": each["class_path"], **each["init_args"]} for each in (used, now))
+            if changed := [name for name in before | after if before.get(name) != after.get(name)]:
                 sys.exit(f"{self.folder} was trained with another {changed[0]}. Delete it, or give another --runs.")
 
     def finish(self) -> None:
@@ -150,6 +159,10 @@ def main() -> None:
             options.seeds or range(1, 1 + (PUBLISHED[config].seeds if config in PUBLISHED else 3))
         )
     ]
+    page = options.page or (options.runs / "results.md" if options.configs else SCRIPTS.parent / "docs/results.md")
+    _, marked, rest = (page.read_text("utf-8") if page.exists() else "").partition(TABLE_START)
+    if marked and TABLE_END not in rest:
+        sys.exit(f"{page} marks where the table starts, but not where it ends. Add the line {TABLE_END}")
     for run in runs:
         run.require_current()
 
@@ -167,7 +180,6 @@ def main() -> None:
         pool.shutdown(cancel_futures=True)
     if failed:
         sys.exit(1)
-    page = options.page or (options.runs / "results.md" if options.configs else SCRIPTS.parent / "docs/results.md")
     write_page(page, runs)
     print(f"\n{table(runs)}\n\nWrote {page}")
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 
 import lightning as L
 import numpy as np
@@ -69,6 +70,19 @@ def gradients_counters_and_metrics_are_global(compile, precision):
     assert set(logger.column("episode/return")) == (set() if RANK else {2})
 
 
+class Unseeded(Constant):
+    def observe(self):
+        return np.float32([RANK * random.SystemRandom().random()])
+
+
+def going_on_keeps_the_ranks_in_step():
+    """In the middle of a rollout: by a second fit, and by a resume that only rank 0 can make exactly."""
+    make = lambda env: small(A2C, env, n_steps=7, total_steps=100, compile=False)  # noqa: E731
+    assert_equal_on_both(train(train(make("CartPole-v1"), max_epochs=1)))
+    unseeded = lambda: Unseeded(length=99)  # noqa: E731
+    assert_equal_on_both(train(make(unseeded), ckpt_path=saved(train(make(unseeded), max_epochs=1))))
+
+
 def all_ranks_stop_together():
     assert train(small(A2C, PaysByRank, stop_at_return=2, log_interval=10)).env_steps == 100
     stopper = EarlyStopping("eval/return", mode="max", patience=1)
@@ -86,6 +100,7 @@ if __name__ == "__main__":
     each_rank_has_its_own_experience()
     gradients_counters_and_metrics_are_global("auto", 32)
     gradients_counters_and_metrics_are_global(False, "bf16-mixed")
+    going_on_keeps_the_ranks_in_step()
     all_ranks_stop_together()
     if RANK == 0:
         print(json.dumps(done))

@@ -78,17 +78,29 @@ def test_play_draws_each_step_in_a_window(monkeypatch):
     assert shown == [(600, 400)] * 5
 
 
+def test_play_opens_a_window_for_an_unregistered_class(monkeypatch):
+    import pygame
+
+    shown, path = [], saved(fit(small(DQN, f"{__name__}:Fading", total_steps=10)))
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    monkeypatch.setattr(pygame.display, "flip", lambda: shown.append(pygame.display.get_surface().get_at((0, 0))[0]))
+    assert lit_rl("play", path, "--episodes", 1) == 0
+    assert shown == [0, 50, 100, 150, 200, 250]
+
+
 def test_plot_groups_runs_by_config(capsys):
     for seed, options in enumerate([[], [], ["--model.env_kwargs.sutton_barto_reward", "true"]]):
         assert lit_rl("train", *QUICK, *options, "--seed_everything", seed, "--run_dir", f"runs/{seed}") == 0
-    Path("runs/0/metrics.csv").write_text("env_steps,eval/return\n10,1\n20,\n30,3\n")
+    Path("runs/0/metrics.csv").write_text("env_steps,eval/return\n5,0\n10,1\n20,\n30,3\n")
     Path("runs/1/metrics.csv").write_text("env_steps,eval/return\n10,5\n20,6\n40,9\n")
     _, (pair, single) = group_runs(find_runs([Path("runs"), Path("runs/0")]), None)
     assert [each.tolist() for each in pair.aligned()] == [[10, 30], [[1, 3], [5, 7.5]]]
     assert len(single.curves) == 1
 
     assert lit_rl("plot", "runs", "-o", "curves.svg") == 0
-    assert all(text in Path("curves.svg").read_text() for text in ("DQN (2 runs)", "sutton_barto_reward", "CartPole"))
+    assert all(
+        text in Path("curves.svg").read_text() for text in ("null (2 runs)", "sutton_barto_reward true", "CartPole")
+    )
     assert lit_rl("plot", "runs", "--metric", "eval/retrun") == lit_rl("plot", "nowhere") == 2
     assert "Did you mean eval/return?" in capsys.readouterr().err
 
@@ -104,6 +116,7 @@ def test_a_new_run_starts_from_anothers_weights(capsys):
     second = ["--config", "first/config.yaml", "--model.init_from", "first", "--run_dir", "second"]
     assert lit_rl("train", *second, "--model.hidden_sizes", "[3]") == 2
     assert "networks differ" in capsys.readouterr().err
+    assert lit_rl("train", *second, "--model.activation", "tanh") == 2
     assert not Path("second").exists()
 
     assert lit_rl("train", *second, "--seed_everything", 1, "--model.learning_rate", 1e-12) == 0
@@ -183,5 +196,6 @@ def test_reproduce_trains_scores_and_goes_on(monkeypatch, capsys):
     assert (calls[0], len(calls), Path("page.md").read_text()) == ((2, "train.py", "--resume"), 3, page)
 
     Path("bundled/dqn/acrobot.yaml").write_text(Path("bundled/dqn/acrobot.yaml").read_text().replace("40", "50"))
+    reproduce._resolved_model.cache_clear()
     with pytest.raises(SystemExit, match="another total_steps"):
         reproduce.main()

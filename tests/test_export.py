@@ -7,7 +7,7 @@ import onnxruntime
 import pytest
 import torch
 from gymnasium import spaces
-from helpers import ALGORITHMS, fit, lit_rl, saved, small
+from helpers import ALGORITHMS, ROOT, fit, lit_rl, saved, small
 from probes import UNIT, Constant
 
 from lit_rl import DQN, PDQN, PPO, REINFORCE, SAC, DiscreteDDPG, load_policy
@@ -96,7 +96,7 @@ def policy_env(algorithm):
         (SAC, spaces.MultiDiscrete([3, 4]), spaces.Box(2, 4, (), np.float64), {}),
         (DiscreteDDPG, WIDE, spaces.Discrete(5, start=-2), {"normalize_observations": True}),
         (DQN, spaces.Box(0, 255, (16, 16, 3), np.uint8), spaces.Discrete(9), {"frame_stack": 2, "encoder": SMALL_CONV}),
-        (REINFORCE, spaces.MultiBinary(4), spaces.MultiBinary([2, 2]), MEMORY),
+        (REINFORCE, spaces.MultiBinary(9), spaces.MultiBinary([4, 4]), MEMORY),
     ],
 )
 def test_the_files_give_the_same_actions(algorithm, observations, actions, settings):
@@ -106,6 +106,10 @@ def test_the_files_give_the_same_actions(algorithm, observations, actions, setti
     env = lambda: Random(observations, actions, masked)  # noqa: E731
     path = sensitive(small(algorithm, env, total_steps=24, **settings))
     assert lit_rl("export", path) == 0
+    for file in ("model.onnx", "model.pt2"):
+        assert str(ROOT).encode() not in Path(file).read_bytes()
+    weights = torch.export.load("model.pt2").state_dict
+    assert all(value.numel() == 1 for name, value in weights.items() if "_target" in name and name.endswith("weight"))
     for run in (by_onnxruntime("model.onnx"), by_torch(torch.export.load("model.pt2").module())):
         assert len(assert_same_actions(run, load_policy(path), env())) > 1
 

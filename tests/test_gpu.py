@@ -20,7 +20,7 @@ PIXELS = {"env": "lit_rl/Catch-v0", "frame_stack": 2, "buffer_size": 50, "batch_
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-@pytest.mark.parametrize("precision", [32, "16-mixed", "bf16-mixed"])
+@pytest.mark.parametrize("precision", [32, 64, "16-mixed", "bf16-mixed"])
 def test_learns_and_loads_on_the_cpu(algorithm, precision):
     settings = {"eval_episodes": 1, "normalize_observations": True, "learning_rate": 0.02, "lr_schedule": "linear"}
     model = fit(small(algorithm, lambda: Constant(actions_of(algorithm)), **settings), precision=precision, **GPU)

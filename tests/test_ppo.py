@@ -3,12 +3,14 @@ from collections import Counter as Tally
 
 import pytest
 import torch
-from helpers import fit, small
-from probes import Constant, Counter
+from gymnasium import spaces
+from helpers import fit, saved, small
+from probes import Constant, Counter, Target
 from torch import tensor
 
-from lit_rl import PPO
+from lit_rl import PPO, load_policy
 from lit_rl.data.batches import Minibatch
+from lit_rl.functional.masked import standardized
 
 
 def minibatch(model):
@@ -73,6 +75,12 @@ def test_advantages_are_those_of_the_whole_rollout():
         model.net.value.bias.fill_(2.0)
     batch = next(iter(model.train_dataloader()))  # The rewards, and so the TD errors plus 1, are 1, 2 and 3.
     assert batch.advantage[batch.obs[0][:, 1].argsort()].tolist() == [0 + 1.5 / 4, 1 + 2 / 4, 2]
+
+
+def test_a_minibatch_of_one_step_still_teaches():
+    model = small(PPO, lambda: Target(spaces.Discrete(3), 2), batch_size=1)
+    assert load_policy(saved(fit(model)))([0.0]) == 2
+    assert standardized(tensor([1.0, 5.0, 99.0]), tensor([True, True, False]))[:2].tolist() == [-1, 1]
 
 
 def test_target_kl_leaves_a_rollout_early():

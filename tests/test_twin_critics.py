@@ -11,7 +11,8 @@ from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
 from lit_rl import SAC, TD3
 from lit_rl.data.batches import Transitions
-from lit_rl.functional.bounds import squashed_gaussian
+from lit_rl.functional.densities import squashed_gaussian
+from lit_rl.nn.distributions import Gaussian
 
 
 def linear_model(algorithm, slope=0.0, **settings):
@@ -54,6 +55,15 @@ def test_td3_steps_its_actor_and_targets_at_every_second_update():
     }
     critic, actor = fit(small(TD3, learning_starts=10, total_steps=30)).trainer.optimizers
     assert [next(iter(each.state.values()))["step"] for each in (critic, actor)] == [20, 10]
+
+
+def test_the_gaussian_is_torchs():
+    (mean, value), log_std = torch.randn(2, 5, 3), torch.randn(3)
+    ours, reference = Gaussian(mean, log_std), Normal(mean, log_std.exp())
+    torch.testing.assert_close(ours.log_prob(value), reference.log_prob(value).sum(-1))
+    torch.testing.assert_close(ours.entropy(), reference.entropy().sum(-1))
+    draws = Gaussian(torch.full((9_000, 1), 3.0), tensor([math.log(2)])).sample()
+    assert (draws.mean().item(), draws.std().item()) == pytest.approx((3, 2), abs=0.06)
 
 
 def test_the_squashed_density():

@@ -15,7 +15,7 @@ from lit_rl.envs.action_kinds import ANY_ACTIONS
 from lit_rl.envs.make import EnvSpec
 from lit_rl.envs.observations import Arrays
 from lit_rl.errors import ConfigError
-from lit_rl.functional.masked import masked_mean, unit_variance
+from lit_rl.functional.masked import standardized
 from lit_rl.functional.returns import rollout_advantage
 from lit_rl.functional.schedules import linear
 from lit_rl.nn.actor_critic import ActorCritic
@@ -128,7 +128,7 @@ class A2C(RLModule):
         return self.combine(gain, value - value_target, policy.entropy(), batch.weight)
 
     def normalized(self, advantage: Tensor, real: Tensor) -> Tensor:
-        return unit_variance(advantage - masked_mean(advantage, real), real) if self.normalize_advantage else advantage
+        return standardized(advantage, real) if self.normalize_advantage else advantage
 
     def combine(self, gain: Tensor, value_error: Tensor, entropy: Tensor, weight: Tensor) -> dict[str, Tensor]:
         """One loss from each step's three terms."""

@@ -14,7 +14,7 @@ from lit_rl.data.batches import Transitions
 from lit_rl.envs.actions import BoundedBoxActions
 from lit_rl.envs.make import EnvSpec
 from lit_rl.envs.observations import Arrays
-from lit_rl.functional.bounds import squashed_gaussian
+from lit_rl.functional.densities import squashed_gaussian
 from lit_rl.nn.networks import Twins, frozen_copy
 from lit_rl.nn.preprocess import Observation
 

@@ -5,7 +5,8 @@ import math
 import signal
 import threading
 import time
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -26,6 +27,16 @@ log = logging.getLogger("lit_rl")
 SAVES_PER_RUN = 10
 SAVE_SECONDS = 270  # which leaves time to write within five minutes
 TASK_SETTINGS = ("env", "env_kwargs", "wrappers", "eval_max_steps")
+
+
+@contextmanager
+def _handling(number: int, handler: Callable[[int, Any], None]) -> Iterator[None]:
+    before = signal.signal(number, handler)
+    try:
+        yield
+    finally:
+        if signal.getsignal(number) is handler or number == signal.SIGINT:  # Lightning may have put SIGTERM's back.
+            signal.signal(number, before)
 
 
 class RunCheckpoints(Checkpoint):
@@ -65,8 +76,7 @@ class RunCheckpoints(Checkpoint):
             self._held.enter_context(loop.first_on_failure(trainer, partial(self._rescue, trainer, module)))
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT,) if alone else (signal.SIGINT, signal.SIGTERM):
-                before = signal.signal(number, lambda number, _: self._note(number, module, alone))
-                self._held.callback(signal.signal, number, before)
+                self._held.enter_context(_handling(number, lambda number, _: self._note(number, module, alone)))
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
         signals, due = zip(*module.dataset.gather((self._signal, time.monotonic() >= self._due_time)), strict=True)

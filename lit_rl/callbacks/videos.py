@@ -8,6 +8,8 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import WandbLogger
 
 from lit_rl import checks
+from lit_rl.callbacks.checkpoints import RunCheckpoints
+from lit_rl.callbacks.metrics_file import MetricsFile
 from lit_rl.core.playback import film, filming_env
 from lit_rl.core.policy import Policy
 from lit_rl.seeds import globals_kept
@@ -17,7 +19,7 @@ class EvaluationVideos(Callback):
     """Films evaluation episodes to `<env_steps>.mp4`, and sends them to W&B as `eval/video`. Needs the `video` extra.
 
     Args:
-        folder: Where the files go. `videos` in the run folder by default.
+        folder: Where the files go. By default `videos` in the run folder, or else in the Trainer's `log_dir`.
         episodes: How many each video shows.
         every: Film at one in so many evaluations, and at the last.
     """
@@ -30,6 +32,10 @@ class EvaluationVideos(Callback):
         self._filmed_at = -1
 
     def on_fit_start(self, trainer: Trainer, module: Any) -> None:
+        runs = [each.folder for each in trainer.checkpoint_callbacks if isinstance(each, RunCheckpoints)]
+        runs += [each.path.parent for each in trainer.loggers if isinstance(each, MetricsFile)]
+        log_dir = trainer.log_dir or "."  # which all ranks must ask for together
+        self._folder = Path(self.folder or Path(runs[0] if runs else log_dir, "videos"))
         with globals_kept():
             filming_env(module).close()
 
@@ -44,7 +50,7 @@ class EvaluationVideos(Callback):
         if not trainer.is_global_zero or module.env_steps == self._filmed_at:
             return
         self._filmed_at = module.env_steps
-        path = Path(self.folder or Path(trainer.default_root_dir, "videos"), f"{module.env_steps:09}.mp4")
+        path = self._folder / f"{module.env_steps:09}.mp4"
         film(Policy(module), path, module.evaluation_seed(), self.episodes)
         for logger in trainer.loggers:
             if isinstance(logger, WandbLogger):

@@ -1,5 +1,6 @@
 """Learning curves from run folders, grouped by config."""
 
+import json
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +17,8 @@ from lit_rl.errors import ConfigError, did_you_mean
 log = logging.getLogger("lit_rl")
 
 TRAINER_SETTINGS = ("precision", "strategy", "devices", "num_nodes")  # those that change what is learned
-REPORTING_SETTINGS = ("log_interval", "eval_interval", "eval_episodes", "eval_num_envs")  # those that do not
+IGNORED_SETTINGS = ("log_interval", "eval_interval", "eval_episodes", "eval_num_envs", "compile", "subprocesses")
+LONGEST_VALUE = 40  # characters in a label
 RESAMPLES = 2_000
 
 
@@ -33,19 +35,34 @@ class Group:
     algorithm: str
     env: str
     settings: dict[str, Any]
-    curves: list[np.ndarray] = field(default_factory=list, compare=False)  # each [2, points]: steps and values
+    curves: dict[Path, np.ndarray] = field(default_factory=dict, compare=False)  # each [2, points]: steps and values
 
     def aligned(self) -> tuple[np.ndarray, np.ndarray]:
-        """Steps, and every run's values there, [runs, steps]. They end where the shortest run does."""
-        steps = min(self.curves, key=lambda curve: curve[0, -1])[0]
-        return steps, np.array([np.interp(steps, *curve) for curve in self.curves])
+        """The steps that all runs cover, and each run's values there, [runs, steps]."""
+        steps = min(self.curves.values(), key=lambda curve: curve[0, -1])[0]
+        steps = steps[steps >= max(curve[0, 0] for curve in self.curves.values())]
+        return steps, np.array([np.interp(steps, *curve) for curve in self.curves.values()])
+
+    def drop_stubs(self) -> None:
+        """A run that crashed early, or has only just begun, would cut the whole curve short."""
+        longest = max(curve[0, -1] for curve in self.curves.values())
+        for run in [run for run, curve in self.curves.items() if curve[0, -1] < longest / 2]:
+            if "stop_at_return" not in self.settings:
+                log.warning("%s is less than half as long as another run of its config, so it is left out.", run)
+                del self.curves[run]
 
     def label(self, others: Sequence["Group"]) -> str:
         """The algorithm, and whichever settings tell it from the other groups of that algorithm."""
         alike = [other.settings for other in others if other.algorithm == self.algorithm]
-        names = [name for name, value in self.settings.items() if any(each.get(name) != value for each in alike)]
-        runs = f"{len(self.curves)} run{'s' * (len(self.curves) > 1)}"
-        return ", ".join([self.algorithm, *(f"{name} {self.settings[name]}" for name in names)]) + f" ({runs})"
+        names = {name: None for each in alike for name in each}
+        differing = [name for name in names if any(each.get(name) != self.settings.get(name) for each in alike)]
+        runs = f" ({len(self.curves)} run{'s' * (len(self.curves) > 1)})"
+        return ", ".join([self.algorithm, *(f"{name} {_brief(self.settings.get(name))}" for name in differing)]) + runs
+
+
+def _brief(value: Any) -> str:
+    text = f"{value:.4g}" if isinstance(value, float) else value if isinstance(value, str) else json.dumps(value)
+    return text if len(text) <= LONGEST_VALUE else f"{text[: LONGEST_VALUE // 2]}…{text[-LONGEST_VALUE // 2 :]}"
 
 
 def find_runs(paths: Iterable[Path]) -> list[Path]:
@@ -53,17 +70,19 @@ def find_runs(paths: Iterable[Path]) -> list[Path]:
     runs: dict[Path, Path] = {}
     for path in paths:
         found = sorted(file.parent for file in path.rglob(CONFIG) if (file.parent / METRICS).is_file())
-        if not found and not (path / CONFIG).is_file():
+        if not found and not (path / CONFIG).is_file() and not path.is_file():  # `runs/*` may hold stray files
             raise ConfigError(f"{path} is not a run folder, and holds none.")
         runs |= {run.resolve(): run for run in found}
+    if not runs:
+        raise ConfigError("None of those is a run folder with metrics.")
     return list(runs.values())
 
 
 def group_runs(runs: Sequence[Path], metric: str | None) -> tuple[str, list[Group]]:
-    """The metric and the groups. By default it is `eval/return` if every run has that, and else `episode/return`."""
+    """The metric and the groups. By default it is `eval/return` if any run has that, and else `episode/return`."""
     tables = {run: read_metrics(run / METRICS) for run in runs}
     columns = [rows[0].keys() for rows in tables.values() if rows]
-    metric = metric or ("eval/return" if all("eval/return" in each for each in columns) else "episode/return")
+    metric = metric or ("eval/return" if any("eval/return" in each for each in columns) else "episode/return")
     groups: list[Group] = []
     for run, rows in tables.items():
         try:
@@ -75,18 +94,32 @@ def group_runs(runs: Sequence[Path], metric: str | None) -> tuple[str, list[Grou
             continue
         if (group := _group_of(run)) not in groups:
             groups.append(group)
-        groups[groups.index(group)].curves.append(np.array(sorted(points)).T)
+        groups[groups.index(group)].curves[run] = np.array(sorted(points)).T
     if not groups:
         raise ConfigError(f"No run has logged {metric}.{did_you_mean(metric, set().union(*columns))}")
+    for group in groups:
+        group.drop_stubs()
     return metric, groups
 
 
 def _group_of(run: Path) -> Group:
     config = read_config(run / CONFIG)
     try:
-        model, trainer = dict(config["model"]["init_args"]), config.get("trainer", {})
+        model, trainer = dict(config["model"]["init_args"]), dict(config.get("trainer") or {})
         algorithm, env = config["model"]["class_path"].rpartition(".")[2], str(model.pop("env"))
-    except (KeyError, TypeError) as error:
+    except (KeyError, TypeError, ValueError) as error:
         raise ConfigError(f"{run / CONFIG} does not name an algorithm and an environment.") from error
-    settings = model | {name: trainer.get(name) for name in TRAINER_SETTINGS}
-    return Group(algorithm, env, {k: v for k, v in settings.items() if v is not None and k not in REPORTING_SETTINGS})
+    settings = _flat(model | {name: trainer.get(name) for name in TRAINER_SETTINGS})
+    if "init_from" in settings:  # Each seed may well start from a run of its own.
+        settings["init_from"] = "a trained run"
+    return Group(algorithm, env, {name: value for name, value in settings.items() if name not in IGNORED_SETTINGS})
+
+
+def _flat(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in settings.items():
+        if isinstance(value, dict):
+            flat |= _flat(value, prefix if name == "init_args" else f"{prefix}{name}.")
+        elif value is not None:
+            flat[f"{prefix}{name}"] = value
+    return flat

@@ -1,5 +1,6 @@
 """Options and configs to a model, by LightningCLI."""
 
+import json
 import os
 import re
 import secrets
@@ -13,6 +14,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lit_rl.cli.configs import EXPONENT, dump_yaml, find_config, load_yaml, read_config
 from lit_rl.cli.messages import condense
 from lit_rl.cli.options import ALGORITHMS
+from lit_rl.cli.wandb_setup import is_wandb
 from lit_rl.core.module import RLModule
 from lit_rl.errors import ConfigError
 from lit_rl.redaction import hide
@@ -27,6 +29,11 @@ TRAINER_DEFAULTS = {
     "enable_model_summary": False,
     "logger": {"class_path": "lightning.pytorch.loggers.WandbLogger"},
 }
+
+
+def as_list(value: Any) -> list[Any]:
+    """A Trainer's setting that may be one thing, a list of them, or a switch."""
+    return [] if value is None or isinstance(value, bool) else list(value) if isinstance(value, list) else [value]
 
 
 class Options:
@@ -47,13 +54,17 @@ class Options:
                 r"\w+(\.\w+)+", word
             ):
                 word = f"{{class_path: {word}}}"  # so that later options can add arguments to it
+            elif re.fullmatch(r"--trainer.logger.(init_args.)?tags", option) and not word.startswith("["):
+                word = json.dumps(word.split(","))
             elif word == "None" and option.startswith(("--model.", "--trainer.")):  # as a W&B sweep writes null
                 word = "null"
             elif re.fullmatch(r"\d+\.0", word) and option.startswith("--model.") and "kwargs" not in option:
                 word = word.removesuffix(".0")  # and as it writes a count that it drew from a continuous range
             elif EXPONENT.fullmatch(word) and isinstance(load_yaml(word), int) and ".logger." not in option:
                 word = str(load_yaml(word))
-            if option.startswith("--") and word[:1] == "-" and not word[1:2].isalpha() and word[:2] != "--":
+            if option == "--trainer.logger" and word.endswith(("CSVLogger", "TensorBoardLogger")):
+                self.args += [word, "--trainer.logger.save_dir=."]  # which they require, and stands for the run folder
+            elif option.startswith("--") and word[:1] == "-" and not word[1:2].isalpha() and word[:2] != "--":
                 self.args[-1] += f"={word}"  # or argparse takes a negative number such as -1e-3 for an option
             else:
                 self.args.append(word)
@@ -102,6 +113,17 @@ class TrainCLI(LightningCLI):
             self.config.seed_everything = secrets.randbelow(2**32)
         if not 0 <= self.config.seed_everything < 2**32:
             raise ConfigError(f"seed_everything must be from 0 to {2**32 - 1}, but is {self.config.seed_everything}.")
+
+    def resolved(self) -> dict[str, Any]:
+        """The full config, as plain values."""
+        config = load_yaml(self.parser.dump(self.config, skip_unset=False))
+        for spec in filter(is_wandb, as_list(config["trainer"]["logger"])):
+            # Without the arguments that are not set, so that the file still reads once W&B has dropped one.
+            spec["init_args"] = {name: value for name, value in spec["init_args"].items() if value is not None}
+        if saved := self.model.saved_env_kwargs:
+            settings = config["model"]["init_args"]
+            settings["env_kwargs"] = (settings["env_kwargs"] or {}) | saved
+        return config
 
     def instantiate_classes(self) -> None:
         self.model = self.instantiate("model", self.config.model)

@@ -42,7 +42,7 @@ def play(args: list[str]) -> None:
                     raise ConfigError("--suggest is for runs on lit_rl/Wordle-v0.")
                 return suggest(policy, env.unwrapped.task)
         try:
-            with closing(rendering_env(policy.module, ["ansi"] if options.text else ["ansi", "human"])) as env:
+            with closing(_watched_env(policy, options.text)) as env:
                 hooks.set_evaluation(
                     env, seed, 2**32
                 )  # as one of very many, so that what it plays varies with the seed
@@ -50,6 +50,15 @@ def play(args: list[str]) -> None:
                     _show(policy, env, seed if episode == 1 else None, f"Episode {episode}")
         except gym.error.DependencyNotInstalled as error:
             raise ConfigError(f"{error}, or use --text.") from error
+
+
+def _watched_env(policy: Policy, text: bool) -> gym.Env:
+    """Pictures come before the environment's own window, because its wrappers may need them."""
+    env = rendering_env(policy.module, ["ansi"] if text else ["ansi", "rgb_array", "human"])
+    if text or env.render_mode != "rgb_array":
+        return env
+    env.metadata = {"render_fps": 30} | env.metadata
+    return gym.wrappers.HumanRendering(env)
 
 
 def _show(policy: Policy, env: gym.Env, seed: int | None, title: str) -> None:
@@ -60,6 +69,8 @@ def _show(policy: Policy, env: gym.Env, seed: int | None, title: str) -> None:
             frame: Any = env.render()
             print(frame.removeprefix(shown + "\n"))  # of a board that only grows, just the new lines
             shown = frame
-        elif env.render_mode != "human":
+        elif not isinstance(env, gym.wrappers.HumanRendering):
+            if env.render_mode == "human":  # Older environments draw only when asked.
+                env.render()
             print(f"step {steps}: action {action}, reward {reward:g}")
     print(f"{title}: {steps} steps, return {total:.4g}\n")

@@ -5,6 +5,7 @@ import math
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from lit_rl.cli.curves import Group, find_runs, group_runs, interval
 from lit_rl.errors import ConfigError
@@ -12,6 +13,7 @@ from lit_rl.files import replacing
 
 FORMATS = ("png", "svg", "pdf")
 PANELS_ACROSS = 3
+DASHES = ("-", "--", ":", "-.")
 
 
 def plot(args: list[str]) -> None:
@@ -34,21 +36,30 @@ def draw(groups: Sequence[Group], metric: str, path: Path) -> None:
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
 
-    envs = list(dict.fromkeys(group.env for group in groups))
-    across, down = min(len(envs), PANELS_ACROSS), math.ceil(len(envs) / PANELS_ACROSS)
-    style = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "svg.fonttype": "none"}
-    with rc_context(style):  # type: ignore[arg-type]
-        figure = Figure(figsize=(max(4.2 * across, 6.4), max(3.1 * down, 3.8)), layout="constrained")
-        for at, env in enumerate(envs, 1):
-            axes, shown = figure.add_subplot(down, across, at), [group for group in groups if group.env == env]
-            lines = []
-            for group in shown:
+    panels = {env: [group for group in groups if group.env == env] for env in dict.fromkeys(g.env for g in groups)}
+    labels = {env: [group.label(shown) for group in shown] for env, shown in panels.items()}
+    crowded = any(len(each) > 5 or max(map(len, each)) > 45 for each in labels.values())  # The legend then goes beside.
+    across = 1 if crowded else min(len(panels), PANELS_ACROSS)
+    down, height = math.ceil(len(panels) / across), max(3.1, 0.36 * max(map(len, labels.values())))
+    style: Any = {
+        "text.parse_math": False,
+        "svg.fonttype": "none",
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+    }
+    with rc_context(style):
+        figure = Figure(figsize=(13 if crowded else max(4.2 * across, 6.4), height * down), layout="constrained")
+        for at, (env, shown) in enumerate(panels.items(), 1):
+            axes, lines = figure.add_subplot(down, across, at), []
+            for index, group in enumerate(shown):
                 steps, values = group.aligned()
-                lines += axes.plot(steps, values.mean(0), marker="o" if len(steps) == 1 else None)
+                look: Any = {"linestyle": DASHES[index // 10 % len(DASHES)], "marker": "o" * (len(steps) == 1)}
+                lines += axes.plot(steps, values.mean(0), **look)  # Ten colours go round.
                 axes.fill_between(steps, *interval(values), color=lines[-1].get_color(), alpha=0.2, linewidth=0)
             axes.set(title=env, xlabel="environment steps", ylabel=metric, xlim=(0, None))
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
             axes.grid(alpha=0.25)
-            axes.legend(lines, [textwrap.fill(group.label(shown), 55) for group in shown], fontsize="small")
+            place: Any = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if crowded else {}
+            axes.legend(lines, [textwrap.fill(label, 80) for label in labels[env]], fontsize="small", **place)
         with replacing(path) as partial:
             figure.savefig(partial, format=path.suffix[1:].lower(), dpi=110)

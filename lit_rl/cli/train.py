@@ -15,9 +15,9 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException, SI
 
 from lit_rl.callbacks import EnvStepProgressBar, MetricsFile, RunCheckpoints, RunSummary, WandbRun
 from lit_rl.cli import run_folder, wandb_setup
-from lit_rl.cli.configs import dump_yaml, load_yaml, read_config
+from lit_rl.cli.configs import dump_yaml, read_config
 from lit_rl.cli.options import help_text
-from lit_rl.cli.parser import Options, TrainCLI
+from lit_rl.cli.parser import Options, TrainCLI, as_list
 from lit_rl.core import checkpoint, loop
 from lit_rl.core.module import RLModule
 from lit_rl.errors import ConfigError, SaveError
@@ -77,18 +77,18 @@ def train(args: list[str]) -> None:
 
 def _make_trainer(cli: TrainCLI, folder: Path, resumed: run_folder.Resumed | None) -> Trainer:
     """The user's Trainer, with the callbacks and loggers that fill a run folder."""
-    config = _resolved_config(cli)
+    config = cli.resolved()
     settings = cli.config.trainer.clone()
     if settings.fast_dev_run:  # It leaves nothing behind, as in Lightning.
         settings.logger = False
-    for spec in _as_list(settings.logger):
+    for spec in as_list(settings.logger):
         if spec.init_args.get("save_dir") == ".":
             spec.init_args.save_dir = str(folder)
         if wandb_setup.is_wandb(spec):
             wandb_setup.configure(spec, folder, resumed.wandb_id if resumed else None)
     arguments = vars(cli.instantiate("trainer", reveal(settings)))
 
-    loggers, callbacks = _as_list(arguments["logger"]), _as_list(arguments["callbacks"])
+    loggers, callbacks = as_list(arguments["logger"]), as_list(arguments["callbacks"])
     if settings.enable_progress_bar is not False and not any(isinstance(each, ProgressBar) for each in callbacks):
         callbacks.append(EnvStepProgressBar())
     if not settings.fast_dev_run:
@@ -103,21 +103,6 @@ def _make_trainer(cli: TrainCLI, folder: Path, resumed: run_folder.Resumed | Non
         return Trainer(**arguments | {"logger": loggers, "callbacks": callbacks, "default_root_dir": root})
     except (TypeError, ValueError) as error:
         raise ConfigError(f"trainer: {error}") from error
-
-
-def _resolved_config(cli: TrainCLI) -> dict[str, Any]:
-    config = load_yaml(cli.parser.dump(cli.config, skip_unset=False))
-    for spec in filter(wandb_setup.is_wandb, _as_list(config["trainer"]["logger"])):
-        # Without the arguments that are not set, so that the file still reads once W&B has dropped one.
-        spec["init_args"] = {name: value for name, value in spec["init_args"].items() if value is not None}
-    if saved := cli.model.saved_env_kwargs:
-        settings = config["model"]["init_args"]
-        settings["env_kwargs"] = (settings["env_kwargs"] or {}) | saved
-    return config
-
-
-def _as_list(value: Any) -> list[Any]:
-    return [] if value is None or isinstance(value, bool) else list(value) if isinstance(value, list) else [value]
 
 
 class _SaveConfig(Callback):

@@ -8,7 +8,7 @@ import numpy as np
 from lit_rl.core.agent import Agent
 from lit_rl.data.collector import Episode
 from lit_rl.data.episode_stats import means
-from lit_rl.seeds import globals_kept, seed_globals
+from lit_rl.seeds import global_seed, globals_kept, seed_globals
 
 log = logging.getLogger("lit_rl")
 
@@ -28,7 +28,7 @@ class Evaluator:
         `poll` is called at each step, and may raise to cut the evaluation short.
         """
         with globals_kept():  # for environments that draw from them
-            seed_globals(seed.generate_state(1, np.uint64).item() >> 32)
+            seed_globals(global_seed(seed))
             self.played = self._play(seed, poll)
         limit = self.agent.eval_max_steps
         if not self._said_cut and any(episode["length"] == limit for episode in self.played):

@@ -1,5 +1,6 @@
 """A policy as one stateless torch module, and as the files that run it without lit_rl."""
 
+import io
 import math
 import warnings
 from pathlib import Path
@@ -89,23 +90,38 @@ def _name(root: str, path: tuple[Any, ...]) -> str:
 
 
 def export(agent: Agent, path: Path) -> PortablePolicy:
-    """Write ONNX if the path ends in `.onnx`, and otherwise a `torch.export` archive. The agent becomes float32."""
+    """Write ONNX if the path ends in `.onnx`, and otherwise a `torch.export` archive.
+
+    The agent becomes float32, and loses the weights that acting does not use.
+    """
     if onnx := path.suffix == ".onnx":
         import_extra("onnxscript", "export")
     policy = PortablePolicy(agent.float()).eval().requires_grad_(False)
     examples = policy.examples()
     inputs, shapes = tuple(examples.values()), (({0: torch.export.Dim("batch")},) * len(examples),)
-    with replacing(path) as partial, warnings.catch_warnings(action="ignore"):
-        with blamed_on_settings(
-            "torch cannot export this policy. In an encoder of your own, write x.shape[0] for len(x)"
-        ):
-            program = torch.export.export(policy, inputs, dynamic_shapes=shapes)
-            if onnx:
-                names = {"input_names": list(examples), "output_names": policy.output_names()}
-                model: Any = torch.onnx.export(program, dynamic_shapes=shapes, verbose=False, **names)  # type: ignore[arg-type]
-        with partial.open("wb") as file:
-            if onnx:
-                file.write(model.model_proto.SerializeToString())
-            else:
-                torch.export.save(program, file)
+    failure = "torch cannot export this policy. In an encoder of your own, write x.shape[0] for len(x)"
+    with warnings.catch_warnings(action="ignore"), blamed_on_settings(failure):
+        program = torch.export.export(policy, inputs, dynamic_shapes=shapes)
+        _empty_unused_weights(policy, program)
+        program, file = torch.export.export(policy, inputs, dynamic_shapes=shapes), io.BytesIO()
+        for node in program.graph.nodes:
+            node.meta.pop("stack_trace", None)  # Its paths would show the user's name and folders.
+        if onnx:
+            names: Any = {"input_names": list(examples), "output_names": policy.output_names()}
+            converted: Any = torch.onnx.export(program, dynamic_shapes=shapes, verbose=False, **names)
+            for node in converted.model.graph:
+                node.metadata_props.clear()
+            file.write(converted.model_proto.SerializeToString())
+        else:
+            torch.export.save(program, file)
+    with replacing(path) as partial:
+        partial.write_bytes(file.getvalue())
     return policy
+
+
+def _empty_unused_weights(policy: nn.Module, program: torch.export.ExportedProgram) -> None:
+    """Such as those of critics and target networks."""
+    names = program.graph_signature.inputs_to_parameters
+    used = {policy.get_parameter(names[node.name]) for node in program.graph.nodes if node.name in names and node.users}
+    for parameter in set(policy.parameters()) - used:
+        parameter.data = torch.zeros(1)

@@ -31,10 +31,10 @@ def _addmm(bias: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return result
 
 
-def _sum(x: np.ndarray, axes: Sequence[int], keepdims: bool = False) -> Any:
+def _sum(x: np.ndarray, axes: Sequence[int] | None, keepdims: bool = False) -> Any:
     if x.ndim == 2 and axes == [0] and not keepdims:  # as a product, in a quarter of the time
         return _filled(1, x.shape[:1], x.dtype).dot(x)
-    return np.add.reduce(x, tuple(axes) or None, None, None, keepdims)
+    return np.add.reduce(x, tuple(axes or ()) or None, None, None, keepdims)
 
 
 def _clamp(x: np.ndarray, low: Any = None, high: Any = None) -> np.ndarray:
@@ -90,7 +90,7 @@ _RULES: dict[Any, Callable[..., Any]] = _COMPARISONS | {
     aten.sum.default: lambda x: np.add.reduce(x, None),
     aten.sum.dim_IntList: _sum,
     aten.mean.default: lambda x: np.add.reduce(x, None) / x.size,
-    aten.cat.default: np.concatenate,
+    aten.cat.default: lambda parts, axis=0: np.ascontiguousarray(np.concatenate(parts, axis)),
 }
 
 

@@ -17,6 +17,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping, LearningRateMonitor, ModelCheckpoint, ProgressBar, Timer
 from lightning.pytorch.core.optimizer import LightningOptimizer
 from lightning.pytorch.plugins import TorchCheckpointIO
+from lightning.pytorch.plugins.environments import SLURMEnvironment
 from lightning.pytorch.strategies import SingleDeviceStrategy
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.model_helpers import is_overridden
@@ -52,6 +53,9 @@ def adapt(trainer: Trainer) -> None:
         trainer.fit_loop.max_epochs = -1
     if type(trainer.strategy.checkpoint_io) is TorchCheckpointIO:
         trainer.strategy.checkpoint_io = CheckpointFiles()
+    cluster = getattr(trainer.strategy, "cluster_environment", None)
+    if rank_count(trainer) > 1 and isinstance(cluster, SLURMEnvironment):
+        cluster.auto_requeue = False  # Its signal handler would save wherever each rank happens to be.
     for stopper in _callbacks(trainer, EarlyStopping):
         if stopper.monitor in EPISODE_METRICS:
             stopper.strict = False  # An epoch may end before the first episode does.
@@ -67,6 +71,10 @@ def _refuse_unsupported(trainer: Trainer) -> None:
     for watcher in (*_callbacks(trainer, EarlyStopping), *_callbacks(trainer, ModelCheckpoint)):
         if watcher.monitor not in (None, *METRICS) and (hint := did_you_mean(watcher.monitor, METRICS, cutoff=0.9)):
             raise ConfigError(f"{type(watcher).__name__} monitors {watcher.monitor}, which is not a metric.{hint}")
+    if rank_count(trainer) > 1 and any(each.save_on_exception for each in _callbacks(trainer, ModelCheckpoint)):
+        raise ConfigError(
+            "Under ddp all ranks must save together, which save_on_exception does not ensure. Turn it off."
+        )
     # Lightning refuses the next two under manual optimization, with advice that does not fit here.
     if trainer.gradient_clip_val:
         raise ConfigError("Clip with the model's max_grad_norm or max_grad_value, not the Trainer's gradient_clip_val.")

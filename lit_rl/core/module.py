@@ -233,10 +233,12 @@ class RLModule(Run):
 
     def _join_ranks(self) -> None:
         count = ranks.rank_count(self.trainer)
+        new_to_it = count != self.dataset.ranks and self.trainer.ckpt_path is None
+        self.dataset.owns_episodes = True
         self.dataset.join(count, ranks.gather if count > 1 else alone)
         for normalizer in ranks.normalizers_of(self):
             normalizer.gather = ranks.gather_rows if count > 1 else None
-        if count > 1 and self.trainer.ckpt_path is None:
+        if count > 1 and new_to_it:
             self._seed = ranks.gather(self._seed)[0]
             self._branch_off()
             seed_globals(int(self.rng.integers(2**32)), devices=True)

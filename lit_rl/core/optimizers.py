@@ -64,6 +64,7 @@ class GraphOptimizer:
 
     Args:
         native: Whether Inductor will compile the step.
+        alone: Whether no other optimizer has any of its parameters.
         shared_of: Shared weights to step in place of the local parameters, which then become copies of them.
     """
 
@@ -74,12 +75,12 @@ class GraphOptimizer:
             return not others and not any(group[key] for key in ("momentum", "centered", "weight_decay", "maximize"))
         return type(optimizer) in (Adam, AdamW) and not others and not group["amsgrad"]
 
-    def __init__(self, optimizer: Optimizer, native: bool, shared_of: Mapping[Tensor, Tensor]) -> None:
+    def __init__(self, optimizer: Optimizer, native: bool, alone: bool, shared_of: Mapping[Tensor, Tensor]) -> None:
         self.optimizer, self.native, self.shared_of = optimizer, native, shared_of
         (self.group,) = optimizer.param_groups
         self.parameters: list[Tensor] = [p for p in self.group["params"] if p.requires_grad]
         self._lr = self.group["lr"]
-        self.lr = self.parameters[0].new_tensor(self._lr)
+        self.lr = self.parameters[0].new_tensor(self._lr, dtype=None if self.parameters[0].is_cpu else torch.float32)
         for parameter in self.parameters:
             state = optimizer.state[parameter]
             state |= initial_state(optimizer, self.group, parameter) | state
@@ -87,7 +88,7 @@ class GraphOptimizer:
         states = [optimizer.state[parameter] for parameter in self.parameters]
         self.blocks: dict[str, Tensor] = {}
         # Inductor fuses the tensors' steps itself, and shared weights must stay where they are.
-        if not native and not shared_of and len({float(state["step"]) for state in states}) == 1:
+        if alone and not native and not shared_of and len({float(state["step"]) for state in states}) == 1:
             self.blocks = {name: _join([state[name] for state in states]) for name in states[0]}
             self.blocks["weights"] = _join(self.parameters)
 

@@ -15,16 +15,14 @@ from lit_rl.envs import hooks
 from lit_rl.envs.masks import MASK
 from lit_rl.errors import ConfigError, import_extra
 from lit_rl.files import replacing
-from lit_rl.seeds import globals_kept, seed_globals
+from lit_rl.seeds import global_seed, globals_kept, seed_globals
 
 
 def rendering_env(agent: Agent, modes: Sequence[str]) -> gym.Env:
     """The agent's environment in the first of those render modes that it offers, if any."""
     with closing(agent.make_env()) as env:
-        offered = set(env.metadata.get("render_modes", []))
-        if "rgb_array" in offered and env.spec is not None:  # `gymnasium.make` then adds the window.
-            offered.add("human")
-    return agent.make_env(next((mode for mode in modes if mode in offered), None))
+        mode = next((mode for mode in modes if mode in env.metadata.get("render_modes", [])), None)
+    return agent.make_env(mode)
 
 
 def play_episode(policy: Policy, env: gym.Env, seed: int | None) -> Iterator[tuple[Any, float]]:
@@ -55,9 +53,10 @@ def film(policy: Policy, path: Path, seed: np.random.SeedSequence, episodes: int
     """Write episodes to an MP4 file, frame by frame. They are those of an evaluation's first environment."""
     av = import_extra("av", "video")
     with globals_kept(), closing(filming_env(policy.module)) as env, replacing(path) as partial:
-        seed_globals(first := seed.generate_state(1).item())
+        seed_globals(global_seed(seed))
+        first = seed.generate_state(1).item()
         hooks.set_evaluation(env, 0, 1)
-        with av.open(str(partial), "w", format="mp4") as video:
+        with av.open(str(partial.absolute()), "w", format="mp4") as video:
             stream = video.add_stream("h264", Fraction(env.metadata.get("render_fps") or 30).limit_denominator(1_000))
             for episode in range(episodes):
                 for _ in play_episode(policy, env, None if episode else first):

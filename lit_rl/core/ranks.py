@@ -5,6 +5,7 @@ so all reach each exchange together.
 """
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -28,17 +29,23 @@ def rank_count(trainer: Trainer | None) -> int:
     return trainer.world_size if trainer is not None and is_ddp(trainer) else 1
 
 
+@cache
+def _on_hosts(world: Any) -> Any:
+    """A group of all ranks that does not go through their GPUs, which a replay would not fit."""
+    return world if dist.get_backend() == "gloo" else dist.new_group(backend="gloo")
+
+
 def gather(value: T) -> list[T]:
     """Every rank's value, in order."""
     values: list[Any] = [None] * dist.get_world_size()
-    dist.all_gather_object(values, value)
+    dist.all_gather_object(values, value, group=_on_hosts(dist.group.WORLD))
     return values
 
 
 def gather_on_first(value: T) -> list[T]:
     """The same for rank 0 alone. Each of the others gets only its own."""
     values: list[Any] | None = [None] * dist.get_world_size() if dist.get_rank() == 0 else None
-    dist.gather_object(value if values is None else None, values)
+    dist.gather_object(value if values is None else None, values, group=_on_hosts(dist.group.WORLD))
     return [value, *(values or [])[1:]]
 
 

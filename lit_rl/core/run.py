@@ -69,9 +69,14 @@ class Run(Agent):
     def load_initial_weights(self) -> None:
         """Those of `init_from`, unless the run has begun."""
         if self.init_from is not None and not self.env_steps:
-            weights = checkpoint.read(checkpoint.find_policy(self.init_from))["state_dict"]
-            checkpoint.require_same_networks(weights, self.state_dict())
-            self.load_state_dict(weights)
+            saved = checkpoint.read(checkpoint.find_policy(self.init_from))
+            checkpoint.require_same_networks(saved["state_dict"], self.state_dict())
+            for name in ("activation", "inverting_gradients"):  # They change what weights of the same shapes mean.
+                if (before := saved["hyper_parameters"].get(name, self.hparams.get(name))) != self.hparams.get(
+                    name, before
+                ):
+                    raise ConfigError(f"The weights of init_from were trained with {name} {before}. Set that here too.")
+            self.load_state_dict(saved["state_dict"])
 
     def on_save_checkpoint(self, saved: dict[str, Any]) -> None:
         self.reporter.check_losses(self.env_steps)

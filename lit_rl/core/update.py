@@ -89,7 +89,9 @@ class GraphUpdate(Update):
         super().__init__(module, steps)
         strategy = module.trainer.strategy
         shared_of = strategy.shared_of if isinstance(strategy, SharedModel) else {}
-        self.optimizers = {raw: GraphOptimizer(raw, native, shared_of) for raw in module.trainer.optimizers}
+        stepped = [parameter for raw in module.trainer.optimizers for parameter in parameters_of(raw)]
+        apart = len(set(stepped)) == len(stepped)
+        self.optimizers = {raw: GraphOptimizer(raw, native, apart, shared_of) for raw in module.trainer.optimizers}
         state = [*module.parameters(), *module.buffers(), *shared_of.values()]
         state += [tensor for optimizer in self.optimizers.values() for tensor in optimizer.tensors()]
         self.graphs = [Graph(partial(self._stage, index), state, native) for index in range(len(self.stages))]

@@ -125,7 +125,7 @@ class ExperienceDataset(IterableDataset[Batch | None], ABC):
                 step = collector.step(self._action)
             except Exception:  # as when the run stopped, and would at every resume
                 exact = False
-        if not exact:
+        if not all(self.gather(exact)):  # A rank that began its rollout anew alone would fall out of step.
             if self._suspended is not None:
                 log.warning("The environments could not be restored exactly, so they start new episodes.")
             collector.reset(self.agent.training_seed())

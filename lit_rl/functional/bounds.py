@@ -1,7 +1,5 @@
 """Keeping a deterministic actor's outputs between -1 and 1."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -26,11 +24,3 @@ def clip_inverting_gradients(outputs: Tensor) -> Tensor:
     never fades.
     """
     return _InvertGradients.apply(outputs)
-
-
-def squashed_gaussian(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-    """tanh(mean + std * noise), [..., D], and its log-density, [...], where the noise is a draw from N(0, 1)."""
-    raw = torch.addcmul(mean, log_std.exp(), noise)
-    # log(1 - tanh²), in a form that stays finite where tanh rounds to 1
-    log_slope = 2 * (math.log(2) - raw - torch.nn.functional.softplus(-2 * raw))
-    return raw.tanh(), -(0.5 * (noise * noise + math.log(2 * math.pi)) + log_std + log_slope).sum(-1)

@@ -14,3 +14,12 @@ def unit_variance(values: Tensor, mask: Tensor) -> Tensor:
     mean = masked_mean(values, mask)
     std = masked_mean((values - mean).square(), mask).sqrt()
     return values / torch.where(std > 1e-5 * mean.abs(), std, 1.0)
+
+
+def standardized(values: Tensor, mask: Tensor) -> Tensor:
+    """To zero mean and unit variance. A single value stays as it is, since it would always become 0."""
+    weight = mask.to(values.dtype)
+    count = weight.sum()
+    centred = values - (values * weight).sum() / count
+    std = ((centred * centred * weight).sum() / count).sqrt()
+    return torch.where(count > 1, centred / (std + 1e-8), values)

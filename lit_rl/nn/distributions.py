@@ -6,11 +6,11 @@ from typing import Protocol
 
 import torch
 from torch import Tensor, nn
-from torch.distributions import Independent, Normal
 from torch.nn.utils.rnn import pad_sequence
 
 from lit_rl.envs.actions import Actions
 from lit_rl.envs.compound_actions import CompoundActions
+from lit_rl.functional.densities import gaussian_log_density
 from lit_rl.functional.values import ILLEGAL, only_legal, value_of
 
 
@@ -51,6 +51,26 @@ class Categorical:
 
     def entropy(self) -> Tensor:
         return -(self.probs * self.log_probs).sum(-1)
+
+
+class Gaussian:
+    """Independent numbers, [..., D]. torch's own would make the host wait for a GPU at every draw."""
+
+    def __init__(self, mean: Tensor, log_std: Tensor) -> None:
+        self.mean, self.log_std = mean, log_std
+
+    @property
+    def mode(self) -> Tensor:
+        return self.mean
+
+    def sample(self) -> Tensor:
+        return torch.addcmul(self.mean, self.log_std.exp(), torch.randn_like(self.mean)).detach()
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return gaussian_log_density((value - self.mean) / self.log_std.exp(), self.log_std).sum(-1)
+
+    def entropy(self) -> Tensor:
+        return -gaussian_log_density(1.0, self.log_std).sum().expand(self.mean.shape[:-1])
 
 
 class Compound:
@@ -124,4 +144,4 @@ class PolicyHead(nn.Module):
 
     def _gaussian(self, mean: Tensor) -> Distribution:
         assert self.log_std is not None
-        return Independent(Normal(mean, self.log_std.exp(), validate_args=False), 1, validate_args=False)
+        return Gaussian(mean, self.log_std)
