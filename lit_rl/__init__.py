@@ -1,18 +1,21 @@
 """Reinforcement learning as PyTorch Lightning modules."""
 
-from lit_rl.algorithms.a2c import A2C
-from lit_rl.algorithms.a3c import A3C
-from lit_rl.algorithms.ddpg import DDPG
-from lit_rl.algorithms.discrete_ddpg import DiscreteDDPG
-from lit_rl.algorithms.dqn import DQN
-from lit_rl.algorithms.hybrid_ddpg import HybridDDPG
-from lit_rl.algorithms.pdqn import PDQN
-from lit_rl.algorithms.ppo import PPO
-from lit_rl.algorithms.reinforce import REINFORCE
-from lit_rl.algorithms.sac import SAC
-from lit_rl.algorithms.td3 import TD3
-from lit_rl.core.policy import Policy, load_policy
-from lit_rl.strategies import HogwildStrategy
+from lit_rl.memory import no_garbage_collection
+
+with no_garbage_collection():  # which would take a quarter of the time of importing torch and Lightning
+    from lit_rl.algorithms.a2c import A2C
+    from lit_rl.algorithms.a3c import A3C
+    from lit_rl.algorithms.ddpg import DDPG
+    from lit_rl.algorithms.discrete_ddpg import DiscreteDDPG
+    from lit_rl.algorithms.dqn import DQN
+    from lit_rl.algorithms.hybrid_ddpg import HybridDDPG
+    from lit_rl.algorithms.pdqn import PDQN
+    from lit_rl.algorithms.ppo import PPO
+    from lit_rl.algorithms.reinforce import REINFORCE
+    from lit_rl.algorithms.sac import SAC
+    from lit_rl.algorithms.td3 import TD3
+    from lit_rl.core.policy import Policy, load_policy
+    from lit_rl.strategies import HogwildStrategy
 
 __all__ = [
     "A2C",

@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 
@@ -17,6 +18,7 @@ def _fresh_start(tmp_path, monkeypatch):
     before = dict(os.environ)
     L.seed_everything(0, verbose=False)
     yield
+    gc.unfreeze()  # what a command in this process froze
     os.environ.clear()
     os.environ.update(before)
     log = logging.getLogger("lit_rl")

@@ -52,4 +52,7 @@ def main(args: Sequence[str] | None = None) -> None:
         log.error("Error: %s", error)
         sys.exit(2 if isinstance(error, ConfigError) else 1)
     finally:
-        gc.unfreeze()  # or Triton reports its objects as leaked at exit
+        if (
+            "triton" in sys.modules
+        ):  # It would report its objects as leaked. Collecting them slows the exit by a second.
+            gc.unfreeze()

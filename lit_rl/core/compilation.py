@@ -17,8 +17,8 @@ log = logging.getLogger("lit_rl")
 
 CompileSetting = Literal["auto"] | bool
 
-# Over a traced graph, native code saves about 85 µs an update. It takes 2.5 s to load, and 7 s to build the first time.
-NATIVE_FROM_UPDATES = 30_000
+# Over a traced graph, native code saves 25 to 100 µs an update. It takes 2.5 s to load, and 7 s to build the first time.
+NATIVE_FROM_UPDATES = 100_000
 
 
 class Mode(Enum):

@@ -14,8 +14,11 @@ from torch import Tensor, fx
 
 aten = torch.ops.aten
 
-MOST_ELEMENTS = 2**15  # beyond which torch's kernels, and its threads, make up for its slower start
-MOST_TANH_ELEMENTS = 2**20  # NumPy's tanh takes as little as a tenth of the time
+MOST_ELEMENTS = 2**13  # beyond which torch's kernels, and its threads, make up for its slower start
+MOST_FOR = {
+    aten.tanh.default: 2**20,
+    aten.sum.dim_IntList: 2**15,
+}  # NumPy's tanh takes as little as a tenth of the time
 MOST_MULTIPLICATIONS = 2**18  # beyond which NumPy's BLAS would start threads of its own, against torch's
 _DTYPES = {torch.float32, torch.float64, torch.int64, torch.int32, torch.uint8, torch.bool}
 
@@ -50,6 +53,11 @@ def _relu_backward(gradient: np.ndarray, output: np.ndarray, threshold: float) -
     return gradient * (output > threshold)
 
 
+def _mse(x: np.ndarray, target: np.ndarray, reduction: int = 1) -> Any:
+    squares = np.square(x - target)
+    return np.add.reduce(squares, None) / (squares.size if reduction == 1 else 1) if reduction else squares
+
+
 def _mse_backward(gradient: np.ndarray, x: np.ndarray, target: np.ndarray, reduction: int) -> np.ndarray:
     return (x - target) * (gradient * (2 / x.size if reduction == 1 else 2))
 
@@ -63,6 +71,7 @@ _COMPARISONS = {
 # Each takes the operator's own positional arguments.
 _RULES: dict[Any, Callable[..., Any]] = _COMPARISONS | {
     aten.add.Tensor: np.add,
+    aten.add_.Tensor: operator.iadd,
     aten.sub.Tensor: np.subtract,
     aten.rsub.Scalar: lambda x, number: number - x,
     aten.mul.Tensor: np.multiply,
@@ -84,7 +93,9 @@ _RULES: dict[Any, Callable[..., Any]] = _COMPARISONS | {
     aten.tanh_backward.default: _tanh_backward,
     aten.relu.default: lambda x: np.maximum(x, _filled(0, x.shape, x.dtype)),  # three times as fast as with a 0
     aten.threshold_backward.default: _relu_backward,
+    aten.mse_loss.default: _mse,
     aten.mse_loss_backward.default: _mse_backward,
+    aten.linalg_vector_norm.default: lambda x: np.sqrt(x.dot(x)),
     aten.mm.default: np.ndarray.dot,
     aten.addmm.default: _addmm,
     aten.sum.default: lambda x: np.add.reduce(x, None),
@@ -118,10 +129,11 @@ def _suits_numpy(node: Any) -> bool:
         return False
     if node.target in (aten.mm.default, aten.addmm.default):
         return bool(result.numel() * node.args[-1].meta["val"].shape[0] <= MOST_MULTIPLICATIONS)
+    if node.target is aten.linalg_vector_norm.default and (len(node.args) > 1 or inputs[0].ndim != 1):
+        return False
     if node.target is aten.argmax.default and len(node.args) != 2:
         return False
-    most = MOST_TANH_ELEMENTS if node.target is aten.tanh.default else MOST_ELEMENTS
-    return bool(max(each.numel() for each in (result, *inputs)) <= most)
+    return bool(max(each.numel() for each in (result, *inputs)) <= MOST_FOR.get(node.target, MOST_ELEMENTS))
 
 
 def use_numpy(graph: fx.Graph, state: list[Tensor], arrays: bool) -> list[Any]:

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
+from lit_rl.core.graph_arrays import MOST_MULTIPLICATIONS
+
 aten = torch.ops.aten
 
 # Operators whose binding in `torch` or on `Tensor` takes the same arguments. It costs about 1 µs less for each call.
@@ -89,6 +91,8 @@ def precompute(graph: fx.Graph, state: list[Tensor]) -> list[Tensor]:
         elif node.target in _FOLDABLE and constants.issuperset(inputs) and _only_read(node):
             value = node.target(*fx.map_arg(node.args, known.__getitem__), **node.kwargs)
             node.replace_all_uses_with(as_constant(value))
+        elif node.target is aten._foreach_add_.Scalar and len(node.args[0]) == 1 and not node.users:
+            node.target, node.args, node.meta["val"] = aten.add_.Tensor, (*inputs, node.args[1]), inputs[0].meta["val"]
         elif node.target is aten._foreach_add_.Scalar:  # which would make the number a tensor anew for each item
             like = inputs[0].meta["val"]
             number = as_constant(torch.tensor(node.args[1], dtype=like.dtype, device=like.device))
@@ -142,6 +146,8 @@ def use_faster_matmul(graph: fx.Graph) -> None:
             continue
         *bias, left, right = node.args
         (rows, inner), columns = left.meta["val"].shape, right.meta["val"].shape[1]
+        if not bias and columns < 16 and rows * inner * columns > MOST_MULTIPLICATIONS:
+            _turn_round(graph, node)
         large = rows * inner * columns >= _ONEDNN_FROM and min(rows, inner, columns) >= 16
         if large and node.meta["val"].dtype == torch.float32 and all(b.meta["val"].shape == (columns,) for b in bias):
             with graph.inserting_before(node):
@@ -157,6 +163,15 @@ def use_faster_matmul(graph: fx.Graph) -> None:
             for relu in relus:
                 relu.replace_all_uses_with(node)
     simplify(graph)
+
+
+def _turn_round(graph: fx.Graph, product: fx.Node) -> None:
+    """There MKL takes several times as long over a result with few columns as over its transpose."""
+    with graph.inserting_before(product):
+        right, left = (graph.call_function(torch.t, (each,)) for each in product.args)
+        turned = graph.call_function(torch.t, (graph.call_function(torch.mm, (left, right)),))
+    product.target, product.args = aten.clone.default, (turned,)
+    product.kwargs = {"memory_format": torch.contiguous_format}
 
 
 def _is_dense(matrix: Tensor) -> bool:

@@ -16,7 +16,7 @@ from lit_rl.nn.encoders import CustomEncoder
 log = logging.getLogger("lit_rl")
 
 # A thread needs about this many multiplications in a matrix product to gain more than it costs.
-WORK_PER_THREAD = 2**21
+WORK_PER_THREAD = 2**22
 
 
 class Learner:

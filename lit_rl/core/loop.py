@@ -160,9 +160,10 @@ class Pace:
     def go_on(self) -> bool:
         if self.one_update or self.clock() > self.deadline:
             return False
-        global_step = self.epoch_loop.global_step
-        if global_step >= self.max_steps or any(global_step % period == 0 for period in self.save_periods):
-            return False
+        if self.max_steps < math.inf or self.save_periods:
+            global_step = self.epoch_loop.global_step
+            if global_step >= self.max_steps or any(global_step % period == 0 for period in self.save_periods):
+                return False
         # The monitor logs at the start of every `log_every_n_steps`-th batch, so that batch must start a step.
         if self.log_period and (self.epoch_loop._batches_that_stepped + 2) % self.log_period == 0:
             return False
