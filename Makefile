@@ -9,7 +9,7 @@ train: .venv/has-core
 	$(BIN)/python scripts/train.py --config $(CONFIG) $(ARGS)
 
 test: .venv/has-test
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 $(ARGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 lint: .venv/has-test
 	$(BIN)/ruff check .

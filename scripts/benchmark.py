@@ -68,7 +68,10 @@ def compare(
 
 def throughput(name: str, repeats: int, device: str, eager: bool) -> Results:
     algorithm, settings = WORKLOADS[name]
-    options = [*as_options(algorithm, settings), f"--trainer.accelerator={device}"]
+    options = [
+        *as_options(algorithm, settings),
+        *["--trainer.accelerator=cuda", "--model.compile=true"] * (device == "cuda"),
+    ]
     ours: dict[str, Callable[[int], Result]] = {OURS: partial(run_lit_rl, options, settings)}
     if eager:
         ours[EAGER] = partial(run_lit_rl, [*options, "--model.compile=false"], settings)

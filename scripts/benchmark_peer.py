@@ -33,7 +33,7 @@ def build(library: str, algorithm: str, given: Settings, seed: int, device: str 
 
     env = make_vec_env(make_env, settings.pop("num_envs", 1), seed=seed)
     if settings.pop("encoder", None):  # The peers' own network is the same one.
-        policy, networks = "CnnPolicy", networks.clear()
+        policy, settings["policy_kwargs"] = "CnnPolicy", {}
     elif settings.pop("recurrent", False):
         algorithm, policy, networks["lstm_hidden_size"] = "RecurrentPPO", "MlpLstmPolicy", settings.pop("lstm_size")
     elif task == "Taxi-v4":

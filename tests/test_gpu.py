@@ -20,9 +20,10 @@ PIXELS = {"env": "lit_rl/Catch-v0", "frame_stack": 2, "buffer_size": 50, "batch_
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-@pytest.mark.parametrize("precision", [32, 64, "16-mixed", "bf16-mixed"])
-def test_learns_and_loads_on_the_cpu(algorithm, precision):
+@pytest.mark.parametrize(("precision", "compile"), [(32, False), ("16-mixed", False), (64, True), ("bf16-mixed", True)])
+def test_learns_and_loads_on_the_cpu(algorithm, precision, compile):
     settings = {"eval_episodes": 1, "normalize_observations": True, "learning_rate": 0.02, "lr_schedule": "linear"}
+    settings |= {"compile": compile}
     model = fit(small(algorithm, lambda: Constant(actions_of(algorithm)), **settings), precision=precision, **GPU)
     policy = load_policy(saved(model))
     assert learned_value(policy.module, [0.0]) == pytest.approx(1, abs=0.1)
@@ -30,20 +31,19 @@ def test_learns_and_loads_on_the_cpu(algorithm, precision):
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "settings", "compile"),
+    ("algorithm", "settings"),
     [
-        *((algorithm, VARIANTS[algorithm], "auto") for algorithm in ALGORITHMS),
-        *((algorithm, VARIANTS[algorithm], True) for algorithm in (DQN, SAC, PPO)),
-        (REINFORCE, {"recurrent": True, "env": "lit_rl/Copy-v0"}, "auto"),
-        (PPO, {"recurrent": True, "sequence_length": 3, "env": "lit_rl/Moving-v0"}, "auto"),
-        (A2C, {"env": "lit_rl/Wordle-v0", "env_kwargs": {"vocabulary_size": 20}}, "auto"),
-        (DQN, PIXELS | {"total_steps": 12}, "auto"),
+        *((algorithm, VARIANTS[algorithm]) for algorithm in ALGORITHMS),
+        (REINFORCE, {"recurrent": True, "env": "lit_rl/Copy-v0"}),
+        (PPO, {"recurrent": True, "sequence_length": 3, "env": "lit_rl/Moving-v0"}),
+        (A2C, {"env": "lit_rl/Wordle-v0", "env_kwargs": {"vocabulary_size": 20}}),
+        (DQN, PIXELS | {"total_steps": 12}),
     ],
 )
-def test_a_cuda_graph_matches_eager_updates(algorithm, settings, compile):
+def test_a_cuda_graph_matches_eager_updates(algorithm, settings):
     eager, _ = run(algorithm, GPU, compile=False, **EVERYTHING, **settings)
-    model, mode = run(algorithm, GPU, compile=compile, **EVERYTHING, **settings)
-    assert mode is (Mode.NATIVE if compile is True else Mode.TRACED)
+    model, mode = run(algorithm, GPU, compile=True, **EVERYTHING, **settings)
+    assert mode is Mode.TRACED
     assert_same_training(model, eager, tolerance=1e-3)
 
 
@@ -63,7 +63,7 @@ def test_nothing_waits_for_the_device_in_an_update(algorithm, settings):
         runners.extend(runner for graph in learner.update.graphs for runner in graph._runners.values())
 
     runners = []
-    fit(small(algorithm, **settings), callbacks=[LambdaCallback(on_train_end=update_again)], **GPU)
+    fit(small(algorithm, compile=True, **settings), callbacks=[LambdaCallback(on_train_end=update_again)], **GPU)
     assert {type(runner) for runner in runners} == {CudaGraph}
 
 
@@ -76,7 +76,10 @@ def test_frames_on_the_device_are_the_hosts(max_episode_steps):
         buffer.use_device(None)
         batches.append(buffer.gather(positions))
 
-    batches, model = [], small(DQN, n_steps=2, env_kwargs={"max_episode_steps": max_episode_steps}, **PIXELS)
+    batches, model = (
+        [],
+        small(DQN, compile=True, n_steps=2, env_kwargs={"max_episode_steps": max_episode_steps}, **PIXELS),
+    )
     fit(model, callbacks=[LambdaCallback(on_train_end=compare)], **GPU)
     assert batches[0].obs[0].is_cuda
     torch.testing.assert_close(*batches, rtol=0, atol=0, check_device=False)
@@ -84,17 +87,17 @@ def test_frames_on_the_device_are_the_hosts(max_episode_steps):
 
 @pytest.mark.parametrize("algorithm", [DQN, SAC, PPO])
 def test_resumes_exactly_and_also_on_the_cpu(algorithm):
-    make = lambda: small(algorithm, total_steps=200, eval_episodes=1)  # noqa: E731
+    make = lambda: small(algorithm, total_steps=200, eval_episodes=1, compile=True)  # noqa: E731
     L.seed_everything(1)
     whole, _ = fit(make(), **GPU), L.seed_everything(1)
     path, _ = saved(fit(make(), max_steps=41, **GPU)), L.seed_everything(2)
     torch.testing.assert_close(fit(make(), path, **GPU).state_dict(), whole.state_dict(), rtol=0, atol=0)
-    assert fit(make(), path).updates == whole.updates
+    assert fit(small(algorithm, total_steps=200), path).updates == whole.updates
 
 
 def test_a_changed_setting_turns_updates_eager():
     change = LambdaCallback(on_train_epoch_end=lambda _, model: setattr(model, "tau", 0.5))
-    assert_same_training(*(run(DDPG, GPU | {"callbacks": [change]}, compile=value)[0] for value in ("auto", False)))
+    assert_same_training(*(run(DDPG, GPU | {"callbacks": [change]}, compile=value)[0] for value in (True, False)))
 
 
 @pytest.mark.parametrize("precision", [32, "16-mixed"])

@@ -17,7 +17,7 @@ log = logging.getLogger("lit_rl")
 
 CompileSetting = Literal["auto"] | bool
 
-# Over a traced graph, native code saves 25 to 100 µs an update. It takes 2.5 s to load, and 7 s to build the first time.
+# Over a traced graph, native code saves up to 100 µs an update. It takes 2.5 s to load, and 7 s to build at first.
 NATIVE_FROM_UPDATES = 100_000
 
 
@@ -28,8 +28,10 @@ class Mode(Enum):
 
 
 def may_trace(module: LightningModule, setting: CompileSetting) -> bool:
-    """`auto` keeps to code that is known to be a pure function of tensors."""
-    return module.device.type in ("cpu", "cuda") and (setting is True or (setting == "auto" and is_traceable(module)))
+    """`auto` keeps to code that is known to be a pure function of tensors, and to the device it was tried on."""
+    if setting == "auto":
+        return module.device.type == "cpu" and is_traceable(module)
+    return setting and module.device.type in ("cpu", "cuda")
 
 
 def choose_mode(module: LightningModule, setting: CompileSetting, updates: int, large: bool) -> Mode:
@@ -43,11 +45,10 @@ def choose_mode(module: LightningModule, setting: CompileSetting, updates: int, 
         if setting is True:
             log.warning("Updates are not compiled, because %s needs Lightning's own optimizer step.", obstacle)
         return Mode.EAGER
-    if is_ddp(module.trainer):  # Native code cannot call back to exchange gradients.
+    # Native code cannot call back to exchange gradients, and on a GPU the traced graph becomes a CUDA graph.
+    if is_ddp(module.trainer) or module.device.type != "cpu":
         return Mode.TRACED
-    native = setting is True or (
-        updates >= NATIVE_FROM_UPDATES and not large and module.device.type == "cpu" and has_cpp_compiler()
-    )
+    native = setting is True or (updates >= NATIVE_FROM_UPDATES and not large and has_cpp_compiler())
     return Mode.NATIVE if native else Mode.TRACED
 
 

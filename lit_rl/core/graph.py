@@ -28,7 +28,7 @@ class Graph:
     Args:
         function: Takes tensors and returns a list of them.
         state: Every tensor that the function reads or writes besides its inputs.
-        native: Compile the graph with Inductor, which takes seconds. Otherwise it calls torch and NumPy.
+        native: Compile the graph to C++ with Inductor, which takes seconds. Otherwise it calls torch and NumPy.
         arrays: Take and give NumPy arrays in place of tensors, on the CPU.
     """
 

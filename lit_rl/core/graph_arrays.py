@@ -34,10 +34,10 @@ def _addmm(bias: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return result
 
 
-def _sum(x: np.ndarray, axes: Sequence[int] | None, keepdims: bool = False) -> Any:
+def _sum(x: np.ndarray, axes: Sequence[int] | None, keepdims: Any = False) -> Any:
     if x.ndim == 2 and axes == [0] and not keepdims:  # as a product, in a quarter of the time
         return _filled(1, x.shape[:1], x.dtype).dot(x)
-    return np.add.reduce(x, tuple(axes or ()) or None, None, None, keepdims)
+    return np.add.reduce(x, tuple(axes or ()) or None, keepdims=keepdims)
 
 
 def _clamp(x: np.ndarray, low: Any = None, high: Any = None) -> np.ndarray:
@@ -62,14 +62,14 @@ def _mse_backward(gradient: np.ndarray, x: np.ndarray, target: np.ndarray, reduc
     return (x - target) * (gradient * (2 / x.size if reduction == 1 else 2))
 
 
-_COMPARISONS = {
+_COMPARISONS: dict[Any, Any] = {
     overload: function
     for name, function in {"gt": np.greater, "ge": np.greater_equal, "lt": np.less, "le": np.less_equal}.items()
     for overload in (getattr(aten, name).Tensor, getattr(aten, name).Scalar)
 } | {aten.eq.Tensor: np.equal, aten.logical_and.default: np.logical_and, aten.argmax.default: np.ndarray.argmax}
 
 # Each takes the operator's own positional arguments.
-_RULES: dict[Any, Callable[..., Any]] = _COMPARISONS | {
+_RULES: dict[Any, Any] = _COMPARISONS | {
     aten.add.Tensor: np.add,
     aten.add_.Tensor: operator.iadd,
     aten.sub.Tensor: np.subtract,

@@ -27,6 +27,7 @@ _DECOMPOSITIONS = {
 }
 
 _OPTIONS = {
+    "cpp_wrapper": True,
     "size_asserts": False,
     "fallback_random": True,  # the same random numbers as in eager mode
     "post_grad_custom_post_pass": _CallOneDnn(),
@@ -42,4 +43,4 @@ def compile_graph(module: fx.GraphModule, inputs: Sequence[Tensor]) -> Callable[
         module = make_fx(module, _DECOMPOSITIONS, tracing_mode="fake", _allow_non_fake_inputs=True)(*inputs)
         for node in module.graph.nodes:
             node.meta.clear()  # Inductor would take the tracer's fake tensors for its own.
-        return torch._inductor.compile(module, list(inputs), _OPTIONS | {"cpp_wrapper": inputs[0].is_cpu})
+        return torch._inductor.compile(module, list(inputs), _OPTIONS)

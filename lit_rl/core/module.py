@@ -23,12 +23,12 @@ from lit_rl.core.steps import Descend, UpdateStep
 from lit_rl.core.team import SharedModel, Team
 from lit_rl.data.batches import Batch
 from lit_rl.data.collector import Collector, Episode, Step
-from lit_rl.data.datasets import ExperienceDataset, alone
+from lit_rl.data.datasets import ExperienceDataset
 from lit_rl.envs.make import EnvSpec
 from lit_rl.envs.observations import Arrays
 from lit_rl.errors import ConfigError
 from lit_rl.functional.schedules import LR_SCHEDULES
-from lit_rl.seeds import Stream, globals_kept, seed_for, seed_globals
+from lit_rl.seeds import globals_kept
 
 log = logging.getLogger("lit_rl")
 
@@ -93,12 +93,6 @@ class RLModule(Run):
         self._resources.callback(collector.close)
         return collector
 
-    def training_seed(self) -> np.random.SeedSequence:
-        return seed_for(self._seed, Stream.TRAINING_ENVS, self.env_steps, self.global_rank)
-
-    def evaluation_seed(self) -> np.random.SeedSequence:
-        return seed_for(self._seed, Stream.EVALUATION_ENVS)
-
     def observe(self, step: Step | None) -> None:
         """`step` is None where this rank waits while others act."""
         if step is None:
@@ -127,7 +121,7 @@ class RLModule(Run):
         LightningModule.trainer.fset(self, trainer)  # type: ignore[attr-defined]
         if trainer is not None:  # Lightning reads its limits, and starts its loggers, before it calls any hook.
             loop.adapt(trainer)
-            if self.compile_setting is True and not has_cpp_compiler():
+            if self.compile_setting is True and trainer.strategy.root_device.type == "cpu" and not has_cpp_compiler():
                 raise ConfigError("compile is true, but no C++ compiler was found. Install one, or set it to auto.")
 
     def configure_callbacks(self) -> Callback:
@@ -163,8 +157,9 @@ class RLModule(Run):
         self._pace = loop.Pace(self.trainer)
         self.dataset.clock = self._pace.clock
         self.dataset.patience = math.inf if self._pace.batches_limited else loop.STEP_SECONDS
-        self.dataset.use_device(self.device)
-        self._resources.callback(self.dataset.use_device, None)
+        if self.compile_setting is True:
+            self.dataset.use_device(self.device)
+            self._resources.callback(self.dataset.use_device, None)
         updates, batch_size = self.dataset.workload()
         threads = useful_threads(self, batch_size)
         self._resources.enter_context(limit_threads(threads))
@@ -230,23 +225,6 @@ class RLModule(Run):
 
     def teardown(self, stage: str) -> None:
         self._release()
-
-    def _join_ranks(self) -> None:
-        count = ranks.rank_count(self.trainer)
-        new_to_it = count != self.dataset.ranks and self.trainer.ckpt_path is None
-        self.dataset.owns_episodes = True
-        self.dataset.join(count, ranks.gather if count > 1 else alone)
-        for normalizer in ranks.normalizers_of(self):
-            normalizer.gather = ranks.gather_rows if count > 1 else None
-        if count > 1 and new_to_it:
-            self._seed = ranks.gather(self._seed)[0]
-            self._branch_off()
-            seed_globals(int(self.rng.integers(2**32)), devices=True)
-
-    def _branch_off(self) -> None:
-        """Explore apart from the other processes, which start as copies of this one."""
-        self.rng = np.random.default_rng(seed_for(self._seed, Stream.AGENT, self.env_steps, self.global_rank))
-        self.dataset.owns_episodes = self.global_rank == 0
 
     def _collect(self, episodes: list[Episode]) -> None:
         if self.dataset.ranks > 1 or (self._team is not None and not self.trainer.is_global_zero):

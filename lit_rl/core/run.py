@@ -11,12 +11,12 @@ import torch
 from lit_rl.core import checkpoint, loop, ranks
 from lit_rl.core.agent import Agent
 from lit_rl.core.reporting import Reporter
-from lit_rl.data.datasets import ExperienceDataset
+from lit_rl.data.datasets import ExperienceDataset, alone
 from lit_rl.envs.make import EnvSpec
 from lit_rl.envs.saved_spaces import save_space
 from lit_rl.errors import ConfigError, NotFiniteError
 from lit_rl.packing import pack, unpack
-from lit_rl.seeds import Stream, get_globals, seed_for, set_globals
+from lit_rl.seeds import Stream, get_globals, seed_for, seed_globals, set_globals
 from lit_rl.specs import class_path
 
 
@@ -59,6 +59,29 @@ class Run(Agent):
     def progress(self) -> float:
         """From 0 to 1, for exploration schedules. It never falls, even when a resume raises `total_steps`."""
         return max(self._least_progress, self.dataset.env_steps / self.total_steps)
+
+    def training_seed(self) -> np.random.SeedSequence:
+        return seed_for(self._seed, Stream.TRAINING_ENVS, self.env_steps, self.global_rank)
+
+    def evaluation_seed(self) -> np.random.SeedSequence:
+        return seed_for(self._seed, Stream.EVALUATION_ENVS)
+
+    def _join_ranks(self) -> None:
+        count = ranks.rank_count(self.trainer)
+        new_to_it = count != self.dataset.ranks and self.trainer.ckpt_path is None
+        self.dataset.owns_episodes = True
+        self.dataset.join(count, ranks.gather if count > 1 else alone)
+        for normalizer in ranks.normalizers_of(self):
+            normalizer.gather = ranks.gather_rows if count > 1 else None
+        if count > 1 and new_to_it:
+            self._seed = ranks.gather(self._seed)[0]
+            self._branch_off()
+            seed_globals(int(self.rng.integers(2**32)), devices=True)
+
+    def _branch_off(self) -> None:
+        """Explore apart from the other processes, which start as copies of this one."""
+        self.rng = np.random.default_rng(seed_for(self._seed, Stream.AGENT, self.env_steps, self.global_rank))
+        self.dataset.owns_episodes = self.global_rank == 0
 
     def check_inputs(self, resuming: bool) -> None:
         """Refuse now what a fit would refuse as it starts: a replay that is too large, or weights that do not fit."""
