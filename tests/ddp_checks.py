@@ -13,7 +13,7 @@ from helpers import ALGORITHMS, REPLAY, Rows, fit, learned_value, saved, small
 from lightning.pytorch.callbacks import EarlyStopping
 from probes import Constant, Counter, NormedEncoder, actions_of
 
-from lit_rl import A2C, DDPG, DQN, PPO, REINFORCE
+from lit_rl import A2C, DDPG, DQN, PPO, REINFORCE, TD3
 from lit_rl.core.ranks import gather
 
 RANK = int(os.environ["RANK"])
@@ -92,7 +92,8 @@ def all_ranks_stop_together():
 if __name__ == "__main__":
     done = []
     for algorithm in ALGORITHMS:
-        ranks_agree_and_resume(algorithm, **{"batch_size": 8} if algorithm in REPLAY else {})
+        compile = "auto" if algorithm in (TD3, REINFORCE, PPO) else False  # Tracing takes longer than these runs do.
+        ranks_agree_and_resume(algorithm, compile=compile, **{"batch_size": 8} if algorithm in REPLAY else {})
         done.append(algorithm.__name__)
     ranks_agree_and_resume(PPO, n_steps="episode", target_kl=1e-4, compile=False)
     ranks_agree_and_resume(REINFORCE, baseline="mean", compile=False)

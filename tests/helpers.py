@@ -64,6 +64,7 @@ def small(algorithm, env=None, **kwargs):
     defaults |= {"num_envs": 1, "n_steps": 2} if issubclass(algorithm, A2C) else {}
     defaults |= {"n_steps": 8, "batch_size": 6, "n_epochs": 2, "learning_rate": 2e-3} if algorithm is PPO else {}
     defaults |= {"ent_coef_init": 0.01} if algorithm is SAC else {}
+    defaults |= {"compile": False} if kwargs.get("total_steps", 400) <= 100 else {}  # over before a trace would be
     return algorithm(env or TASKS.get(algorithm, "CartPole-v1"), **defaults | kwargs)
 
 

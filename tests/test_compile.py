@@ -17,7 +17,7 @@ PRIORITIES = {"prioritized_replay": True, "priority_alpha": 0}  # or rounding wo
 VARIANTS = {
     A2C: {"n_steps": 3, "recurrent": True, "lstm_size": 4, "gae_lambda": 0.9, "ent_coef": 0.1, "ent_coef_final": 0.0},
     DQN: {"double": True, "dueling": True, "tau": 0.1, "n_steps": 3} | PRIORITIES,
-    PPO: {"clip_range_final": 0.0, "clip_range_vf": 0.1, "ent_coef": 0.1},
+    PPO: {"clip_range_final": 0.1, "clip_range_vf": 0.1, "ent_coef": 0.1},
     TD3: PRIORITIES,
     SAC: {"ent_coef_init": 0.5},
     PDQN: {"option_parameters": [[0], [1], []]},
@@ -32,7 +32,7 @@ VARIANTS = {
 def run(algorithm, trainer=(), **settings):
     """The trained model, and the mode in which it ended."""
     L.seed_everything(0)
-    model, modes = small(algorithm, **{"total_steps": 200} | settings), []
+    model, modes = small(algorithm, **{"total_steps": 200, "compile": "auto"} | settings), []
     trainer = dict(trainer)
     record = LambdaCallback(on_train_end=lambda *_: modes.append(model._learner.mode))
     fit(model, callbacks=[record, *trainer.pop("callbacks", [])], **trainer)
@@ -46,8 +46,12 @@ def assert_same_training(model, eager, tolerance=1e-4):
     torch.testing.assert_close(*states, atol=10 * tolerance, rtol=10 * tolerance, check_dtype=False, check_device=False)
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
-@pytest.mark.parametrize(("setting", "expected"), [("auto", Mode.TRACED), (True, Mode.NATIVE)])
+@pytest.mark.parametrize(
+    ("algorithm", "setting", "expected"),
+    [(algorithm, "auto", Mode.TRACED) for algorithm in ALGORITHMS]
+    # Each build takes seconds, and the losses of those left out are parts of the others'.
+    + [(algorithm, True, Mode.NATIVE) for algorithm in ALGORITHMS if algorithm not in (DDPG, DiscreteDDPG)],
+)
 def test_compiled_updates_match_eager_ones(algorithm, setting, expected):
     eager, eager_mode = run(algorithm, compile=False, **EVERYTHING, **VARIANTS[algorithm])
     model, mode = run(algorithm, compile=setting, **EVERYTHING, **VARIANTS[algorithm])

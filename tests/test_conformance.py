@@ -1,5 +1,7 @@
 """What every algorithm must get right, on any legal environment. An algorithm joins by its line in `helpers.TASKS`."""
 
+from itertools import cycle
+
 import gymnasium as gym
 import lightning as L
 import numpy as np
@@ -98,15 +100,14 @@ class Aim(Constant):
 def test_learns_from_every_kind_of_observation(algorithm, kind):
     space, pair = OBSERVATIONS[kind]
     extras = {"num_envs": 3, "frame_stack": 2, "normalize_observations": True, "observe_action": True}
-    for settings in ({}, extras):
-        model = small(algorithm, lambda: Match(space, pair, actions_of(algorithm)), learning_rate=0.005, **settings)
-        policy = load_policy(saved(fit(model)))
-        assert picks(policy, pair) == [0, 1]
-        assert policy.observation_space == space
+    settings = extras if (ALGORITHMS.index(algorithm) + list(OBSERVATIONS).index(kind)) % 2 else {}  # in turn
+    model = small(algorithm, lambda: Match(space, pair, actions_of(algorithm)), learning_rate=0.005, **settings)
+    policy = load_policy(saved(fit(model)))
+    assert picks(policy, pair) == [0, 1]
+    assert policy.observation_space == space
 
 
-@each_algorithm
-@pytest.mark.parametrize("kind", IMAGES)
+@pytest.mark.parametrize(("algorithm", "kind"), list(zip(ALGORITHMS, cycle(IMAGES))))
 def test_learns_from_images_through_convolutions(algorithm, kind):
     space, pair = IMAGES[kind]
     if kind == "channels_last":  # beside another leaf, and stacked

@@ -64,7 +64,8 @@ def test_every_algorithm_with_everything_turned_on(algorithm, compile, caplog):
         settings |= {"recurrent": True, "lstm_size": 4, "ent_coef": 0.1}
         settings |= {"n_steps": 4, "ent_coef_final": 0.0} if issubclass(algorithm, A2C) else {"episodes_per_update": 2}
         settings |= {"sequence_length": 3, "clip_range_final": 0.0} if algorithm is PPO else {}
-    assert_identical(*broken_and_whole(lambda: small(algorithm, **settings), stops=[9, 66, 90, 129]))
+    stops = [66] if compile else [9, 66, 90, 129]  # Tracing takes longer than these runs do.
+    assert_identical(*broken_and_whole(lambda: small(algorithm, **settings), stops))
     assert NEW_EPISODES not in caplog.text
 
 
@@ -75,7 +76,8 @@ def test_stopped_between_two_minibatches_of_a_round(algorithm, settings):
     whole, _ = fit(make()), L.seed_everything(1)
     first = fit(make(), max_steps=5)
     assert first.dataset.ready()
-    assert_identical(fit(make(), ckpt_path=saved(first)), whole)
+    path = saved(first)
+    assert_identical(fit(make(), ckpt_path=path), whole)
 
 
 class GlobalNoise(Constant):

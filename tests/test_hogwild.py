@@ -155,8 +155,7 @@ class TestSupervised:
 @pytest.mark.parametrize("algorithm", FAMILIES)
 @pytest.mark.parametrize("compile", ["auto", False])
 def test_one_worker_learns_as_without_the_strategy(algorithm, compile, monkeypatch):
-    for module in ("module", "run"):
-        monkeypatch.setattr(f"lit_rl.core.{module}.seed_for", lambda *_: np.random.SeedSequence(0))
+    monkeypatch.setattr("lit_rl.core.run.seed_for", lambda *_: np.random.SeedSequence(0))
     states = []
     for strategy in ("auto", "hogwild"):
         L.seed_everything(0)

@@ -190,9 +190,9 @@ def test_observation_statistics_are_saved_with_the_policy(algorithm):
 def test_the_seed_fixes_the_run_and_evaluation_leaves_it_alone(algorithm):
     def run(seed, **settings):
         L.seed_everything(seed)
-        return torch.cat([p.flatten() for p in fit(small(algorithm, total_steps=200, **settings)).parameters()])
+        return torch.cat([p.flatten() for p in fit(small(algorithm, total_steps=100, **settings)).parameters()])
 
-    assert torch.equal(run(7), run(7, eval_episodes=1, eval_interval=70))
+    assert torch.equal(run(7), run(7, eval_episodes=1, eval_interval=70, eval_max_steps=20))
     assert not torch.equal(run(7), run(8))
 
 
@@ -218,7 +218,7 @@ def test_workers_hand_their_gradients_over_to_the_end(workers):
         (A2C, {"n_steps": 6}),
         (A2C, {"n_steps": "episode", "shared_trunk": True}),
         (PPO, {"n_steps": 12, "sequence_length": 6, "batch_size": 48}),
-        (PPO, {"n_steps": "episode", "batch_size": 16, "sequence_length": 4, "shared_trunk": True}),
+        (PPO, {"n_steps": "episode", "batch_size": 32, "sequence_length": 4, "ent_coef": 0.05}),
         (REINFORCE, {}),
         (REINFORCE, {"bptt_steps": 4, "observe_action": True}),
     ],

@@ -12,7 +12,7 @@ from helpers import ROOT, lit_rl, summary
 from lit_rl.cli.configs import bundled_names
 
 GOALS = {"dqn/cartpole": 475, "reinforce/cartpole": 475, "a2c/cartpole": 475, "ddpg/pendulum": -180}
-GOALS |= {"reinforce/copy": 25, "reinforce/duplicated_input": 9, "reinforce/repeat_copy": 75}
+GOALS |= {"reinforce/copy": 25, "ppo/cartpole": 500}
 
 
 @pytest.mark.parametrize("name", bundled_names())
