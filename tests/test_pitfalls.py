@@ -218,14 +218,14 @@ def test_workers_hand_their_gradients_over_to_the_end(workers):
         (A2C, {"n_steps": 6}),
         (A2C, {"n_steps": "episode", "shared_trunk": True}),
         (PPO, {"n_steps": 12, "sequence_length": 6, "batch_size": 48}),
-        (PPO, {"n_steps": "episode", "batch_size": 32, "sequence_length": 4, "ent_coef": 0.05}),
+        (PPO, {"n_steps": "episode", "batch_size": 32, "sequence_length": 4, "learning_rate": 0.004}),
         (REINFORCE, {}),
         (REINFORCE, {"bptt_steps": 4, "observe_action": True}),
     ],
 )
 @pytest.mark.parametrize("masked", [False, True])
 def test_an_lstm_remembers_within_an_episode_and_not_beyond(algorithm, settings, masked):
-    settings = settings | {"num_envs": 8, "total_steps": 6_000, "recurrent": True, "lstm_size": 16, **ADAM}
+    settings = ADAM | settings | {"num_envs": 8, "total_steps": 6_000, "recurrent": True, "lstm_size": 16}
     model = fit(small(algorithm, lambda: Recall(masked), eval_episodes=20, **settings))
     assert model.reporter.latest["eval/return"] == 1
     policy = load_policy(saved(model))
