@@ -58,7 +58,7 @@ class Options:
                 word = json.dumps(word.split(","))
             elif word == "None" and option.startswith(("--model.", "--trainer.")):  # as a W&B sweep writes null
                 word = "null"
-            elif re.fullmatch(r"\d+\.0", word) and option.startswith("--model.") and "kwargs" not in option:
+            elif re.fullmatch(r"\d+\.0", word) and re.fullmatch(r"--model.(init_args.)?\w+", option):
                 word = word.removesuffix(".0")  # and as it writes a count that it drew from a continuous range
             elif EXPONENT.fullmatch(word) and isinstance(load_yaml(word), int) and ".logger." not in option:
                 word = str(load_yaml(word))
