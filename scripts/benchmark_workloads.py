@@ -53,7 +53,7 @@ SPECIAL: dict[str, tuple[str, Settings]] = {
         _DQN
         | {"env": "lit_rl/Catch-v0", "frame_stack": 4, "hidden_sizes": [512], "batch_size": 32, "train_freq": 4}
         | {"encoder": {"class_path": "lit_rl.nn.ConvEncoder", "init_args": _NATURE_CNN}}
-        | {"learning_rate": 2.5e-4, "learning_starts": 200, "total_steps": 2_400},
+        | {"learning_rate": 2.5e-4, "learning_starts": 200, "buffer_size": 2_400, "total_steps": 2_400},
     ),
     "ppo_recurrent": (
         "PPO",
