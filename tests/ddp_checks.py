@@ -105,3 +105,5 @@ if __name__ == "__main__":
     all_ranks_stop_together()
     if RANK == 0:
         print(json.dumps(done))
+    torch.distributed.barrier()
+    torch.distributed.destroy_process_group()
