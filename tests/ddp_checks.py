@@ -1,8 +1,11 @@
 """Run by test_ddp.py on two ranks. Prints the names of the checks that it made."""
 
+import atexit
 import json
 import os
 import random
+import sys
+from pathlib import Path
 
 import lightning as L
 import numpy as np
@@ -89,6 +92,10 @@ def all_ranks_stop_together():
     assert train(small(A2C, PaysByRank, eval_episodes=1), callbacks=[stopper]).env_steps == 80
 
 
+def gloo_threads():
+    return [path for path in Path("/proc/self/task").glob("*/comm") if "gloo_runloop" in path.read_text()]
+
+
 if __name__ == "__main__":
     done = []
     for algorithm in ALGORITHMS:
@@ -105,5 +112,6 @@ if __name__ == "__main__":
     all_ranks_stop_together()
     if RANK == 0:
         print(json.dumps(done))
-    torch.distributed.barrier()
-    torch.distributed.destroy_process_group()
+    assert gloo_threads() or sys.platform != "linux"
+    atexit._run_exitfuncs()
+    assert not gloo_threads(), "One that outlives the exit handlers may abort the process."

@@ -225,8 +225,6 @@ class RLModule(Run):
 
     def teardown(self, stage: str) -> None:
         self._release()
-        if ranks.is_ddp(self.trainer):  # gloo aborts if Python exits while it is still freeing an exchange's tensors.
-            self.trainer.strategy.barrier()
 
     def _collect(self, episodes: list[Episode]) -> None:
         if self.dataset.ranks > 1 or (self._team is not None and not self.trainer.is_global_zero):

@@ -4,6 +4,8 @@ The ranks go in lockstep. Each decision is made from numbers that all of them sh
 so all reach each exchange together.
 """
 
+import atexit
+import gc
 from collections.abc import Sequence
 from functools import cache
 from typing import Any, TypeVar
@@ -33,6 +35,15 @@ def rank_count(trainer: Trainer | None) -> int:
 def _on_hosts(world: Any) -> Any:
     """A group of all ranks that does not go through their GPUs, which a replay would not fit."""
     return world if dist.get_backend() == "gloo" else dist.new_group(backend="gloo")
+
+
+@atexit.register
+def _leave() -> None:
+    """gloo's threads abort the process if they free a tensor while Python shuts down. They end with their group."""
+    if dist.is_available() and dist.is_initialized():
+        dist.destroy_process_group()
+        gc.collect()  # torch's wrapper of the model holds the group, in a cycle.
+    _on_hosts.cache_clear()
 
 
 def gather(value: T) -> list[T]:
