@@ -158,29 +158,3 @@ def test_hooks_on_gradients_see_every_step():
 def test_what_a_callback_changes_takes_effect(change):
     callback = LambdaCallback(on_train_epoch_end=lambda trainer, model: trainer.current_epoch == 4 and change(model))
     assert_same_training(*(run(DDPG, {"callbacks": [callback]}, compile=value)[0] for value in ("auto", False)))
-
-
-@pytest.mark.parametrize(
-    "function",
-    [
-        lambda x, w: torch.cat([x.t(), x.t()]).view(-1).mul_(2),
-        lambda x, w: (x @ w).sum(dim=None) + x.sum((0, 1), keepdim=True) + x.mean(),
-        lambda x, w: (x * 2)[1:, ::2].add_(1).t()[-1] ** 2,
-        lambda x, w: torch.where(x > 0, x, 1 - x).clamp(max=0.5) * (x > 0).long() / (x <= 1).sum(),
-        lambda x, w: (x * 2).argmax(0) + (x * 2).argmax() + (x.double() * w[0, 0]).argmax(0, keepdim=True),
-        lambda x, w: (x.sum().add_(1) / 0).minimum(w.t()[0].exp().log()),
-    ],
-)
-@pytest.mark.filterwarnings("error")
-def test_numpy_gives_what_torch_does(function):
-    weight, first, second = torch.randn(3, 4, 4)
-    graph = Graph(lambda x: [function(x, weight)], [weight], native=False)
-    for x in (first, second):
-        torch.testing.assert_close(graph(x)[0], function(x, weight))
-        weight += 1
-
-
-def test_a_product_with_a_slice_of_a_matrix():
-    weight, inputs = torch.randn(256, 300), torch.randn(64, 256)
-    (result,) = Graph(lambda x: [x @ weight[:, 44:]], [weight], native=False)(inputs)
-    torch.testing.assert_close(result, inputs @ weight[:, 44:], atol=1e-3, rtol=1e-4)

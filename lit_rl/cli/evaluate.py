@@ -9,9 +9,10 @@ from pathlib import Path
 from lit_rl import checks
 from lit_rl.core import checkpoint
 from lit_rl.core.evaluation import Evaluator
-from lit_rl.core.learner import limit_threads, useful_threads
+from lit_rl.core.learner import useful_threads
 from lit_rl.core.playback import film
 from lit_rl.core.policy import Policy, load_module
+from lit_rl.core.processor import limit_threads
 from lit_rl.errors import ConfigError
 from lit_rl.seeds import Stream, seed_for
 

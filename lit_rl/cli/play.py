@@ -12,9 +12,9 @@ from lit_rl import checks
 from lit_rl.cli.evaluate import number
 from lit_rl.cli.wordle_helper import suggest
 from lit_rl.core import checkpoint
-from lit_rl.core.learner import limit_threads
 from lit_rl.core.playback import play_episode, rendering_env
 from lit_rl.core.policy import Policy, load_module
+from lit_rl.core.processor import limit_threads
 from lit_rl.envs import hooks
 from lit_rl.envs.wordle.env import WordleEnv
 from lit_rl.errors import ConfigError

@@ -1,5 +1,7 @@
 """Running a function of tensors as one traced graph, without Python modules, autograd or guards in the way."""
 
+import math
+import threading
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import partial
@@ -12,7 +14,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from lit_rl.core import graph_passes
 from lit_rl.core.cuda_graph import CudaGraph
-from lit_rl.core.graph_arrays import use_numpy
+from lit_rl.core.graph_plan import plan
+from lit_rl.core.processor import numpy_multiplications
 
 Runner = Callable[..., list[Tensor]]
 
@@ -36,13 +39,14 @@ class Graph:
         self.function, self.native, self.arrays = function, native, arrays
         self.state = list({id(tensor): tensor for tensor in state}.values())
         self._runners: dict[torch.Size, Runner] = {}
+        self._turn = threading.Lock()  # All calls work in the same memory.
 
     @np.errstate(all="ignore")  # Like torch, give a NaN without a warning.
     def __call__(self, *inputs: Any) -> list[Any]:
         shape = inputs[0].shape
         if shape not in self._runners:
             self._runners[shape] = self._build(inputs)
-        with torch._C._InferenceMode(True):  # `torch.inference_mode` without its Python wrapper
+        with self._turn, torch._C._InferenceMode(True):  # `torch.inference_mode` without its Python wrapper
             return self._runners[shape](*inputs)
 
     def _build(self, inputs: Sequence[Tensor]) -> Runner:
@@ -54,7 +58,8 @@ class Graph:
         graph_passes.share_conversions(module.graph)
         with torch.autocast(device.type, enabled=False):  # The trace has its casts.
             if device.type == "cpu":
-                graph_passes.use_faster_matmul(module.graph)
+                if self.native or numpy_multiplications() < math.inf:
+                    graph_passes.use_faster_matmul(module.graph)
                 return self._bind(module, state, inputs)
             return CudaGraph(self._bind(module, state, inputs), state, inputs)
 
@@ -67,8 +72,7 @@ class Graph:
             return partial(compile_graph(module, [*state, *inputs]), *state)
         state = graph_passes.precompute(module.graph, state)
         if state[0].is_cpu:
-            state = use_numpy(module.graph, state, self.arrays)
-        graph_passes.call_directly(module.graph)
+            return plan(module, state, self.arrays)
         module.recompile()
         return partial(module.forward, *state)
 

@@ -1,12 +1,11 @@
 """Rewrites that make a traced graph faster and leave its results as they are, up to rounding."""
 
-from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, fx
 
-from lit_rl.core.graph_arrays import MOST_MULTIPLICATIONS
+from lit_rl.core.processor import ONEDNN_FROM, SMALL, mkl_is_slow
 
 aten = torch.ops.aten
 
@@ -23,10 +22,6 @@ _FOLDABLE = (
     *(aten.scalar_tensor.default, aten.stack.default),
 )
 _CONVERSIONS = (aten.view.default, aten.permute.default, aten._to_copy.default, aten.clone.default)
-_METHODS = frozenset(["expand", "new_zeros", "view"])
-
-# oneDNN costs 10 µs more for each call than MKL, and repays that from about this many multiplications.
-_ONEDNN_FROM = 1_250_000
 
 
 def simplify(graph: fx.Graph) -> None:
@@ -64,28 +59,23 @@ def _is_padded_sum(node: fx.Node, view: fx.Node) -> bool:
 
 
 def precompute(graph: fx.Graph, state: list[Tensor]) -> list[Tensor]:
-    """Compute once what is the same in every call: constants, and views of weights, which follow their weights.
+    """Compute once what is the same in every call.
 
     `state` are the graph's first arguments. The results become arguments too, and the new list is returned.
     """
     known: dict[fx.Node, Tensor] = dict(zip(graph.find_nodes(op="placeholder"), state, strict=False))
     constants: set[fx.Node] = set()
 
-    def as_argument(value: Tensor) -> fx.Node:
+    def as_constant(value: Tensor) -> fx.Node:
         with graph.inserting_before(next(iter(graph.nodes))):
             known[argument := graph.placeholder(f"fixed_{len(known)}")] = value
         argument.meta["val"] = value
-        return argument
-
-    def as_constant(value: Tensor) -> fx.Node:
-        constants.add(argument := as_argument(value))
+        constants.add(argument)
         return argument
 
     for node in list(graph.nodes):
         inputs = node.all_input_nodes
-        if node.target in _VIEWS and inputs[0] in known and inputs[0] not in constants:
-            node.replace_all_uses_with(as_argument(node.target(known[inputs[0]], *node.args[1:])))
-        elif node.target is aten.ones_like.default and not node.kwargs.get("dtype") and _only_read(node):
+        if node.target is aten.ones_like.default and not node.kwargs.get("dtype") and _only_read(node):
             like = inputs[0].meta["val"]  # where backward starts
             node.replace_all_uses_with(as_constant(torch.ones(like.shape, dtype=like.dtype, device=like.device)))
         elif node.target in _FOLDABLE and constants.issuperset(inputs) and _only_read(node):
@@ -124,39 +114,32 @@ def _lstm_with_workspace(*args: Any) -> Any:
         return aten.mkldnn_rnn_layer.default(*args)
 
 
-def call_directly(graph: fx.Graph) -> None:
-    """Call operators by their quickest binding, and apply activations in place."""
-    for node in graph.nodes:
-        if isinstance(node.target, torch._ops.OpOverload) and node.target.namespace == "aten":
-            name = node.target.overloadpacket.__name__
-            if name in ("relu", "tanh") and node.args[0].target is torch.addmm and len(node.args[0].users) == 1:
-                node.target = getattr(torch, f"{name}_")
-            elif name in _FUNCTIONS:
-                node.target = getattr(torch, name)
-            elif name in _METHODS:
-                node.op, node.target = "call_method", name
+def binding(target: Any) -> Any:
+    """The quickest way to call an operator."""
+    if not isinstance(target, torch._ops.OpOverload):
+        return target
+    name = target.overloadpacket.__name__
+    return getattr(torch, name) if target.namespace == "aten" and name in _FUNCTIONS else target
 
 
 def use_faster_matmul(graph: fx.Graph) -> None:
     """Hand large float32 matrix products to oneDNN on processors where MKL, torch's default, runs at half speed."""
-    if not _onednn_is_faster():
+    if not mkl_is_slow():
         return
     for node in list(graph.nodes):
         if node.target not in (aten.mm.default, aten.addmm.default) or node.kwargs:
             continue
         *bias, left, right = node.args
         (rows, inner), columns = left.meta["val"].shape, right.meta["val"].shape[1]
-        if not bias and columns < 16 and rows * inner * columns > MOST_MULTIPLICATIONS:
+        if not bias and columns < 16 and rows * inner > SMALL:
             _turn_round(graph, node)
-        large = rows * inner * columns >= _ONEDNN_FROM and min(rows, inner, columns) >= 16
-        if large and node.meta["val"].dtype == torch.float32 and all(b.meta["val"].shape == (columns,) for b in bias):
+        large = rows * inner * columns >= ONEDNN_FROM and min(rows, inner, columns) >= 16
+        plain_bias = all(b.meta["val"].shape == (columns,) and b.meta["val"].is_contiguous() for b in bias)
+        if large and plain_bias and node.meta["val"].dtype == torch.float32:
             with graph.inserting_before(node):
-                weight = graph.call_function(aten.t.default, (right,))
+                weight = _add(graph, aten.t.default, right)
                 if not _is_dense(right.meta["val"]):  # On a slice of a matrix, oneDNN is a hundred times slower.
-                    weight = graph.call_function(
-                        aten.clone.default, (weight,), {"memory_format": torch.contiguous_format}
-                    )
-            weight.meta["val"] = right.meta["val"].t()
+                    weight = _add(graph, aten.clone.default, weight, memory_format=torch.contiguous_format)
             node.target = torch.ops.mkldnn._linear_pointwise.default
             relus = [user for user in node.users if user.target is aten.relu.default and len(node.users) == 1]
             node.args = (left, weight, bias[0] if bias else None, "relu" if relus else "none", [], "")
@@ -168,17 +151,19 @@ def use_faster_matmul(graph: fx.Graph) -> None:
 def _turn_round(graph: fx.Graph, product: fx.Node) -> None:
     """There MKL takes several times as long over a result with few columns as over its transpose."""
     with graph.inserting_before(product):
-        right, left = (graph.call_function(torch.t, (each,)) for each in product.args)
-        turned = graph.call_function(torch.t, (graph.call_function(torch.mm, (left, right)),))
+        right, left = (_add(graph, aten.t.default, each) for each in product.args)
+        turned = _add(graph, aten.t.default, _add(graph, aten.mm.default, left, right))
     product.target, product.args = aten.clone.default, (turned,)
     product.kwargs = {"memory_format": torch.contiguous_format}
 
 
+def _add(graph: fx.Graph, target: Any, *args: Any, **kwargs: Any) -> fx.Node:
+    """A new node, with a stand-in for its result."""
+    node = graph.call_function(target, args, kwargs)
+    likes = [each.meta["val"] for each in args]
+    node.meta["val"] = target(*(torch.empty_strided(x.shape, x.stride(), dtype=x.dtype) for x in likes), **kwargs)
+    return node
+
+
 def _is_dense(matrix: Tensor) -> bool:
     return matrix.stride() in ((matrix.shape[1], 1), (1, matrix.shape[0]))
-
-
-@cache
-def _onednn_is_faster() -> bool:
-    cpu = torch.cpu.get_capabilities()
-    return torch.backends.mkldnn.is_available() and "AMD" in cpu["cpu_name"] and cpu.get("avx512_f", False)

@@ -1,8 +1,7 @@
 """The learning side of one fit: updates, learning rates and threads."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
 import torch
 
@@ -58,13 +57,3 @@ def useful_threads(module: Agent, batch_size: int) -> int | None:
     if any(isinstance(part, CustomEncoder | torch.nn.Conv2d) for part in module.modules()):
         return None
     return max(1, batch_size * max(parameter.numel() for parameter in module.parameters()) // WORK_PER_THREAD)
-
-
-@contextmanager
-def limit_threads(threads: int | None) -> Iterator[None]:
-    available = torch.get_num_threads()
-    torch.set_num_threads(min(available, threads or available))
-    try:
-        yield
-    finally:
-        torch.set_num_threads(available)

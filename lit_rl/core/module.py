@@ -16,8 +16,9 @@ from torch.optim import Optimizer
 from lit_rl.core import loop, ranks
 from lit_rl.core.compilation import choose_mode, has_cpp_compiler
 from lit_rl.core.evaluation import Evaluator
-from lit_rl.core.learner import Learner, limit_threads, useful_threads
+from lit_rl.core.learner import Learner, useful_threads
 from lit_rl.core.optimizers import make_optimizer
+from lit_rl.core.processor import limit_threads
 from lit_rl.core.run import Run
 from lit_rl.core.steps import Descend, UpdateStep
 from lit_rl.core.team import SharedModel, Team
@@ -270,6 +271,7 @@ class RLModule(Run):
     def _release(self) -> None:
         self.reporter.stop()
         vars(self).pop("_pace", None)
+        self._inference.clear()  # whose graphs were planned for this fit's threads
         self._learner = self._evaluator = self._team = self.dataset.count_steps = None
         self.dataset.suspend()
         self.dataset.stop_at, self.dataset.patience, self.dataset.pause_at = self.total_steps, math.inf, math.inf

@@ -50,7 +50,7 @@ class Categorical:
         return value_of(self.log_probs, value)
 
     def entropy(self) -> Tensor:
-        return -(self.probs * self.log_probs).sum(-1)
+        return -(self.log_probs.exp() * self.log_probs).sum(-1)
 
 
 class Gaussian:

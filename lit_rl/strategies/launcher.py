@@ -17,7 +17,7 @@ from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.strategies.launchers.launcher import _Launcher
 from lightning.pytorch.utilities import rank_zero_only
 
-from lit_rl.core.learner import limit_threads
+from lit_rl.core.processor import limit_threads
 from lit_rl.errors import ConfigError
 from lit_rl.strategies.processes import Workers
 

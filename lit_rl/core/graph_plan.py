@@ -1,0 +1,234 @@
+"""Giving a graph's values fixed places in memory, so that a call has nothing to allocate, view or convert.
+
+The operations on those values become lists of calls with their arguments bound. What is left in the graph is what torch
+does better alone: operations on large tensors.
+"""
+
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import accumulate
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor, fx
+
+from lit_rl.core import kernels
+from lit_rl.core.graph_passes import binding
+from lit_rl.core.processor import SMALL, numpy_multiplications
+
+aten = torch.ops.aten
+
+_DTYPES = {torch.float32, torch.float64, torch.int64, torch.int32, torch.uint8, torch.bool}
+_UNMARKED_VIEWS = (aten._unsafe_view.default, aten.unsafe_split.Tensor, aten.unsafe_split_with_sizes.default)
+_ALLOCATION = {"dtype", "layout", "device", "pin_memory", "memory_format"}  # what the result's place already has
+# NumPy's tanh takes as little as a tenth of the time, and the others' kernels are torch's own.
+_ANY_SIZE = (aten.tanh.default, aten.threshold_backward.default, aten.tanh_backward.default)
+
+
+def plan(module: fx.GraphModule, state: list[Tensor], arrays: bool) -> Callable[..., list[Any]]:
+    """The graph as a function of the arguments that follow `state`.
+
+    With `arrays`, those and the results are arrays. Otherwise the next call may overwrite the results.
+    """
+    planner = _Planner(module, state, arrays)
+    for node in module.graph.nodes:
+        planner.add(node)
+    return partial(fx.GraphModule({}, planner.graph).forward, *reversed(planner.given))
+
+
+class _Planner:
+    """Each value is either `fixed`, as a tensor, or `loose`, as a node of the new graph."""
+
+    def __init__(self, module: fx.GraphModule, state: list[Tensor], arrays: bool) -> None:
+        self.arrays, self.multiplications = arrays, numpy_multiplications()
+        self.fixed: dict[fx.Node, Any] = dict(zip(module.graph.nodes, state, strict=False))
+        self.fixed |= {node: getattr(module, node.target) for node in module.graph.find_nodes(op="get_attr")}
+        self.loose: dict[fx.Node, fx.Node] = {}
+        self.graph, self.given = fx.Graph(), list[Any]()
+        self.calls: list[Callable[[], Any]] = []  # those since the new graph's last node
+        self.last_use = {_owner(used): node for node in module.graph.nodes for used in node.all_input_nodes}
+        self.pieces = dict(self._find_pieces(module.graph))
+        self.held: dict[fx.Node, Tensor] = {}
+        self.spare: defaultdict[int, list[Tensor]] = defaultdict(list)  # by size; the last is warmest in the cache
+
+    def add(self, node: fx.Node) -> None:
+        if node in self.fixed:
+            return
+        if node.op == "placeholder":
+            self._add_input(node)
+        elif node.op == "output":
+            self._flush()
+            self.graph.output(fx.map_arg(node.args[0], self._result))
+        elif not (self.fixed.keys() >= set(node.all_input_nodes) and self._add_fixed(node)):
+            self._add_loose(node)
+        self._release(node)
+
+    def _add_input(self, node: fx.Node) -> None:
+        given = self.graph.placeholder(node.name)
+        if not self.arrays:
+            return self._settle(node, given)
+        self._call(self._place(node).numpy().__setitem__, ..., given)
+
+    def _add_fixed(self, node: Any) -> bool:
+        """Whether the result could be given a fixed place, as all operands have."""
+        args, kwargs = fx.map_arg((node.args, node.kwargs), self.fixed.__getitem__)
+        if _is_view(node):  # On an alias, since `squeeze_` and its like would change the operand for good.
+            first = args[0].detach() if isinstance(args[0], Tensor) else args[0]
+            self.fixed[node] = node.target(first, *args[1:], **kwargs)
+        elif _is_small(node) and not _value(node).numel():  # such as the memory of a policy that has none
+            self._place(node)
+        elif self._has_kernel(node):
+            if node.target in kernels.POINTWISE and all(_alike(each, node) for each in node.all_input_nodes):
+                self._release(node)
+            out = self.fixed[node] = args[0] if _is_in_place(node) else self._place(node)
+            arrays = fx.map_arg(node.args, lambda each: self.fixed[each].detach().numpy())
+            options = {name: value for name, value in kwargs.items() if name not in _ALLOCATION}
+            self.calls += kernels.KERNELS[node.target](out.numpy(), *arrays, **options)
+        elif _is_in_place(node):
+            self.fixed[node] = args[0]
+            self.calls.append(partial(binding(node.target), *args, **kwargs))
+        elif _is_small(node):
+            fill, compute = self._place(node).copy_, partial(binding(node.target), *args, **kwargs)
+            self.calls.append(lambda: fill(compute()))
+        return node in self.fixed
+
+    def _add_loose(self, node: Any) -> None:
+        self._flush()
+        target = binding(node.target)
+        if node.target is aten.relu.default and _is_sole_reader(node):
+            target = torch.relu_
+        args, kwargs = fx.map_arg((node.args, node.kwargs), self._operand)
+        self._settle(node, self.graph.call_function(target, args, kwargs))
+
+    def _settle(self, node: fx.Node, value: fx.Node) -> None:
+        if _is_small(node) and _owner(node) is node:
+            self._call(self._place(node).copy_, value)
+        else:
+            self.loose[node] = value
+
+    def _has_kernel(self, node: Any) -> bool:
+        allowed = _ALLOCATION | ({"value"} if node.target is aten.addcmul.default else set())
+        if node.target not in kernels.KERNELS or not allowed.issuperset(node.kwargs):
+            return False
+        result, *operands = (_value(each) for each in (node, *node.all_input_nodes))
+        if not (result.is_contiguous() and result.numel() and {each.dtype for each in (result, *operands)} <= _DTYPES):
+            return False
+        # The two libraries differ in how they promote mixed types.
+        dtypes = {each.dtype for each in operands}
+        if node.target in kernels.SELECTIONS:
+            dtypes.discard(torch.bool)
+        if node.target in kernels.COMPARISONS:
+            plain = len(dtypes) == 1
+        else:
+            plain = result.is_floating_point() and (node.target in kernels.FILLS or dtypes == {result.dtype})
+        if not plain or (node.target is aten.linalg_vector_norm.default and len(node.args) > 1):
+            return False
+        most = 2**20 if node.target in _ANY_SIZE else 2**17 if torch.get_num_threads() == 1 else SMALL
+        if node.target in kernels.PRODUCTS:
+            few = result.numel() * _value(node.args[-1]).shape[0] <= self.multiplications
+            return bool(few and (result.numel() <= SMALL or torch.get_num_threads() == 1))
+        return bool(max(each.numel() for each in (result, *operands)) <= most)
+
+    def _place(self, node: fx.Node) -> Tensor:
+        like = _value(node)
+        if node in self.pieces:
+            whole, start = self.pieces[node]
+            memory = self._memory(whole).view(like.dtype)[start : start + like.numel()]
+        else:
+            memory = self._memory(node).view(like.dtype)
+        place = self.fixed[node] = memory.view(like.shape)
+        return place
+
+    def _memory(self, node: fx.Node) -> Tensor:
+        if node not in self.held:
+            size = _value(node).numel() * _value(node).element_size()
+            self.held[node] = self.spare[size].pop() if self.spare[size] else torch.empty(size, dtype=torch.uint8)
+        return self.held[node]
+
+    def _find_pieces(self, graph: fx.Graph) -> Iterator[tuple[fx.Node, tuple[fx.Node, int]]]:
+        """Values that are only made to be joined, as gradients are, with their places in the whole."""
+        for whole in graph.find_nodes(op="call_function", target=aten.cat.default):
+            parts = cast(list[fx.Node], whole.args[0])
+            for part, start in zip(
+                parts, accumulate((_value(part).numel() for part in parts), initial=0), strict=False
+            ):
+                made, joined = _value(owner := _owner(part)), _value(whole)
+                fits = joined.ndim == 1 and made.dtype == joined.dtype and made.numel() == _value(part).numel()
+                if fits and self.last_use[owner] is whole and owner.target is not aten.cat.default:
+                    yield owner, (whole, start)
+
+    def _release(self, node: fx.Node) -> None:
+        """Let later values have the places of those that `node` is the last to read."""
+        for owner in map(_owner, node.all_input_nodes):
+            if self.last_use[owner] is node and owner in self.held:
+                self.spare[self.held[owner].numel()].append(self.held.pop(owner))
+
+    def _operand(self, node: fx.Node) -> fx.Node:
+        if node not in self.loose:
+            self.held.pop(_owner(node), None)  # for good, since what torch gives back may be a view of it
+            self.loose[node] = self._give(self.fixed[node])
+        return self.loose[node]
+
+    def _result(self, node: fx.Node) -> fx.Node:
+        if not self.arrays:
+            return self._operand(node)
+        if node in self.fixed:
+            return self._call(self.fixed[node].detach().numpy().copy)
+        return self._call(np.ndarray.copy, self._call(Tensor.numpy, self.loose[node]))
+
+    def _give(self, value: Any) -> fx.Node:
+        self.given.append(value)
+        with self.graph.inserting_before(None):
+            return self.graph.placeholder(f"given_{len(self.given)}")
+
+    def _call(self, function: Callable[..., Any], *args: Any) -> fx.Node:
+        return self.graph.call_function(operator.call, (self._give(function), *args))
+
+    def _flush(self) -> None:
+        if self.calls:
+            self._call(partial(_run, self.calls))
+            self.calls = []
+
+
+def _run(calls: list[Callable[[], Any]]) -> None:
+    for call in calls:
+        call()
+
+
+def _value(node: fx.Node) -> Any:
+    """A stand-in that has the shape, layout and type of the node's result."""
+    return node.meta.get("val")
+
+
+def _is_small(node: fx.Node) -> bool:
+    value = _value(node)
+    return isinstance(value, Tensor) and value.is_contiguous() and value.numel() <= SMALL and not _is_in_place(node)
+
+
+def _alike(operand: fx.Node, node: fx.Node) -> bool:
+    return bool(_value(operand).is_contiguous() and _value(operand).shape in (_value(node).shape, ()))
+
+
+def _is_view(node: Any) -> bool:
+    if isinstance(node.target, torch._ops.OpOverload):
+        return node.target.is_view or node.target in _UNMARKED_VIEWS or torch.Tag.inplace_view in node.target.tags
+    return node.target is operator.getitem and _is_view(node.args[0])
+
+
+def _is_in_place(node: Any) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and node.target.overloadpacket.__name__.endswith("_")
+
+
+def _is_sole_reader(node: Any) -> bool:
+    source = node.args[0]
+    return source.target in kernels.PRODUCTS and len(source.users) == 1
+
+
+def _owner(node: Any) -> fx.Node:
+    """The node that made the memory in which this one's result lies."""
+    while (_is_view(node) or _is_in_place(node)) and isinstance(node.args[0], fx.Node):
+        node = node.args[0]
+    return node
