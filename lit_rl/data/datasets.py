@@ -58,7 +58,7 @@ class ExperienceDataset(IterableDataset[Batch | None], ABC):
         stop_at: Iteration ends at this many `env_steps`, and goes on from there when it is raised.
         patience: After this many seconds by `clock` without a batch, `None` is yielded, so that the consumer can
             attend to other things in a long warm-up or episode.
-        pause_at: So it is at this many `env_steps`, unless `patience` is infinite.
+        pause_at: `None` is also yielded at this many `env_steps`, unless `patience` is infinite.
         large: Whether `get_state` gives views of much memory, and not copies.
         owns_episodes: Whether saved episodes are this process's to go on with, and not another worker's.
     """
@@ -186,7 +186,7 @@ class ExperienceDataset(IterableDataset[Batch | None], ABC):
     def get_state(self) -> dict[str, Any]:
         collector = self._suspended if self.collector is None else self.collector.get_state()
         try:
-            pack(collector)
+            pack(collector)  # only as a trial: the whole state is packed as it is saved
         except TypeError as error:
             log.warning("The environments are left out of this checkpoint, because of their state_dict: %s.", error)
             collector = {}
@@ -195,4 +195,5 @@ class ExperienceDataset(IterableDataset[Batch | None], ABC):
     def set_state(self, state: dict[str, Any]) -> None:
         self.env_steps = self.own_steps = state["env_steps"]
         self._passed = (self.env_steps, self.env_steps)
-        self.collector, self._suspended, self._action = None, *copy.deepcopy((state["collector"], state["action"]))
+        self.collector = None
+        self._suspended, self._action = copy.deepcopy((state["collector"], state["action"]))

@@ -97,15 +97,14 @@ class Epochs:
         rollout = self.rollout
         assert rollout is not None
         count = worth_gathering(self.rows[0].size * sum(leaf[0].nbytes for leaf in rollout.obs))
-        rows, weights = (
-            torch.from_numpy(each[:count]).to(rollout.value.device, non_blocking=True)
-            for each in (self.rows, self.weights)
-        )
+        rows = torch.from_numpy(self.rows[:count]).to(rollout.value.device, non_blocking=True)
+        weights = torch.from_numpy(self.weights[:count]).to(rollout.value.device, non_blocking=True)
         if self.agent.memory_size:
             envs = self.agent.num_envs
             memory = rollout.memory[rows[:, 0] // (envs * self.length) * envs + rows[:, 0] % envs]
         else:
             rows, weights, memory = rows[:, 0], weights[:, 0], rollout.memory.new_zeros(len(rows), self.runs, 0)
+        # `memory` has no row for each step, so something that has stands in for it.
         picked = map_tensors(lambda tensor: tensor[rows], rollout._replace(memory=rollout.value))
         self._gathered.extend(unstack(picked._replace(weight=weights, memory=memory)))
 

@@ -20,12 +20,12 @@ from lit_rl.envs.observations import Arrays, FrameStack, ObservationLayout, assi
 from lit_rl.functional.schedules import linear
 
 LEAST_ERROR = 1e-6  # added to each TD error, so that every transition can be drawn
-COPIED_BYTES = 2**25
-LARGE_BYTES = 2**10
+COPIED_BYTES = 2**25  # `get_state` copies at least so much of the ring, and gives views of the rest
+LARGE_BYTES = 2**10  # in one slot, above which frames count as large
 
 
 def slot_bytes(layout: ObservationLayout, actions: Actions) -> int:
-    """What one transition takes, apart from final frames and priorities."""
+    """What one transition takes, apart from final frames and priorities. The rings of scalars take 20 bytes."""
     return sum(leaf.nbytes for leaf in layout.allocate(1)) + np.zeros(actions.shape, actions.dtype).nbytes + 20
 
 
@@ -64,17 +64,20 @@ class ReplayBuffer:
         self.size = 0
         self.copied = max(self.slots // 32, COPIED_BYTES // slot_bytes(layout, actions))  # slots, by `get_state`
         self.large_frames = slot_bytes(layout, actions) > LARGE_BYTES
-        self.reader: Future[None] | None = None
+        self.reader: Future[None] | None = None  # whoever is writing out the views that `get_state` gave
+        self._room = 0  # how many slots `add` may fill before it reaches those views
         self.on_device: DeviceFrames | None = None
 
     def __len__(self) -> int:
         return self.size
 
     def use_device(self, device: torch.device | None) -> None:
-        """Keep a copy of large frames on a GPU that has room. Small ones are gathered sooner on the host."""
-        wanted = device is not None and device.type == "cuda" and self.large_frames
-        fits = wanted and sum(leaf.nbytes for leaf in self.frames) < torch.cuda.mem_get_info(device)[0] // 2
-        self.on_device = DeviceFrames(self.frames, device) if fits and device else None
+        """Keep a copy of large frames on a GPU that has room."""
+        if device is None or device.type != "cuda" or not self.large_frames:
+            self.on_device = None
+        else:
+            fits = sum(leaf.nbytes for leaf in self.frames) < torch.cuda.mem_get_info(device)[0] // 2
+            self.on_device = DeviceFrames(self.frames, device) if fits else None
 
     def _write(self, slots: slice, obs: Arrays) -> None:
         assign(self.frames, slots, self.stack.newest(obs))
@@ -238,9 +241,8 @@ class ReplayBuffer:
 class PrioritizedBuffer(ReplayBuffer):
     """Draws each transition in proportion to its latest TD error to the power of `alpha` (Schaul et al. 2016).
 
-    A new transition gets the highest priority so far.
-
     Each batch's weights make up for that, to a power that rises from `beta` to 1 with `progress`. The largest is 1.
+    A new transition gets the highest priority so far.
     """
 
     def __init__(self, *args: Any, alpha: float, beta: float, **kwargs: Any) -> None:

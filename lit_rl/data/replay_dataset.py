@@ -36,10 +36,10 @@ class ReplayDataset(ExperienceDataset):
         self.batches_due = 0
         self._gathered: deque[Transitions] = deque()  # the next few of a round
         self._positions = np.zeros((0, batch_size), np.int64)  # whose last rows are theirs
-        self._at_once = worth_gathering(
-            2 * batch_size * buffer.stack.size * sum(leaf[0].nbytes for leaf in buffer.frames)
-        )
         self.prioritized = buffer if isinstance(buffer, PrioritizedBuffer) else None
+        obs_bytes = buffer.stack.size * sum(leaf[0].nbytes for leaf in buffer.frames)
+        # Priorities change with each update, so nothing can be drawn by them ahead of time.
+        self._at_once = worth_gathering(2 * batch_size * obs_bytes) if self.prioritized is None else 1
 
     @property
     def large(self) -> bool:  # type: ignore[override]
@@ -64,7 +64,7 @@ class ReplayDataset(ExperienceDataset):
         count, self.batches_due = min(self.batches_due, self._at_once), self.batches_due - 1
         if not self._gathered:
             if self.prioritized is not None:
-                self.prioritized.progress, count = self.agent.progress, 1
+                self.prioritized.progress = self.agent.progress
             if count == 1:
                 return self.buffer.sample(self.batch_size, self.agent.rng)
             self._gather(self.buffer.draw(count * self.batch_size, self.agent.rng))
@@ -100,13 +100,9 @@ class ReplayDataset(ExperienceDataset):
         self.buffer.set_state(state["replay"])
         self.buffer.discount[self.buffer.discount > 0] = self.agent.gamma  # which a resume may change
         self._gathered.clear()
-        drawn = state.get("drawn", self._positions[:0])
-        if (
-            drawn.size
-            and drawn.shape[1] == self.batch_size
-            and drawn.max() < len(self.buffer)
-            and self.prioritized is None
-        ):
+        drawn = state.get("drawn", self._positions[:0])  # Some checkpoints of format 2 lack it.
+        usable = drawn.size and drawn.shape[1] == self.batch_size and drawn.max() < len(self.buffer)
+        if usable and self.prioritized is None:
             self._gather(drawn.flatten())
         if self.env_steps > state["learning_starts"]:  # A longer run's longer warm-up must not start it again.
             self.learning_starts = min(self.learning_starts, state["learning_starts"])

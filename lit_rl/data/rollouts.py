@@ -49,9 +49,10 @@ class OnPolicyDataset(ExperienceDataset):
         return self.epochs.take()
 
     def learned(self, results: dict[str, torch.Tensor]) -> None:
-        if self.epochs and (target := self.epochs.agent.target_kl) is not None:  # noqa: SIM102
-            if fmean(self.gather(float(results["train/approx_kl"]))) > 1.5 * target:
-                self.epochs.clear()
+        if not self.epochs or (target := self.epochs.agent.target_kl) is None:
+            return
+        if fmean(self.gather(float(results["train/approx_kl"]))) > 1.5 * target:
+            self.epochs.clear()
 
     def get_state(self) -> dict[str, Any]:
         own = {name: copy.deepcopy(getattr(self, name)) for name in self.saved}
