@@ -58,18 +58,16 @@ def blamed_on_settings(what_failed: str) -> Iterator[None]:
     except LitRLError:
         raise
     except Exception as error:
-        raise ConfigError(f"{what_failed}: {type(error).__name__}: {error}") from (
-            error if scrub(str(error)) == str(error) else None
-        )
+        cause = error if scrub(str(error)) == str(error) else None  # A traceback would show its secret.
+        raise ConfigError(f"{what_failed}: {type(error).__name__}: {error}") from cause
 
 
 def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise ConfigError(
-            f'This needs {module}. Install the extra that has it: pip install "lit-rl[{extra}]"'
-        ) from error
+        command = f'pip install "lit-rl[{extra}]"'
+        raise ConfigError(f"This needs {module}. Install the extra that has it: {command}") from error
 
 
 def did_you_mean(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:

@@ -59,7 +59,7 @@ def _map_text(function: Callable[[Path, str], str], value: Any, path: Path = ())
     if isinstance(value, str):
         return function(path, value)
     if type(value) is int and "passw" in "".join(path[-1:]).lower() and (text := function(path, str(value)))[0] == "$":
-        return text
+        return text  # a password of digits, which YAML reads as a number
     if isinstance(value, Namespace):
         vars(changed := copy.copy(value)).update(_map_text(function, vars(value), path))
         return changed

@@ -28,12 +28,9 @@ def global_seed(seed: np.random.SeedSequence) -> int:
 
 def seed_globals(seed: int, devices: bool = False) -> None:
     """Seed the generators that Python, numpy and torch each keep for the whole process, and perhaps the GPUs'."""
-    for set_seed in (
-        random.seed,
-        np.random.seed,
-        torch.manual_seed if devices else torch.default_generator.manual_seed,
-    ):
-        set_seed(seed)
+    random.seed(seed)
+    np.random.seed(seed)
+    (torch if devices else torch.default_generator).manual_seed(seed)
 
 
 def get_globals() -> dict[str, Any]:

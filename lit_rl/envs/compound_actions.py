@@ -92,10 +92,8 @@ class HybridActions(CompoundActions):
     def _one_box_each(self) -> list[range] | None:
         """An inner Tuple of one Box for each option pairs them up. A Dict does not: Gymnasium may sort its keys."""
         parents = {path[:-1] for path, leaf in walk(self.space) if isinstance(leaf, spaces.Box)}
-        in_one_tuple = (
-            len(parents) == 1 and () not in parents and isinstance(part_at(self.space, *parents), spaces.Tuple)
-        )
-        if not in_one_tuple or len(self.boxes) != self.options:
+        holder = part_at(self.space, *parents) if len(parents) == 1 and () not in parents else None
+        if not isinstance(holder, spaces.Tuple) or len(self.boxes) != self.options:
             return None
         return [range(self.columns[at].start - 1, self.columns[at].stop - 1) for at in self.boxes]
 

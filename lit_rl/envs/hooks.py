@@ -21,9 +21,8 @@ OLD_GYM = (
 def clean_summary(info: dict[str, Any]) -> dict[str, Any]:
     """Only the summary, with one type for all numbers, since a vector environment takes the type of the first."""
     items = info.get(SUMMARY, {}).items()
-    return (
-        {SUMMARY: {name: float(v) if isinstance(v, Real | np.bool_) else str(v) for name, v in items}} if items else {}
-    )
+    summary = {name: float(value) if isinstance(value, Real | np.bool_) else str(value) for name, value in items}
+    return {SUMMARY: summary} if summary else {}
 
 
 def action_features(env: gym.Env) -> np.ndarray | None:

@@ -44,16 +44,15 @@ class Member(gym.Wrapper):
         self._plain_box = (layout.space.shape, layout.space.dtype) if isinstance(layout.space, gym.spaces.Box) else None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        seeded = seed is not None
         if seed is not None:
             self._seed = seed
             for stream, name in enumerate(("observation_space", "action_space")):  # An environment may sample these.
                 if (space := getattr(self.unwrapped, name, None)) is not None:
                     space.seed(np.random.SeedSequence([seed, stream + 1]).generate_state(1).item())
-        start = (
-            {START: Start(self._seed, seed is not None, self.carryover.get(seed is not None))} if self.carryover else {}
-        )
+        start = {START: Start(self._seed, seeded, self.carryover.get(seeded))} if self.carryover else {}
         obs, info = self.env.reset(seed=seed, options=options)
-        if seed is not None and self.carryover:
+        if seeded and self.carryover:
             self.carryover.find_generators()
         return self.layout.conform(obs), self._mask(info) | start
 

@@ -76,9 +76,7 @@ def _conform(obs: Any, path: Path, leaf: Any, check_categories: bool) -> np.ndar
         given = np.asarray(part_at(obs, path))
         array = given.astype(leaf.dtype)
         # A cast to integers must lose nothing: an image of fractions would turn black.
-        fits = given.dtype == leaf.dtype or (
-            given.dtype != object and (leaf.dtype.kind == "f" or (array == given).all())
-        )
+        fits = given.dtype != object and (given.dtype == leaf.dtype or leaf.dtype.kind == "f" or (array == given).all())
         if array.shape != leaf.shape:
             fits = fits and array.squeeze().shape == tuple(size for size in leaf.shape if size != 1)
             array = array.reshape(leaf.shape)

@@ -11,11 +11,7 @@ from lit_rl.envs.masks import MASK
 from lit_rl.specs import to_plain
 
 # The constructor arguments of each kind of leaf.
-_ARGUMENTS = {
-    "Box": ("low", "high"),
-    "Discrete": ("n", "start"),
-    "MultiDiscrete": ("nvec", "start"),
-}
+_ARGUMENTS = {"Box": ("low", "high"), "Discrete": ("n", "start"), "MultiDiscrete": ("nvec", "start")}
 
 
 def save_space(space: spaces.Space) -> dict[str, Any]:

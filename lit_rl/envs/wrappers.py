@@ -13,9 +13,8 @@ class KeepElements(TransformObservation):
     def __init__(self, env: gym.Env, indices: Sequence[int]) -> None:
         space, kept = env.observation_space, list(indices)
         assert isinstance(space, spaces.Box)
-        super().__init__(
-            env, lambda obs: obs[kept], spaces.Box(space.low[kept], space.high[kept], dtype=space.dtype.type)
-        )
+        shown = spaces.Box(space.low[kept], space.high[kept], dtype=space.dtype.type)
+        super().__init__(env, lambda obs: obs[kept], shown)
 
 
 class CropRows(KeepElements):

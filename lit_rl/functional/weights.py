@@ -16,7 +16,7 @@ def clip_gradients(gradients: Sequence[Tensor], max_norm: float | None, max_valu
     clipped = list(gradients)
     if max_value is not None:
         clipped = [gradient.clamp(-max_value, max_value) for gradient in clipped]
-    if max_norm is not None and len(clipped) == 1:
+    if max_norm is not None and len(clipped) == 1:  # the same in fewer operations
         clipped = [clipped[0] / (torch.linalg.vector_norm(clipped[0]) / max_norm).clamp(min=1.0)]
     elif max_norm is not None:
         norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(clipped)))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 import torch
 from gymnasium import spaces
@@ -34,15 +35,14 @@ class ConvEncoder(nn.Module):
         shape = observation_space.shape or ()
         if not len(channels) == len(kernels) == len(strides):
             raise ConfigError("The conv encoder needs as many kernels and strides as it has channels.")
-        self.channels_last = len(shape) > 2 and (
-            _ends_in_channels(*shape[-3:]) if channels_last is None else channels_last
-        )
+        if channels_last is None and len(shape) > 2:
+            first, middle, last = shape[-3:]
+            channels_last = middle != last and (first == middle or last < first)
+        self.channels_last = len(shape) > 2 and channels_last
         height, width = shape[-3:-1] if self.channels_last else shape[-2:]
-        self.shape = (math.prod(shape) // (height * width), height, width)
-        self.layers = nn.Sequential()
-        for inputs, outputs, kernel, stride in zip(
-            (self.shape[0], *channels), channels, kernels, strides, strict=False
-        ):
+        depth = math.prod(shape) // (height * width)
+        self.shape, self.layers = (depth, height, width), nn.Sequential()
+        for (inputs, outputs), kernel, stride in zip(pairwise([depth, *channels]), kernels, strides, strict=True):
             layer = nn.Conv2d(inputs, outputs, kernel, stride, padding=(kernel - 1) // 2 if padded else 0)
             nn.init.orthogonal_(layer.weight, 2**0.5)
             self.layers.extend([layer, nn.ReLU()])
@@ -57,7 +57,3 @@ class ConvEncoder(nn.Module):
         # In this layout oneDNN convolves without reordering its input and output.
         images = images.reshape(-1, *self.shape).to(memory_format=torch.channels_last, copy=True)
         return self.layers(images).movedim(1, -1).flatten(1)
-
-
-def _ends_in_channels(first: int, middle: int, last: int) -> bool:
-    return middle != last and (first == middle or last < first)

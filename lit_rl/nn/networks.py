@@ -99,9 +99,8 @@ class OptionValues(nn.Module):
         """The value of actions that were played. action: [B, K + P], as `HybridActions` has it; result: [B]."""
         options = self.network.output.out_features
         option, parameters = action[:, :options].argmax(-1), action[:, options:]
-        return value_of(
-            self.network(obs, parameters if self.reads is None else parameters * self.reads[option]), option
-        )
+        seen = parameters if self.reads is None else parameters * self.reads[option]
+        return value_of(self.network(obs, seen), option)
 
 
 def frozen_copy(network: M) -> M:

@@ -72,9 +72,8 @@ class Numbers(nn.Module):
     def __init__(self, space: Leaf, normalize: bool) -> None:
         super().__init__()
         self.shape = tuple(space.shape or ())
-        is_box = isinstance(space, spaces.Box)
         self.pixels = is_pixels(space)
-        self.normalizer = ObservationNormalizer(self.shape) if normalize and is_box else None
+        self.normalizer = ObservationNormalizer(self.shape) if normalize and isinstance(space, spaces.Box) else None
 
     def forward(self, leaf: Tensor, dtype: torch.dtype) -> Tensor:
         if self.normalizer is not None:
