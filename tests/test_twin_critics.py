@@ -75,9 +75,9 @@ def test_the_squashed_density():
     assert far.item() == pytest.approx(60 - math.log(4) - math.log(2 * math.pi) / 2)
 
 
-def test_sac_holds_its_entropy_at_the_target():
+def test_sac_holds_its_entropy_at_the_target_though_the_temperature_is_clipped_with_the_actor():
     settings = {"target_entropy": -0.5, "ent_coef_init": 1.0, "learning_rate": 0.02, "lr_schedule": "linear"}
-    model = fit(small(SAC, lambda: Target(UNIT, 0.2), total_steps=1_500, **settings))
+    model = fit(small(SAC, lambda: Target(UNIT, 0.2), total_steps=1_500, max_grad_norm=0.1, **settings))
     assert -model.draw(transitions(4_000).obs)[1].mean().item() == pytest.approx(-0.5, abs=0.1)
 
 

@@ -96,7 +96,10 @@ class SAC(ReplayModule):
         return self.td_loss(batch, self.critic(batch.obs, batch.action).squeeze(-1), next_value)
 
     def actor_loss(self, batch: Transitions) -> Loss:
-        """The temperature's loss rides along, since it needs the same draws. Neither has a gradient in the other."""
+        """The temperature's loss rides along, since it needs the same draws. Neither has a gradient in the other.
+
+        `max_grad_norm` scales both gradients by one factor, which keeps the direction of each.
+        """
         value, log_prob = self.soft_value(self.critic, batch.obs)
         loss, entropy = -value.mean(), -log_prob.detach().mean()
         if self.ent_coef is not None:
