@@ -23,5 +23,8 @@ def no_garbage_collection() -> Iterator[None]:
     try:
         yield
     finally:
+        if not gc.get_freeze_count():  # Make the new objects old, or the next two collections would search them all.
+            gc.freeze()
+            gc.unfreeze()
         if enabled:
             gc.enable()

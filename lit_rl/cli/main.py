@@ -52,7 +52,6 @@ def main(args: Sequence[str] | None = None) -> None:
         log.error("Error: %s", error)
         sys.exit(2 if isinstance(error, ConfigError) else 1)
     finally:
-        if (
-            "triton" in sys.modules
-        ):  # It would report its objects as leaked. Collecting them slows the exit by a second.
+        # Triton would report its objects as leaked. Collecting them slows the exit by a second.
+        if "triton" in sys.modules:
             gc.unfreeze()

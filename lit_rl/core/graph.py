@@ -43,11 +43,11 @@ class Graph:
 
     @np.errstate(all="ignore")  # Like torch, give a NaN without a warning.
     def __call__(self, *inputs: Any) -> list[Any]:
-        shape = inputs[0].shape
-        if shape not in self._runners:
-            self._runners[shape] = self._build(inputs)
-        with self._turn, torch._C._InferenceMode(True):  # `torch.inference_mode` without its Python wrapper
-            return self._runners[shape](*inputs)
+        with self._turn:
+            if (shape := inputs[0].shape) not in self._runners:
+                self._runners[shape] = self._build(inputs)
+            with torch._C._InferenceMode(True):  # `torch.inference_mode` without its Python wrapper
+                return self._runners[shape](*inputs)
 
     def _build(self, inputs: Sequence[Tensor]) -> Runner:
         state = [tensor.detach() for tensor in self.state]
