@@ -9,7 +9,7 @@ import torch
 import yaml
 from helpers import ROOT, lit_rl, metrics, script, summary, weights
 
-from lit_rl.cli.configs import bundled_names
+from lit_rl.cli.configs import bundled_names, load_yaml
 
 DQN = "--model DQN --model.env CartPole-v1 --model.total_steps 3e2 --model.eval_episodes 1"
 QUICK = f"{DQN} --trainer.logger false"
@@ -78,6 +78,12 @@ def test_configs_stack_and_options_override(capsys):
     assert (model["learning_rate"], model["stop_at_return"], model["env_kwargs"]) == (3e-4, -0.1, {"g": 9.8})
     assert (config["trainer"]["max_steps"], model["buffer_size"]) == (2_500, 2_000)
     assert not Path("runs").exists()
+
+
+def test_text_that_looks_like_a_number_is_saved_as_text(capsys):
+    names = {"name": "1e5", "id": "12e34567", "group": "0189"}
+    assert train(DQN, *(f"--trainer.logger.{key}={text}" for key, text in names.items()), "--print_config") == 0
+    assert names.items() <= load_yaml(capsys.readouterr().out)["trainer"]["logger"]["init_args"].items()
 
 
 def test_a_config_reads_the_same_as_windows_saves_it(capsys):

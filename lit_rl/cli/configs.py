@@ -29,6 +29,8 @@ def find_config(name: str) -> Path:
 
 EXPONENT = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+")
 
+_NUMBER = re.compile(rf"(?:{EXPONENT.pattern}|0\d+)\Z")  # what YAML 1.1 reads otherwise
+
 
 class _Loader(yaml.SafeLoader):
     """Reads values as people mean them. YAML 1.1 takes `1e5` for text, `0100` for octal, `01:00:00` for base 60."""
@@ -47,7 +49,7 @@ class _Loader(yaml.SafeLoader):
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
         if kind is yaml.ScalarNode and implicit[0]:
-            if EXPONENT.fullmatch(value) or re.fullmatch(r"0\d+", value):
+            if _NUMBER.match(value):
                 return "!exponent"
             if ":" in value or re.fullmatch(r"\d{4}-\d\d-\d\d", value):
                 return self.DEFAULT_SCALAR_TAG
@@ -65,7 +67,7 @@ class _Dumper(yaml.SafeDumper):
     """Quotes text such as `1e5`, which `_Loader` would read as a number."""
 
 
-_Dumper.add_implicit_resolver("!exponent", re.compile(f"{EXPONENT.pattern}$"), list("-+.0123456789"))
+_Dumper.add_implicit_resolver("!exponent", _NUMBER, list("-+.0123456789"))
 
 
 def dump_yaml(config: dict[str, Any]) -> str:

@@ -20,6 +20,7 @@ from lit_rl.errors import ConfigError
 from lit_rl.redaction import hide
 
 jsonargparse.set_loader("lit_rl", load_yaml, exceptions=(yaml.YAMLError,))
+jsonargparse.set_dumper("lit_rl", lambda config: dump_yaml(hide(config)))
 # Another logger inherits the default one's `save_dir`, and jsonargparse would warn that its version 5 ends that.
 os.environ.setdefault("JSONARGPARSE_DEPRECATION_WARNINGS", "off")
 
@@ -36,6 +37,22 @@ def as_list(value: Any) -> list[Any]:
     return [] if value is None or isinstance(value, bool) else list(value) if isinstance(value, list) else [value]
 
 
+def _respell(option: str, word: str) -> str:
+    """An option's value as people and W&B sweeps write it, in the spelling that jsonargparse reads."""
+    option = option.replace(".init_args.", ".", 1)
+    if option in ("--model.optimizer", "--model.encoder") and re.fullmatch(r"\w+(\.\w+)+", word):
+        return f"{{class_path: {word}}}"  # so that later options can add arguments to it
+    if option == "--trainer.logger.tags" and not word.startswith("["):
+        return json.dumps(word.split(","))
+    if word == "None" and option.startswith(("--model.", "--trainer.")):  # as a sweep writes null
+        return "null"
+    if re.fullmatch(r"\d+\.0", word) and re.fullmatch(r"--model\.\w+", option):
+        return word.removesuffix(".0")  # and as it writes a count that it drew from a continuous range
+    if EXPONENT.fullmatch(word) and isinstance(count := load_yaml(word), int) and ".logger." not in option:
+        return str(count)
+    return word
+
+
 class Options:
     """A command line in the form that jsonargparse needs, and the bundled algorithm that it names, if any."""
 
@@ -50,18 +67,8 @@ class Options:
                 self._note(model.get("class_path") if isinstance(model, dict) else model)
             elif option == "--model":
                 self._note(word)
-            elif re.fullmatch(r"--model.(init_args.)?(optimizer|encoder)", option) and re.fullmatch(
-                r"\w+(\.\w+)+", word
-            ):
-                word = f"{{class_path: {word}}}"  # so that later options can add arguments to it
-            elif re.fullmatch(r"--trainer.logger.(init_args.)?tags", option) and not word.startswith("["):
-                word = json.dumps(word.split(","))
-            elif word == "None" and option.startswith(("--model.", "--trainer.")):  # as a W&B sweep writes null
-                word = "null"
-            elif re.fullmatch(r"\d+\.0", word) and re.fullmatch(r"--model.(init_args.)?\w+", option):
-                word = word.removesuffix(".0")  # and as it writes a count that it drew from a continuous range
-            elif EXPONENT.fullmatch(word) and isinstance(load_yaml(word), int) and ".logger." not in option:
-                word = str(load_yaml(word))
+            else:
+                word = _respell(option, word)
             if option == "--trainer.logger" and word.endswith(("CSVLogger", "TensorBoardLogger")):
                 self.args += [word, "--trainer.logger.save_dir=."]  # which they require, and stands for the run folder
             elif option.startswith("--") and word[:1] == "-" and not word[1:2].isalpha() and word[:2] != "--":
@@ -78,9 +85,6 @@ class Options:
 class _Parser(LightningArgumentParser):
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         raise jsonargparse.ArgumentError(None, message) from ex
-
-    def dump(self, *args: Any, **kwargs: Any) -> str:
-        return dump_yaml(hide(load_yaml(super().dump(*args, **kwargs))))
 
 
 class TrainCLI(LightningCLI):
