@@ -11,7 +11,7 @@ from helpers import ALGORITHMS, ROOT, fit, lit_rl, saved, small
 from probes import UNIT, Constant
 
 from lit_rl import DQN, PDQN, PPO, REINFORCE, SAC, DiscreteDDPG, load_policy
-from lit_rl.core.export import PortablePolicy, export
+from lit_rl.core.export import PortablePolicy, TracedPolicy
 from lit_rl.envs.nesting import part_at, walk
 
 WIDE = spaces.Box(np.float32([0, -7]), np.float32([100, -3]))
@@ -117,7 +117,7 @@ def test_the_files_give_the_same_actions(algorithm, observations, actions, setti
 def test_a_float64_wordle_policy():
     model = small(PPO, "lit_rl/Wordle-v0", env_kwargs={"vocabulary_size": 20}, encoder="lit_rl.nn.WordleEncoder")
     path = saved(fit(model, precision=64, max_steps=1))
-    export(load_policy(path).module, Path("policy.onnx"))
+    TracedPolicy(load_policy(path).module).write(Path("policy.onnx"))
     assert assert_same_actions(by_onnxruntime("policy.onnx"), load_policy(path), model.make_env())
 
 

@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 
 from lit_rl.core import checkpoint
-from lit_rl.core.export import export as write
+from lit_rl.core.export import TracedPolicy
 from lit_rl.core.policy import load_policy
 from lit_rl.errors import ConfigError
 
@@ -25,10 +25,11 @@ def export(args: list[str]) -> None:
         raise ConfigError(f"--output must end in .onnx or .pt2, but is {paths[0]}.")
 
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # It lists the torchvision operators that it lacks.
+    policy = TracedPolicy(load_policy(source).module)
     for path in paths:
-        policy = write(load_policy(source).module, path)
+        policy.write(path)
         print(f"Wrote {path}")
-    for name, example in policy.examples().items():
+    for name, example in policy.examples.items():
         shape = ", ".join(["batch", *map(str, example.shape[1:])])
         print(f"  in:  {name}, [{shape}] of {str(example.dtype).removeprefix('torch.')}")
-    print(f"  out: {', '.join(policy.output_names())}")
+    print(f"  out: {', '.join(policy.output_names)}")

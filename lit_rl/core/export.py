@@ -16,6 +16,8 @@ from lit_rl.envs.nesting import walk
 from lit_rl.errors import blamed_on_settings, import_extra
 from lit_rl.files import replacing
 
+FAILURE = "torch cannot export this policy. In an encoder of your own, write x.shape[0] for len(x)"
+
 
 class PortablePolicy(nn.Module):
     """What `Policy` does, on batches of tensors.
@@ -89,34 +91,39 @@ def _name(root: str, path: tuple[Any, ...]) -> str:
     return ".".join(map(str, (root, *path)))
 
 
-def export(agent: Agent, path: Path) -> PortablePolicy:
-    """Write ONNX if the path ends in `.onnx`, and otherwise a `torch.export` archive.
+class TracedPolicy:
+    """A policy traced once, to write in either format. The agent becomes float32, and loses unused weights."""
 
-    The agent becomes float32, and loses the weights that acting does not use.
-    """
-    if onnx := path.suffix == ".onnx":
-        import_extra("onnxscript", "export")
-    policy = PortablePolicy(agent.float()).eval().requires_grad_(False)
-    examples = policy.examples()
-    inputs, shapes = tuple(examples.values()), (({0: torch.export.Dim("batch")},) * len(examples),)
-    failure = "torch cannot export this policy. In an encoder of your own, write x.shape[0] for len(x)"
-    with warnings.catch_warnings(action="ignore"), blamed_on_settings(failure):
-        program = torch.export.export(policy, inputs, dynamic_shapes=shapes)
-        _empty_unused_weights(policy, program)
-        program, file = torch.export.export(policy, inputs, dynamic_shapes=shapes), io.BytesIO()
-        for node in program.graph.nodes:
+    def __init__(self, agent: Agent) -> None:
+        policy = PortablePolicy(agent.float()).eval().requires_grad_(False)
+        self.examples, self.output_names = policy.examples(), policy.output_names()
+        self._shapes = (({0: torch.export.Dim("batch")},) * len(self.examples),)
+        inputs = tuple(self.examples.values())
+        with warnings.catch_warnings(action="ignore"), blamed_on_settings(FAILURE):
+            _empty_unused_weights(policy, torch.export.export(policy, inputs, dynamic_shapes=self._shapes))
+            self._program = torch.export.export(policy, inputs, dynamic_shapes=self._shapes)
+        for node in self._program.graph.nodes:
             node.meta.pop("stack_trace", None)  # Its paths would show the user's name and folders.
-        if onnx:
-            names: Any = {"input_names": list(examples), "output_names": policy.output_names()}
-            converted: Any = torch.onnx.export(program, dynamic_shapes=shapes, verbose=False, **names)
-            for node in converted.model.graph:
-                node.metadata_props.clear()
-            file.write(converted.model_proto.SerializeToString())
-        else:
-            torch.export.save(program, file)
-    with replacing(path) as partial:
-        partial.write_bytes(file.getvalue())
-    return policy
+
+    def write(self, path: Path) -> None:
+        """ONNX if the path ends in `.onnx`, and otherwise a `torch.export` archive."""
+        if onnx := path.suffix == ".onnx":
+            import_extra("onnxscript", "export")
+        with warnings.catch_warnings(action="ignore"), blamed_on_settings(FAILURE):
+            content = self._as_onnx() if onnx else self._as_archive()
+        with replacing(path) as partial:
+            partial.write_bytes(content)
+
+    def _as_onnx(self) -> bytes:
+        names: Any = {"input_names": list(self.examples), "output_names": self.output_names}
+        converted: Any = torch.onnx.export(self._program, dynamic_shapes=self._shapes, verbose=False, **names)
+        for node in converted.model.graph:
+            node.metadata_props.clear()
+        return converted.model_proto.SerializeToString()
+
+    def _as_archive(self) -> bytes:
+        torch.export.save(self._program, file := io.BytesIO())
+        return file.getvalue()
 
 
 def _empty_unused_weights(policy: nn.Module, program: torch.export.ExportedProgram) -> None:
