@@ -12,6 +12,8 @@ from lit_rl.core.module import RLModule
 from lit_rl.errors import SaveError
 from lit_rl.files import replacing
 
+SUMMARY = "summary.json"
+
 
 def summarize(module: RLModule) -> dict[str, Any]:
     reporter = module.reporter
@@ -30,7 +32,7 @@ class RunSummary(Callback):
     worker_zero_only = True
 
     def __init__(self, run_dir: str | PathLike[str]) -> None:
-        self.path = Path(run_dir, "summary.json")
+        self.path = Path(run_dir, SUMMARY)
         self._training = False
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:

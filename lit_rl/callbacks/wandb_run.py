@@ -71,7 +71,7 @@ class WandbRun(Callback):
         saved = [name for name in (checkpoint.BEST, checkpoint.LAST) if Path(self.run_dir, name).is_file()]
         # Laid out as a run folder, so that a download goes straight to `load_policy` or `--resume`.
         artifact = wandb.Artifact(f"model-{run.id}", type="model", metadata={"env_steps": env_steps})
-        for name in [*(saved if wanted == "all" else saved[:1]), Path("config.yaml")]:
+        for name in [*(saved if wanted == "all" else saved[:1]), Path(checkpoint.CONFIG)]:
             if Path(self.run_dir, name).is_file():
                 artifact.add_file(str(Path(self.run_dir, name)), name.as_posix())
         run.log_artifact(artifact)

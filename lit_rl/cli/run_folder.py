@@ -6,25 +6,24 @@ import shlex
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 from lit_rl.callbacks.metrics_file import METRICS
+from lit_rl.callbacks.summary import SUMMARY
 from lit_rl.core import checkpoint
+from lit_rl.core.agent import Agent
+from lit_rl.core.checkpoint import BEST, CONFIG, LAST
 from lit_rl.errors import ConfigError
 
-CONFIG = "config.yaml"
 
-
-def new_folder(algorithm: str, env: Any) -> Path:
+def new_folder(agent: Agent) -> Path:
     """A name for a run that was given none. The folder is not created."""
-    task = re.sub(r"\W+", "-", str(env).rpartition(":")[2])
+    algorithm, task = type(agent).__name__, re.sub(r"\W+", "-", str(agent.hparams["env"]).rpartition(":")[2])
     return Path("runs", f"{algorithm}-{task}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}".lower())
 
 
 def require_unused(folder: Path) -> None:
-    written = (CONFIG, METRICS, "summary.json", checkpoint.LAST, checkpoint.BEST)
-    if any((folder / name).exists() for name in written):
-        resumable = (folder / checkpoint.LAST).exists()
+    if any((folder / name).exists() for name in (CONFIG, METRICS, SUMMARY, LAST, BEST)):
+        resumable = (folder / LAST).exists()
         advice = f"Go on with it by --resume {shlex.quote(str(folder))}" if resumable else "If it has ended, delete it"
         raise ConfigError(f"{folder} already holds a run. {advice}, or give another --run_dir.")
 
@@ -41,24 +40,19 @@ class Resumed:
 
 def find_run(path: Path) -> Resumed:
     """From a run folder, or from a checkpoint inside one."""
-    file = path if path.is_file() else path / checkpoint.LAST
+    file = path if path.is_file() else path / LAST
     if not file.is_file():
         raise ConfigError(f"There is nothing to resume: {file} does not exist.")
     folder = next((parent for parent in file.parents if (parent / CONFIG).is_file()), None) if file == path else path
     if folder is None or not (folder / CONFIG).is_file():
         raise ConfigError(f"Cannot resume from {path}: its run folder's {CONFIG} is missing.")
     saved = checkpoint.read(file)
-    own = saved[checkpoint.KEY]
-    last = folder / checkpoint.LAST
-    if (
-        file != last
-        and last.is_file()
-        and (reached := checkpoint.read(last)[checkpoint.KEY]["env_steps"]) > own["env_steps"]
-    ):
+    steps, last = saved[checkpoint.KEY]["env_steps"], folder / LAST
+    if file != last and last.is_file() and (reached := checkpoint.read(last)[checkpoint.KEY]["env_steps"]) > steps:
         raise ConfigError(
-            f"{file} is from step {own['env_steps']:,}, and resuming from it would erase the run up to step "
+            f"{file} is from step {steps:,}, and resuming from it would erase the run up to step "
             f"{reached:,}. If that is what you want, delete {last} first."
         )
     checkpoint.training_state(saved)  # refuses one that holds only weights
     wandb_id = saved["callbacks"].get("WandbRun", {}).get("id")
-    return Resumed(folder, file, own["env_steps"], wandb_id)
+    return Resumed(folder, file, steps, wandb_id)

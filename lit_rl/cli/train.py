@@ -43,7 +43,7 @@ def train(args: list[str]) -> None:
     if resumed is not None:
         if own.run_dir is not None and own.run_dir.resolve() != resumed.folder.resolve():
             raise ConfigError("A resumed run stays in its folder. Drop --run_dir, or copy the folder and resume that.")
-        args = ["--config", str(resumed.folder / run_folder.CONFIG), *args]
+        args = ["--config", str(resumed.folder / checkpoint.CONFIG), *args]
     options = Options(args)
     if own.help:
         print(help_text(options.algorithm))
@@ -51,11 +51,9 @@ def train(args: list[str]) -> None:
 
     cli = TrainCLI(options)
     model = cli.model
-    if resumed and read_config(resumed.folder / run_folder.CONFIG).get("seed_everything") != cli.config.seed_everything:
+    if resumed and read_config(resumed.folder / checkpoint.CONFIG).get("seed_everything") != cli.config.seed_everything:
         raise ConfigError("A resumed run goes on with its own random state. Drop --seed_everything.")
-    folder = (
-        resumed.folder if resumed else own.run_dir or run_folder.new_folder(type(model).__name__, model.hparams.env)
-    )
+    folder = resumed.folder if resumed else own.run_dir or run_folder.new_folder(model)
     try:
         model.trainer = trainer = _make_trainer(cli, folder, resumed)  # refused here if it does not fit
         if trainer.fast_dev_run:  # type: ignore[attr-defined]
@@ -115,7 +113,7 @@ class _SaveConfig(Callback):
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         if trainer.is_global_zero:
-            with replacing(self.folder / run_folder.CONFIG) as path:
+            with replacing(self.folder / checkpoint.CONFIG) as path:
                 path.write_text(dump_yaml(self.config), "utf-8")
 
 

@@ -13,6 +13,8 @@ from lit_rl.errors import ConfigError
 KEY = "lit_rl"
 FORMAT = 2
 
+# In a run folder
+CONFIG = "config.yaml"
 BEST = Path("checkpoints", "best.ckpt")
 LAST = Path("checkpoints", "last.ckpt")
 
