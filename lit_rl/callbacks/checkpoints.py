@@ -145,7 +145,7 @@ class RunCheckpoints(Checkpoint):
     def _save_last(self, trainer: Trainer, module: RLModule, background: bool = False) -> None:
         self._plan(module)
         if self._files is not None:
-            self._files.wait()
+            self._files.wait()  # An earlier save may still be writing the same file.
         if self._files is not None and background:
             trainer.save_checkpoint(self.last, weights_only=False, storage_options="background")
             module.dataset.hold_for(self._files.writing)

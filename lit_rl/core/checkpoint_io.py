@@ -24,12 +24,11 @@ class CheckpointFiles(TorchCheckpointIO):
         self.writing: Future[None] | None = None
 
     def save_checkpoint(self, saved: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        """With `storage_options` of "background" it returns at once. The replay must then be held for `writing`."""
+        """With `storage_options` of "background" it returns at once. `wait` first; hold the replay for `writing`."""
         if "://" in str(path):
             return super().save_checkpoint(saved, path, storage_options)
         if storage_options != "background":
             return _write(saved, Path(path))
-        self.wait()
         thread = ThreadPoolExecutor(1)
         self.writing = thread.submit(_write, _copy_all_but_training(saved), Path(path))
         thread.shutdown(wait=False)
