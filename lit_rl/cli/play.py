@@ -43,9 +43,7 @@ def play(args: list[str]) -> None:
                 return suggest(policy, env.unwrapped.task)
         try:
             with closing(_watched_env(policy, options.text)) as env:
-                hooks.set_evaluation(
-                    env, seed, 2**32
-                )  # as one of very many, so that what it plays varies with the seed
+                hooks.set_evaluation(env, seed, 2**32)  # as one of very many, so that its episodes vary with the seed
                 for episode in range(1, episodes + 1):
                     _show(policy, env, seed if episode == 1 else None, f"Episode {episode}")
         except gym.error.DependencyNotInstalled as error:

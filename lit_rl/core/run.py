@@ -94,11 +94,12 @@ class Run(Agent):
         if self.init_from is not None and not self.env_steps:
             saved = checkpoint.read(checkpoint.find_policy(self.init_from))
             checkpoint.require_same_networks(saved["state_dict"], self.state_dict())
+            before = saved["hyper_parameters"]
             for name in ("activation", "inverting_gradients"):  # They change what weights of the same shapes mean.
-                if (before := saved["hyper_parameters"].get(name, self.hparams.get(name))) != self.hparams.get(
-                    name, before
-                ):
-                    raise ConfigError(f"The weights of init_from were trained with {name} {before}. Set that here too.")
+                if name in before and name in self.hparams and before[name] != self.hparams[name]:
+                    raise ConfigError(
+                        f"The weights of init_from were trained with {name} {before[name]}. Set that here too."
+                    )
             self.load_state_dict(saved["state_dict"])
 
     def on_save_checkpoint(self, saved: dict[str, Any]) -> None:
@@ -169,6 +170,7 @@ class Run(Agent):
 
     def _fixed_settings(self) -> dict[str, Any]:
         """What a resume may not change, beyond the shapes of the weights."""
+        as_one = self.make_env.own_vector_form() and not self.subprocesses
         return {
             "algorithm": type(self).__name__,
             "num_envs": self.num_envs,
@@ -176,8 +178,6 @@ class Run(Agent):
             "activation": self.activation,
             "optimizer": type(self.build_optimizer([torch.nn.Parameter()], lr=1.0)).__name__,
             "kind of batch": type(self.dataset).__name__,
-            "way to step environments": "as one"
-            if self.make_env.own_vector_form() and not self.subprocesses
-            else "apart",
+            "way to step environments": "as one" if as_one else "apart",
             "length of action masks": self.layout.mask_size,
         }
