@@ -14,10 +14,12 @@ from importlib.metadata import version
 from pathlib import Path
 
 import benchmark_load
+import benchmark_peak
 import benchmark_use
 import torch
 from benchmark_runs import Finding, Findings, Result, as_options, medians, run_lit_rl, run_peer
 from benchmark_workloads import MAIN, OTHERS, SPECIAL, WORKLOADS, Settings, needs_contrib
+from threadpoolctl import threadpool_info
 
 import lit_rl
 from lit_rl.cli.configs import find_config, read_config
@@ -25,7 +27,7 @@ from lit_rl.cli.configs import find_config, read_config
 SB3, SBX, CONTRIB = "stable_baselines3", "sbx", "sb3_contrib"
 NAMES = {SB3: "Stable-Baselines3", SBX: "SBX", CONTRIB: "sb3-contrib"}
 COMMANDS = ("dqn/cartpole", "ddpg/pendulum")
-CHECKS = benchmark_use.CHECKS | benchmark_load.CHECKS
+CHECKS = benchmark_use.CHECKS | {"peak": benchmark_peak.peak} | benchmark_load.CHECKS
 OURS, EAGER, COLD = "lit_rl", "lit_rl, compile false", "lit_rl, cold cache"
 
 Results = dict[str, Result]  # by library
@@ -130,10 +132,12 @@ def main() -> None:
         parser.error(f"no such workload: {', '.join(unknown)}")
     chosen = options.names or known
 
-    packages = ["torch", "lightning", "stable-baselines3", *["sbx-rl", "jax"] * (options.device == "cpu")]
+    packages = ["torch", "lightning", "numpy", "stable-baselines3", *["sbx-rl", "jax"] * (options.device == "cpu")]
     gpu = f", {torch.cuda.get_device_name()}" if options.device == "cuda" else ""
     print(f"{torch.cpu.get_capabilities()['cpu_name']}, {os.cpu_count()} cores{gpu}; ", end="")
-    print(", ".join(f"{name} {version(name)}" for name in packages), end="\n\n")
+    print(", ".join(f"{name} {version(name)}" for name in packages), end="; ")
+    kernels = {pool["architecture"] for pool in threadpool_info() if pool["internal_api"] == "openblas"}
+    print(f"OpenBLAS kernels: {', '.join(kernels) or 'none'}", end="\n\n")
     print("| Work | Library | Steps a second | Seconds in all | Peak MB | Updates | Last returns |")
     print("| --- | --- | ---: | ---: | ---: | ---: | ---: |")
     measured = {

@@ -39,14 +39,18 @@ def medians(runs: dict[str, list[Result]]) -> dict[str, Result]:
 class Finding:
     what: str
     value: float
-    target: float
+    target: float | None = None
     at_least: bool = False  # or else at most
 
     @property
     def met(self) -> bool:
+        if self.target is None:
+            return True
         return self.value >= self.target if self.at_least else self.value <= self.target
 
     def __str__(self) -> str:
+        if self.target is None:
+            return f"{self.what}: {self.value:.3g}"
         bound = f"at {'least' if self.at_least else 'most'} {self.target:.3g}"
         return f"{self.what}: {self.value:.3g} ({bound}: {'met' if self.met else 'MISSED'})"
 
