@@ -7,11 +7,9 @@ import argparse
 import os
 import statistics
 import sys
-import tempfile
 from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
-from pathlib import Path
 
 import benchmark_load
 import benchmark_peak
@@ -28,7 +26,7 @@ SB3, SBX, CONTRIB = "stable_baselines3", "sbx", "sb3_contrib"
 NAMES = {SB3: "Stable-Baselines3", SBX: "SBX", CONTRIB: "sb3-contrib"}
 COMMANDS = ("dqn/cartpole", "ddpg/pendulum")
 CHECKS = benchmark_use.CHECKS | {"peak": benchmark_peak.peak} | benchmark_load.CHECKS
-OURS, EAGER, COLD = "lit_rl", "lit_rl, compile false", "lit_rl, cold cache"
+OURS, EAGER = "lit_rl", "lit_rl, compile false"
 
 Results = dict[str, Result]  # by library
 
@@ -85,12 +83,8 @@ def whole_command(name: str, repeats: int) -> Results:
     algorithm = model["class_path"].rpartition(".")[2]
     warm_up_steps = getattr(lit_rl, algorithm)(**model["init_args"]).learning_starts
     settings = model["init_args"] | {"learning_starts": warm_up_steps}
-    with tempfile.TemporaryDirectory() as caches:
-
-        def measure(seed: int) -> Result:
-            return run_lit_rl(["--config", name], settings, seed, Path(caches, str(seed)))
-
-        return compare(name, algorithm, settings, {COLD: measure, OURS: measure}, repeats, "cpu")
+    ours = partial(run_lit_rl, ["--config", name], settings)
+    return compare(name, algorithm, settings, {OURS: ours}, repeats, "cpu")
 
 
 def speedups(measured: dict[str, Results], device: str) -> Findings:
@@ -114,9 +108,8 @@ def speedups(measured: dict[str, Results], device: str) -> Findings:
             yield Finding(f"geometric mean of {title}", mean, least, at_least=True)
     for name in filter(COMMANDS.__contains__, measured):
         peer = min(result.seconds for library, result in measured[name].items() if library in NAMES)
-        for ours, cache, least in ((COLD, "cold", 1), (OURS, "warm", 2)):
-            what = f"{name}, the whole command with a {cache} cache, times as fast as the faster peer"
-            yield Finding(what, peer / measured[name][ours].seconds, least, at_least=True)
+        what = f"{name}, the whole command, times as fast as the faster peer"
+        yield Finding(what, peer / measured[name][OURS].seconds, 2, at_least=True)
 
 
 def main() -> None:

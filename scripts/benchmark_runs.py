@@ -77,10 +77,10 @@ def run(
 
 
 def train(
-    options: list[Any], seed: int, cache: Path | None = None, watch: Callable[[int], None] | None = None
+    options: list[Any], seed: int, watch: Callable[[int], None] | None = None
 ) -> tuple[list[dict[str, str]], int, float, float]:
     """A run's rows of metrics, updates, seconds and peak megabytes."""
-    environ = os.environ | {"WANDB_MODE": "offline"} | ({"TORCHINDUCTOR_CACHE_DIR": str(cache)} if cache else {})
+    environ = os.environ | {"WANDB_MODE": "offline"}
     with tempfile.TemporaryDirectory() as folder:
         command = [SCRIPTS / "train.py", *options, "--seed_everything", seed, "--run_dir", folder]
         _, seconds, megabytes = run(command, environ, watch)
@@ -94,8 +94,8 @@ def rate(first: dict[str, str], last: dict[str, str]) -> float:
     return steps / elapsed
 
 
-def run_lit_rl(options: list[Any], settings: Settings, seed: int, cache: Path | None = None) -> Result:
-    rows, updates, seconds, megabytes = train(options, seed, cache)
+def run_lit_rl(options: list[Any], settings: Settings, seed: int) -> Result:
+    rows, updates, seconds, megabytes = train(options, seed)
     first = next(row for row in rows if int(row["env_steps"]) >= warm_up(settings))
     returns = [float(row["episode/return"]) for row in rows if row["episode/return"]]
     return Result(rate(first, rows[-1]), seconds, megabytes, updates, statistics.fmean(returns[-10:]))

@@ -69,5 +69,5 @@ def needs_contrib(settings: Settings) -> bool:
 
 
 def warm_up(settings: Settings) -> int:
-    """Where timing starts: past the random steps and past any compilation."""
+    """Where timing starts: past the random steps and past any tracing or compiling."""
     return int(settings["total_steps"]) // 4

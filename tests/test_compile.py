@@ -1,15 +1,11 @@
 import lightning as L
 import pytest
 import torch
-from helpers import ALGORITHMS, fit, quiet_trainer, saved, small
+from helpers import ALGORITHMS, fit, saved, small
 from lightning.pytorch.callbacks import LambdaCallback
 from probes import NormedEncoder
 
 from lit_rl import A2C, DDPG, DQN, PDQN, PPO, REINFORCE, SAC, TD3, DiscreteDDPG, HybridDDPG
-from lit_rl.core import compilation
-from lit_rl.core.compilation import Mode
-from lit_rl.core.graph import Graph
-from lit_rl.errors import ConfigError
 
 EVERYTHING = {"lr_schedule": "linear", "max_grad_norm": 0.5, "max_grad_value": 0.2, "normalize_observations": True}
 SHORT_EPISODES = {"env_kwargs": {"max_episode_steps": 15}}  # one padded length, and so one graph to build
@@ -30,11 +26,11 @@ VARIANTS = {
 
 
 def run(algorithm, trainer=(), **settings):
-    """The trained model, and the mode in which it ended."""
+    """The trained model, and whether its updates were still traced at the end."""
     L.seed_everything(0)
     model, modes = small(algorithm, **{"total_steps": 200, "compile": "auto"} | settings), []
     trainer = dict(trainer)
-    record = LambdaCallback(on_train_end=lambda *_: modes.append(model._learner.mode))
+    record = LambdaCallback(on_train_end=lambda *_: modes.append(model._learner.traced))
     fit(model, callbacks=[record, *trainer.pop("callbacks", [])], **trainer)
     return model, modes[0]
 
@@ -46,16 +42,11 @@ def assert_same_training(model, eager, tolerance=1e-4):
     torch.testing.assert_close(*states, atol=10 * tolerance, rtol=10 * tolerance, check_dtype=False, check_device=False)
 
 
-@pytest.mark.parametrize(
-    ("algorithm", "setting", "expected"),
-    [(algorithm, "auto", Mode.TRACED) for algorithm in ALGORITHMS]
-    # Each build takes seconds, and the losses of those left out are parts of the others'.
-    + [(algorithm, True, Mode.NATIVE) for algorithm in ALGORITHMS if algorithm not in (DDPG, DiscreteDDPG)],
-)
-def test_compiled_updates_match_eager_ones(algorithm, setting, expected):
-    eager, eager_mode = run(algorithm, compile=False, **EVERYTHING, **VARIANTS[algorithm])
-    model, mode = run(algorithm, compile=setting, **EVERYTHING, **VARIANTS[algorithm])
-    assert (eager_mode, mode) == (Mode.EAGER, expected)
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_traced_updates_match_eager_ones(algorithm):
+    eager, eager_traced = run(algorithm, compile=False, **EVERYTHING, **VARIANTS[algorithm])
+    model, traced = run(algorithm, **EVERYTHING, **VARIANTS[algorithm])
+    assert (eager_traced, traced) == (False, True)
     assert_same_training(model, eager)
 
 
@@ -88,8 +79,8 @@ def test_compiled_updates_match_eager_ones(algorithm, setting, expected):
 @pytest.mark.parametrize("precision", [32, 64])
 def test_traced_updates_match_eager_ones_in_other_shapes(algorithm, settings, precision):
     eager, _ = run(algorithm, {"precision": precision}, compile=False, **settings)
-    model, mode = run(algorithm, {"precision": precision}, **settings)
-    assert mode is Mode.TRACED
+    model, traced = run(algorithm, {"precision": precision}, **settings)
+    assert traced
     assert_same_training(model, eager)
 
 
@@ -100,23 +91,17 @@ def test_a_graph_hands_back_the_same_priorities():
     assert len(set(traced)) > 10
 
 
-def test_native_code_survives_a_learning_rate_of_zero():
+def test_a_graph_survives_a_learning_rate_of_zero():
     model, _ = run(DQN, compile=True, **EVERYTHING, **VARIANTS[DQN], env="Blackjack-v1")  # with unseen categories
     assert model.trainer.optimizers[0].param_groups[0]["lr"] == 0
     assert all(parameter.isfinite().all() for parameter in model.parameters())
 
 
-def test_native_code_handles_large_products():
-    weight, inputs = torch.randn(256, 256), torch.randn(64, 256)
-    (result,) = Graph(lambda x: [torch.nn.functional.linear(x, weight).relu() @ weight], [weight], native=True)(inputs)
-    torch.testing.assert_close(result, (inputs @ weight.T).relu() @ weight, atol=1e-2, rtol=1e-4)
-
-
 def test_a_users_encoder_is_compiled_only_on_request():
-    eager, mode = run(DQN, encoder=NormedEncoder, total_steps=30)
-    assert mode is Mode.EAGER
-    model, mode = run(DQN, encoder=NormedEncoder, total_steps=30, compile=True)
-    assert mode is Mode.NATIVE
+    eager, traced = run(DQN, encoder=NormedEncoder, total_steps=30)
+    assert not traced
+    model, traced = run(DQN, encoder=NormedEncoder, total_steps=30, compile=True)
+    assert traced
     torch.testing.assert_close(model.q.output.weight, eager.q.output.weight, atol=1e-3, rtol=0)
 
 
@@ -128,22 +113,11 @@ def test_a_checkpoint_of_one_mode_resumes_in_the_other(first, second):
     assert {state["step"].item() for each in model.trainer.optimizers for state in each.state.values()} == {25}
 
 
-def test_auto_builds_native_code_only_for_long_runs_and_only_with_a_compiler(monkeypatch):
-    model = fit(small(DQN), max_steps=1)
-    assert compilation.choose_mode(model, "auto", 10**6, large=False) is Mode.NATIVE
-    assert compilation.choose_mode(model, "auto", 10**6, large=True) is Mode.TRACED
-    assert compilation.choose_mode(model, "auto", 10**3, large=False) is Mode.TRACED
-    with torch._inductor.config.patch({"cpp.cxx": ("no-such-compiler",)}):
-        assert compilation.choose_mode(model, "auto", 10**6, large=False) is Mode.TRACED
-        with pytest.raises(ConfigError, match=r"no C\+\+ compiler"):
-            quiet_trainer().fit(small(DQN, compile=True))
-
-
 def test_hooks_on_gradients_see_every_step():
     norms = []
     watch = LambdaCallback(on_after_backward=lambda _, model: norms.append(model.q.output.bias.grad.norm()))
-    model, mode = run(DQN, {"callbacks": [watch]})
-    assert (mode, len(norms)) == (Mode.EAGER, model.updates)
+    model, traced = run(DQN, {"callbacks": [watch]})
+    assert (traced, len(norms)) == (False, model.updates)
 
 
 @pytest.mark.parametrize(

@@ -121,7 +121,6 @@ class SavesItsAge(Ageing):
 @pytest.mark.parametrize(
     ("algorithm", "env", "settings"),
     [
-        (DQN, "CartPole-v1", {"compile": True}),
         (DQN, "CartPole-v1", {"subprocesses": True, "num_envs": 2}),
         (DQN, "CartPole-v1", {"train_freq": 5, "gradient_steps": 4}),
         (DQN, Gated, {}),

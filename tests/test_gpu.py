@@ -10,7 +10,6 @@ from probes import Constant, Target, actions_of
 from test_compile import EVERYTHING, VARIANTS, assert_same_training, run
 
 from lit_rl import A2C, A3C, DDPG, DQN, PPO, REINFORCE, SAC, TD3, HogwildStrategy, load_policy
-from lit_rl.core.compilation import Mode
 from lit_rl.core.cuda_graph import CudaGraph
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -42,8 +41,8 @@ def test_learns_and_loads_on_the_cpu(algorithm, precision, compile):
 )
 def test_a_cuda_graph_matches_eager_updates(algorithm, settings):
     eager, _ = run(algorithm, GPU, compile=False, **EVERYTHING, **settings)
-    model, mode = run(algorithm, GPU, compile=True, **EVERYTHING, **settings)
-    assert mode is Mode.TRACED
+    model, traced = run(algorithm, GPU, compile=True, **EVERYTHING, **settings)
+    assert traced
     assert_same_training(model, eager, tolerance=1e-3)
 
 

@@ -10,8 +10,7 @@ import torch
 from threadpoolctl import threadpool_info
 from torch.nn.functional import linear, mse_loss
 
-from lit_rl.core import graph as graph_module
-from lit_rl.core import graph_plan
+from lit_rl.core import graph_passes, graph_plan, processor
 from lit_rl.core.graph import Graph
 from lit_rl.core.processor import limit_threads
 
@@ -40,7 +39,7 @@ from lit_rl.core.processor import limit_threads
 @pytest.mark.filterwarnings("error")
 def test_each_kernel_gives_what_torch_does(function):
     weight, first, second = torch.randn(3, 4, 4)
-    graph = Graph(lambda x: [function(x, weight)], [weight], native=False)
+    graph = Graph(lambda x: [function(x, weight)], [weight])
     for x in (first, second):
         with torch.random.fork_rng():
             result = graph(x)[0]
@@ -82,7 +81,7 @@ def random_program(seed):
 def test_values_that_share_memory_keep_apart(seed):
     size, program = (3, 64, 190)[seed % 3], random_program(seed)
     weight, *inputs = (each.clone() for each in torch.randn(3, size, size, dtype=torch.float64))
-    graph, twin = Graph(lambda x: program(x, weight), [weight], native=False), weight.clone()
+    graph, twin = Graph(lambda x: program(x, weight), [weight]), weight.clone()
     with limit_threads(1 + seed % 2):
         for x in inputs:
             torch.testing.assert_close((graph(x), weight), (program(x, twin), twin))
@@ -90,18 +89,30 @@ def test_values_that_share_memory_keep_apart(seed):
 
 @pytest.mark.parametrize("most", [0, 2**18, math.inf])
 def test_large_products_by_each_library(most, monkeypatch):
-    for module in (graph_module, graph_plan):
+    for module in (graph_passes, graph_plan):
         monkeypatch.setattr(module, "numpy_multiplications", lambda: most)
     weight, inputs = torch.randn(256, 300), torch.randn(160, 256)
     function = lambda x: [linear(x, weight[:, 44:], weight[:, 0]).relu().t() @ x[:, :3], x @ weight]  # noqa: E731
     with limit_threads(1):
-        results = Graph(function, [weight], native=False)(inputs)
+        results = Graph(function, [weight])(inputs)
     torch.testing.assert_close(results, function(inputs), atol=1e-2, rtol=1e-4)
+
+
+def test_products_in_blocks_follow_their_weights(monkeypatch):
+    monkeypatch.setattr(processor, "_blas_has_avx512", lambda: True)
+    assert [processor.unpacked_width(64, 128, 128, transposed) for transposed in (False, True)] == [32, 8]
+    weight, inputs = torch.randn(128, 128), torch.randn(64, 128)
+    function = lambda x: [x @ weight, x @ weight.t(), x.t() @ x]  # noqa: E731
+    with limit_threads(1):
+        graph = Graph(function, [weight])
+        for _ in range(2):
+            torch.testing.assert_close(graph(inputs), function(inputs), atol=1e-3, rtol=1e-4)
+            weight.neg_()
 
 
 def test_threads_that_share_a_graph_get_their_own_results():
     weight = torch.eye(128)
-    graph = Graph(lambda x: [x @ weight @ weight], [weight], native=False, arrays=True)
+    graph = Graph(lambda x: [x @ weight @ weight], [weight], arrays=True)
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda value: graph(np.full((8, 128), value, np.float32))[0], range(400)))
     assert [set(result.flat) for result in results] == [{value} for value in range(400)]

@@ -163,9 +163,7 @@ def test_one_worker_learns_as_without_the_strategy(algorithm, compile, monkeypat
     torch.testing.assert_close(*states)
 
 
-@pytest.mark.parametrize(
-    ("algorithm", "compile"), [(A3C, "auto"), (A3C, False), (A3C, True), (DQN, "auto"), (REINFORCE, "auto")]
-)
+@pytest.mark.parametrize(("algorithm", "compile"), [(A3C, "auto"), (A3C, False), (DQN, "auto"), (REINFORCE, "auto")])
 def test_algorithms_learn_and_their_counters_are_global(algorithm, compile):
     class Slowed(Target):  # so that both workers get their turn on a busy machine
         def reward(self, action):

@@ -65,8 +65,8 @@ class Agent(LightningModule, ABC):
         lr_schedule: How the learning rate falls to 0 over `total_steps`, if it does.
         max_grad_norm: Scale each network's gradient down to this norm.
         max_grad_value: Clip each element of a gradient to this size.
-        compile: `true` builds the whole update as native code, or as a CUDA graph, and `false` runs it eagerly.
-            `auto` picks the fastest way for this run.
+        compile: `true` traces acting and the whole update into graphs, and `false` runs them eagerly. `auto` traces
+            lit_rl's own networks and algorithms, on the CPU.
         init_from: A run folder or a checkpoint, whose weights and normalisers a new run starts from.
         eval_interval: Environment steps between evaluations, which make one epoch. A tenth of `total_steps` by default.
         eval_episodes: Episodes in each evaluation. 0 turns evaluation off.

@@ -1,7 +1,6 @@
-"""What `compile` comes to for a given run: eager, a traced graph, or native code."""
+"""What `compile` comes to for a given run: eager, or a traced graph."""
 
 import logging
-from enum import Enum
 from typing import Any, Literal
 
 import torch
@@ -11,20 +10,10 @@ from lightning.pytorch.strategies import SingleDeviceStrategy
 from lit_rl.core import loop
 from lit_rl.core.graph import is_traceable
 from lit_rl.core.optimizers import GraphOptimizer
-from lit_rl.core.ranks import is_ddp
 
 log = logging.getLogger("lit_rl")
 
 CompileSetting = Literal["auto"] | bool
-
-# Over a traced graph, native code saves up to 100 µs an update. It takes 2.5 s to load, and 7 s to build at first.
-NATIVE_FROM_UPDATES = 100_000
-
-
-class Mode(Enum):
-    EAGER = "eager"
-    TRACED = "traced"
-    NATIVE = "native"
 
 
 def may_trace(module: LightningModule, setting: CompileSetting) -> bool:
@@ -34,32 +23,12 @@ def may_trace(module: LightningModule, setting: CompileSetting) -> bool:
     return setting and module.device.type in ("cpu", "cuda")
 
 
-def choose_mode(module: LightningModule, setting: CompileSetting, updates: int, large: bool) -> Mode:
-    """Decided by the config and never by a clock, so that a run can be repeated.
-
-    A `large` network spends its time in matrix products, which native code does not speed up.
-    """
+def traces_updates(module: LightningModule, setting: CompileSetting) -> bool:
     if not may_trace(module, setting):
-        return Mode.EAGER
-    if obstacle := _obstacle(module):
-        if setting is True:
-            log.warning("Updates are not compiled, because %s needs Lightning's own optimizer step.", obstacle)
-        return Mode.EAGER
-    # Native code cannot call back to exchange gradients, and on a GPU the traced graph becomes a CUDA graph.
-    if is_ddp(module.trainer) or module.device.type != "cpu":
-        return Mode.TRACED
-    native = setting is True or (updates >= NATIVE_FROM_UPDATES and not large and has_cpp_compiler())
-    return Mode.NATIVE if native else Mode.TRACED
-
-
-def has_cpp_compiler() -> bool:
-    from torch._inductor.cpp_builder import get_cpp_compiler  # only now: the import takes a while
-
-    try:
-        get_cpp_compiler()
-    except RuntimeError:
         return False
-    return True
+    if (obstacle := _obstacle(module)) and setting is True:
+        log.warning("Updates are not compiled, because %s needs Lightning's own optimizer step.", obstacle)
+    return obstacle is None
 
 
 def _obstacle(module: LightningModule) -> str | None:

@@ -1,6 +1,5 @@
 """Running a function of tensors as one traced graph, without Python modules, autograd or guards in the way."""
 
-import math
 import threading
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -15,7 +14,6 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from lit_rl.core import graph_passes
 from lit_rl.core.cuda_graph import CudaGraph
 from lit_rl.core.graph_plan import plan
-from lit_rl.core.processor import numpy_multiplications
 
 Runner = Callable[..., list[Tensor]]
 
@@ -26,17 +24,17 @@ class Graph:
     """`function(*inputs)`, traced once for each shape of its first input and then replayed.
 
     The function must be a pure function of its inputs and of `state`, which it may change in place. Python values and
-    branches are read only while tracing. If `state` is on a GPU, the graph becomes a CUDA graph.
+    branches are read only while tracing. If `state` is on a GPU, the graph becomes a CUDA graph. A call may
+    overwrite the tensors that the last one gave.
 
     Args:
         function: Takes tensors and returns a list of them.
         state: Every tensor that the function reads or writes besides its inputs.
-        native: Compile the graph to C++ with Inductor, which takes seconds. Otherwise it calls torch and NumPy.
         arrays: Take and give NumPy arrays in place of tensors, on the CPU.
     """
 
-    def __init__(self, function: Runner, state: Sequence[Tensor], native: bool, arrays: bool = False) -> None:
-        self.function, self.native, self.arrays = function, native, arrays
+    def __init__(self, function: Runner, state: Sequence[Tensor], arrays: bool = False) -> None:
+        self.function, self.arrays = function, arrays
         self.state = list({id(tensor): tensor for tensor in state}.values())
         self._runners: dict[torch.Size, Runner] = {}
         self._turn = threading.Lock()  # All calls work in the same memory.
@@ -57,24 +55,13 @@ class Graph:
         graph_passes.simplify(module.graph)
         graph_passes.share_conversions(module.graph)
         with torch.autocast(device.type, enabled=False):  # The trace has its casts.
-            if device.type == "cpu":
-                if self.native or numpy_multiplications() < math.inf:
-                    graph_passes.use_faster_matmul(module.graph)
-                return self._bind(module, state, inputs)
-            return CudaGraph(self._bind(module, state, inputs), state, inputs)
-
-    def _bind(self, module: fx.GraphModule, state: list[Tensor], inputs: Sequence[Tensor]) -> Runner:
-        fused_lstm = graph_passes.keep_lstm_workspace(module.graph)
-        if self.native and not fused_lstm:
-            from lit_rl.core.inductor import compile_graph
-
-            module.recompile()
-            return partial(compile_graph(module, [*state, *inputs]), *state)
-        state = graph_passes.precompute(module.graph, state)
-        if state[0].is_cpu:
-            return plan(module, state, self.arrays)
-        module.recompile()
-        return partial(module.forward, *state)
+            if device.type != "cpu":
+                fixed = graph_passes.precompute(module.graph, state)
+                module.recompile()
+                return CudaGraph(partial(module.forward, *fixed), state, inputs)
+            graph_passes.use_faster_matmul(module.graph)
+            graph_passes.keep_lstm_workspace(module.graph)
+            return plan(module, graph_passes.precompute(module.graph, state), self.arrays)
 
     def _trace(self, inputs: Sequence[Tensor]) -> fx.GraphModule:
         """Tracing runs the function for real, so it is given copies of the state, which other processes may share."""

@@ -1,11 +1,12 @@
 """Rewrites that make a traced graph faster and leave its results as they are, up to rounding."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor, fx
 
-from lit_rl.core.processor import ONEDNN_FROM, SMALL, mkl_is_slow
+from lit_rl.core.processor import ONEDNN_FROM, SMALL, mkl_is_slow, numpy_multiplications
 
 aten = torch.ops.aten
 
@@ -101,12 +102,10 @@ def _only_read(node: fx.Node) -> bool:
     )
 
 
-def keep_lstm_workspace(graph: fx.Graph) -> bool:
-    """oneDNN's LSTM keeps what its backward pass needs only in grad mode. Returns whether the graph has such a pass."""
-    passes = graph.find_nodes(op="call_function", target=aten.mkldnn_rnn_layer_backward.default)
-    for node in passes:
+def keep_lstm_workspace(graph: fx.Graph) -> None:
+    """oneDNN's LSTM keeps what its backward pass needs only in grad mode."""
+    for node in graph.find_nodes(op="call_function", target=aten.mkldnn_rnn_layer_backward.default):
         node.args[-1].args[0].target = _lstm_with_workspace
-    return bool(passes)
 
 
 def _lstm_with_workspace(*args: Any) -> Any:
@@ -124,7 +123,7 @@ def binding(target: Any) -> Any:
 
 def use_faster_matmul(graph: fx.Graph) -> None:
     """Hand large float32 matrix products to oneDNN on processors where MKL, torch's default, runs at half speed."""
-    if not mkl_is_slow():
+    if not mkl_is_slow() or numpy_multiplications() == math.inf:
         return
     for node in list(graph.nodes):
         if node.target not in (aten.mm.default, aten.addmm.default) or node.kwargs:

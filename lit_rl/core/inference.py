@@ -37,7 +37,7 @@ class Inference:
             return list(result) if memory else [result]
 
         self.device_type, self.arrays = module.device.type, trace and module.device.type == "cpu"
-        self.run = Graph(run, [*module.parameters(), *module.buffers()], False, self.arrays) if trace else run
+        self.run = Graph(run, [*module.parameters(), *module.buffers()], self.arrays) if trace else run
 
     def __call__(self, obs: Arrays, memory: np.ndarray | None) -> np.ndarray:
         if torch.is_autocast_enabled(self.device_type):  # Act in full precision, as the saved policy will.

@@ -13,6 +13,8 @@ import torch
 from numpy import ndarray
 from torch import from_numpy
 
+from lit_rl.core.processor import unpacked_width
+
 aten = torch.ops.aten
 
 Calls = Iterator[Callable[[], Any]]
@@ -95,7 +97,12 @@ def _mse_backward(out: ndarray, gradient: ndarray, x: ndarray, target: ndarray, 
 
 
 def _product(out: ndarray, left: ndarray, right: ndarray) -> Calls:
-    yield partial(left.dot, right, out)
+    whole = out.ndim == 2 and right.flags.forc  # so that its blocks are views
+    if whole and (width := unpacked_width(len(left), len(right), out.shape[1], transposed=right.flags.f_contiguous)):
+        right, out = (each.reshape(len(each), -1, width).swapaxes(0, 1) for each in (right, out))
+        yield partial(np.matmul, left, right, out)
+    else:
+        yield partial(left.dot, right, out)
 
 
 def _linear(out: ndarray, bias: ndarray, left: ndarray, right: ndarray) -> Calls:

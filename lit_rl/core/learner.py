@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import torch
 
 from lit_rl.core.agent import Agent
-from lit_rl.core.compilation import Mode, baked_in
+from lit_rl.core.compilation import baked_in
 from lit_rl.core.steps import UpdateStep
 from lit_rl.core.update import GraphUpdate, Metrics, Update
 from lit_rl.data.batches import Batch
@@ -19,28 +19,27 @@ WORK_PER_THREAD = 2**22
 
 
 class Learner:
-    """Runs a module's updates in the chosen mode, and falls back to the eager one if a graph goes out of date."""
+    """Runs a module's updates. Traced ones turn eager if their graph goes out of date."""
 
-    def __init__(self, module: Agent, steps: Callable[[], Sequence[UpdateStep]], mode: Mode, updates: int) -> None:
+    def __init__(self, module: Agent, steps: Callable[[], Sequence[UpdateStep]], traced: bool, updates: int) -> None:
         self.module, self.steps, self.updates = module, steps, updates
         self.on_cpu = module.device.type == "cpu"
         self.groups = [(group, group["lr"]) for each in module.trainer.optimizers for group in each.param_groups]
-        self._use(mode)
+        self._use(traced)
         # Once it has freed a block this large, glibc stops handing each freed activation back to the kernel, only to
         # fault it in again at the next update.
         torch.empty(2**24, dtype=torch.uint8)
 
-    def _use(self, mode: Mode) -> None:
-        arguments = (self.module, self.steps())
-        self.update = Update(*arguments) if mode is Mode.EAGER else GraphUpdate(*arguments, mode is Mode.NATIVE)
-        self.mode, self._baked_in = mode, baked_in(self.module)
+    def _use(self, traced: bool) -> None:
+        self.update = (GraphUpdate if traced else Update)(self.module, self.steps())
+        self.traced, self._baked_in = traced, baked_in(self.module)
 
     def refresh(self) -> bool:
         """Take up any setting that a callback has changed. Returns whether there was one."""
         if changed := baked_in(self.module) != self._baked_in:
-            if self.mode is not Mode.EAGER:
+            if self.traced:
                 log.warning("A setting of the model changed during the fit, so updates are no longer compiled.")
-            self._use(Mode.EAGER)
+            self._use(traced=False)
         return changed
 
     def scale_learning_rates(self, factor: float) -> None:

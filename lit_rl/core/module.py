@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from lit_rl.core import loop, ranks
-from lit_rl.core.compilation import choose_mode, has_cpp_compiler
+from lit_rl.core.compilation import traces_updates
 from lit_rl.core.evaluation import Evaluator
 from lit_rl.core.learner import Learner, useful_threads
 from lit_rl.core.optimizers import make_optimizer
@@ -27,7 +27,6 @@ from lit_rl.data.collector import Collector, Episode, Step
 from lit_rl.data.datasets import ExperienceDataset
 from lit_rl.envs.make import EnvSpec
 from lit_rl.envs.observations import Arrays
-from lit_rl.errors import ConfigError
 from lit_rl.functional.schedules import LR_SCHEDULES
 from lit_rl.seeds import globals_kept
 
@@ -122,8 +121,6 @@ class RLModule(Run):
         LightningModule.trainer.fset(self, trainer)  # type: ignore[attr-defined]
         if trainer is not None:  # Lightning reads its limits, and starts its loggers, before it calls any hook.
             loop.adapt(trainer)
-            if self.compile_setting is True and trainer.strategy.root_device.type == "cpu" and not has_cpp_compiler():
-                raise ConfigError("compile is true, but no C++ compiler was found. Install one, or set it to auto.")
 
     def configure_callbacks(self) -> Callback:
         return loop.OnFailure(self._release_after)
@@ -161,11 +158,8 @@ class RLModule(Run):
         if self.compile_setting is True:
             self.dataset.use_device(self.device)
             self._resources.callback(self.dataset.use_device, None)
-        updates, batch_size = self.dataset.workload()
-        threads = useful_threads(self, batch_size)
-        self._resources.enter_context(limit_threads(threads))
-        mode = choose_mode(self, self.compile_setting, 1 if self.trainer.fast_dev_run else updates, large=threads != 1)
-        self._learner = Learner(self, self.update_steps, mode, self.updates)
+        self._resources.enter_context(limit_threads(useful_threads(self, self.dataset.batch_size)))
+        self._learner = Learner(self, self.update_steps, traces_updates(self, self.compile_setting), self.updates)
         self.reporter.start(self.trainer)
         self._plan_epoch()
 

@@ -63,7 +63,6 @@ class GraphOptimizer:
     step is then a few operations, and not a few for each tensor.
 
     Args:
-        native: Whether Inductor will compile the step.
         alone: Whether no other optimizer has any of its parameters.
         shared_of: Shared weights to step in place of the local parameters, which then become copies of them.
     """
@@ -75,8 +74,8 @@ class GraphOptimizer:
             return not others and not any(group[key] for key in ("momentum", "centered", "weight_decay", "maximize"))
         return type(optimizer) in (Adam, AdamW) and not others and not group["amsgrad"]
 
-    def __init__(self, optimizer: Optimizer, native: bool, alone: bool, shared_of: Mapping[Tensor, Tensor]) -> None:
-        self.optimizer, self.native, self.shared_of = optimizer, native, shared_of
+    def __init__(self, optimizer: Optimizer, alone: bool, shared_of: Mapping[Tensor, Tensor]) -> None:
+        self.optimizer, self.shared_of = optimizer, shared_of
         (self.group,) = optimizer.param_groups
         self.parameters: list[Tensor] = [p for p in self.group["params"] if p.requires_grad]
         self._lr = self.group["lr"]
@@ -87,8 +86,8 @@ class GraphOptimizer:
             state["step"] = state["step"].to(parameter.device)
         states = [optimizer.state[parameter] for parameter in self.parameters]
         self.blocks: dict[str, Tensor] = {}
-        # Inductor fuses the tensors' steps itself, and shared weights must stay where they are.
-        if alone and not native and not shared_of and len({float(state["step"]) for state in states}) == 1:
+        # Shared weights must stay where they are.
+        if alone and not shared_of and len({float(state["step"]) for state in states}) == 1:
             self.blocks = {name: _join([state[name] for state in states]) for name in states[0]}
             self.blocks["weights"] = _join(self.parameters)
 
@@ -99,7 +98,7 @@ class GraphOptimizer:
     def read_learning_rate(self) -> None:
         if self.group["lr"] != self._lr:
             self._lr = self.group["lr"]
-            self.lr.fill_(max(self._lr, 1e-30))  # The native form of Adam divides by it.
+            self.lr.fill_(self._lr)
 
     @torch.no_grad()
     def step(self, gradients: Sequence[Tensor | None], adjust: Callable[[list[Tensor]], list[Tensor]]) -> None:
@@ -127,9 +126,7 @@ class GraphOptimizer:
             state["exp_avg_sq"],
             [],
             state["step"],
-            # Inductor fuses the plain form itself. `differentiable` picks the form that keeps `step` a tensor.
-            fused=not self.native,
-            differentiable=self.native,
+            fused=True,
             foreach=False,
             lr=self.lr,
             beta1=self.group["betas"][0],

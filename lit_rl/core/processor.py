@@ -18,8 +18,6 @@ SMALL = 2**15  # elements, beyond which torch uses its threads
 BLAS_THREADS_FROM = 2**18  # NumPy's BLAS would start its threads.
 ONEDNN_FROM = 1_250_000  # oneDNN repays the 10 µs more that it takes to start.
 
-_AVX512_KERNELS = ("SkylakeX", "Cooperlake", "SapphireRapids")
-
 
 @cache
 def mkl_is_slow() -> bool:
@@ -34,13 +32,26 @@ def _numpy_blas() -> ThreadpoolController:
     return ThreadpoolController().select(prefix="libscipy_openblas")
 
 
+def _blas_has_avx512() -> bool:
+    return any(blas["architecture"] in ("SkylakeX", "Cooperlake", "SapphireRapids") for blas in _numpy_blas().info())
+
+
 def numpy_multiplications() -> float:
     """The largest product to give NumPy, with the threads as they are now."""
     found = _numpy_blas().info()
     if not found or any(blas["num_threads"] > 1 for blas in found):
         return BLAS_THREADS_FROM
-    fastest = mkl_is_slow() and all(blas["architecture"] in _AVX512_KERNELS for blas in found)
-    return math.inf if fastest and torch.get_num_threads() == 1 else ONEDNN_FROM
+    return math.inf if mkl_is_slow() and _blas_has_avx512() and torch.get_num_threads() == 1 else ONEDNN_FROM
+
+
+def unpacked_width(rows: int, inner: int, columns: int, transposed: bool) -> int | None:
+    """How many of a product's columns to compute at a time, so that OpenBLAS does not first copy its operands.
+
+    With AVX-512 it spares that up to a million multiplications and, if the right one is `transposed`, 1,200 results.
+    """
+    width = 8 if transposed else 32
+    fits = rows * inner * width <= 10**6 < rows * inner * columns and (rows * width <= 1_200 or not transposed)
+    return width if fits and columns % width == 0 and _blas_has_avx512() else None
 
 
 @contextmanager

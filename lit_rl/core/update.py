@@ -85,16 +85,16 @@ def _replace_gradients(parameters: list[Tensor], change: Callable[[list[Tensor]]
 class GraphUpdate(Update):
     """The same update with each stage as one graph: losses, gradients, clipping, optimizer and target networks."""
 
-    def __init__(self, module: Agent, steps: Sequence[UpdateStep], native: bool) -> None:
+    def __init__(self, module: Agent, steps: Sequence[UpdateStep]) -> None:
         super().__init__(module, steps)
         strategy = module.trainer.strategy
         shared_of = strategy.shared_of if isinstance(strategy, SharedModel) else {}
         stepped = [parameter for raw in module.trainer.optimizers for parameter in parameters_of(raw)]
         apart = len(set(stepped)) == len(stepped)
-        self.optimizers = {raw: GraphOptimizer(raw, native, apart, shared_of) for raw in module.trainer.optimizers}
+        self.optimizers = {raw: GraphOptimizer(raw, apart, shared_of) for raw in module.trainer.optimizers}
         state = [*module.parameters(), *module.buffers(), *shared_of.values()]
         state += [tensor for optimizer in self.optimizers.values() for tensor in optimizer.tensors()]
-        self.graphs = [Graph(partial(self._stage, index), state, native) for index in range(len(self.stages))]
+        self.graphs = [Graph(partial(self._stage, index), state) for index in range(len(self.stages))]
         self.descents = [sum(isinstance(step, Descend) for step, _ in stage) for _, stage in self.stages]
         self.metric_names: dict[int, list[str]] = {}
         self.count_steps = loop.step_counter(module.trainer)

@@ -59,11 +59,12 @@ class ExperienceDataset(IterableDataset[Batch | None], ABC):
         patience: After this many seconds by `clock` without a batch, `None` is yielded, so that the consumer can
             attend to other things in a long warm-up or episode.
         pause_at: `None` is also yielded at this many `env_steps`, unless `patience` is infinite.
+        batch_size: The steps in each batch, or 1 where that cannot be known ahead.
         large: Whether `get_state` gives views of much memory, and not copies.
         owns_episodes: Whether saved episodes are this process's to go on with, and not another worker's.
     """
 
-    large = False
+    large, batch_size = False, 1
 
     def __init__(self, agent: Agent) -> None:
         self.agent, self.stop_at = agent, agent.total_steps
@@ -161,10 +162,6 @@ class ExperienceDataset(IterableDataset[Batch | None], ABC):
     def just_passed(self, interval: int) -> bool:
         """Whether the latest step of the environments took `env_steps` to or past a multiple of `interval`."""
         return self._passed[0] // interval < self._passed[1] // interval
-
-    def workload(self) -> tuple[int, int]:
-        """Roughly how many batches of one shape a whole run takes, and their size, where that can be known."""
-        return 0, 1
 
     def learned(self, results: dict[str, Tensor]) -> None:
         """Called with the metrics of the update on the latest batch. It may take out what is meant for it."""

@@ -49,11 +49,6 @@ class Epochs:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def workload(self, n_steps: int) -> tuple[int, int]:
-        """How many minibatches a rollout gives, and their size."""
-        runs = math.ceil(n_steps / self.length) * self.agent.num_envs
-        return self.agent.n_epochs * math.ceil(runs / self.runs), self.runs * self.length
-
     def begin(self, rollout: Rollout, agree: Callable[[int], int]) -> None:
         """`agree` takes the number of minibatches that this rollout calls for, and gives the number to make."""
         real = rollout.weight.numpy() > 0

@@ -57,9 +57,6 @@ class ReplayDataset(ExperienceDataset):
     def ready(self) -> bool:
         return self.batches_due > 0
 
-    def workload(self) -> tuple[int, int]:
-        return (self.agent.total_steps - self.learning_starts) // self.period * self.gradient_steps, self.batch_size
-
     def take(self) -> Transitions:
         count, self.batches_due = min(self.batches_due, self._at_once), self.batches_due - 1
         if not self._gathered:

@@ -100,10 +100,9 @@ class RolloutDataset(OnPolicyDataset):
     def has_rollout(self) -> bool:
         return len(self.log) >= self.n_steps
 
-    def workload(self) -> tuple[int, int]:
-        size = self.n_steps * self.agent.num_envs
-        batches, batch_size = (1, size) if self.epochs is None else self.epochs.workload(self.n_steps)
-        return self.agent.total_steps // size * batches, batch_size
+    @property
+    def batch_size(self) -> int:  # type: ignore[override]
+        return self.n_steps * self.agent.num_envs if self.epochs is None else self.epochs.runs * self.epochs.length
 
     def take_rollout(self) -> Rollout:
         action, reward, discount, continues, cut_value, *obs = self.log.read()
