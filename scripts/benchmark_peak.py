@@ -26,11 +26,12 @@ def peak_flops() -> float:
 def flops_per_step(algorithm: str, settings: Settings) -> float:
     """Those of products and convolutions, as torch counts them in a short eager run."""
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
-    short = {"learning_starts": 40, "total_steps": 80, "compile": False, "eval_episodes": 0}
+    steps = 40
+    short = {"learning_starts": steps, "total_steps": 2 * steps, "compile": False, "eval_episodes": 0}
     model = getattr(lit_rl, algorithm)(**settings | short)
     with FlopCounterMode(display=False) as counter:
         L.Trainer(accelerator="cpu", barebones=True).fit(model)
-    return counter.get_total_flops() / 40
+    return counter.get_total_flops() / steps
 
 
 def peak(repeats: int) -> Findings:

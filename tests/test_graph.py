@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from threadpoolctl import threadpool_info
-from torch.nn.functional import linear, mse_loss
+from torch.nn.functional import conv2d, linear, mse_loss
 
 from lit_rl.core import graph_passes, graph_plan, processor
 from lit_rl.core.graph import Graph
@@ -33,6 +33,14 @@ from lit_rl.core.processor import limit_threads
         ),
         lambda x, w: (x.long() > 0.5) & ((x * 99).to(torch.uint8) >= 3) | (x.view(torch.int32) == 0),
         lambda x, w: torch.linalg.vector_norm(x) + torch.linalg.vector_norm(x.t(), 1) + x.div(w, rounding_mode="floor"),
+        lambda x, w: ((x * 99).long() >> 1) + torch.rsub(x, 1, alpha=2) + x[:, :0].sum(-1) + x.sum().cumsum(0),
+        lambda x, w: torch.cat([x[x > 0], w[0]]).sum() + (x > w).nonzero().sum() + x[x > 9].sum(),
+        lambda x, w: torch.cat([(x.repeat(16, 16).view(-1) * 2)[1:].relu(), w[0, :1]]),
+        lambda x, w: (
+            conv2d(x[None, None].to(memory_format=torch.channels_last, copy=True), w.view(4, 1, 2, 2))
+            .movedim(1, -1)
+            .flatten(1)
+        ),
         lambda x, w: torch.rand_like(x) + torch.randn_like(x) + torch.randn_like(x[0].double()),
     ],
 )
@@ -116,6 +124,14 @@ def test_threads_that_share_a_graph_get_their_own_results():
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda value: graph(np.full((8, 128), value, np.float32))[0], range(400)))
     assert [set(result.flat) for result in results] == [{value} for value in range(400)]
+
+
+def test_weights_may_move_to_shared_memory():
+    weight, inputs = torch.ones(2, 8)
+    graph = Graph(lambda x: [x * weight], [weight])
+    graph(inputs)
+    weight.share_memory_().fill_(3)
+    assert graph(torch.ones(8))[0].tolist() == [3] * 8
 
 
 def test_thread_limits_are_undone():

@@ -37,11 +37,14 @@ class Graph:
         self.function, self.arrays = function, arrays
         self.state = list({id(tensor): tensor for tensor in state}.values())
         self._runners: dict[torch.Size, Runner] = {}
+        self._address = 0
         self._turn = threading.Lock()  # All calls work in the same memory.
 
     @np.errstate(all="ignore")  # Like torch, give a NaN without a warning.
     def __call__(self, *inputs: Any) -> list[Any]:
         with self._turn:
+            if (address := self.state[0].data_ptr()) != self._address:  # as after a move to shared memory
+                self._address, self._runners = address, {}
             if (shape := inputs[0].shape) not in self._runners:
                 self._runners[shape] = self._build(inputs)
             with torch._C._InferenceMode(True):  # `torch.inference_mode` without its Python wrapper

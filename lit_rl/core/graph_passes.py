@@ -10,12 +10,6 @@ from lit_rl.core.processor import ONEDNN_FROM, SMALL, mkl_is_slow, numpy_multipl
 
 aten = torch.ops.aten
 
-# Operators whose binding in `torch` or on `Tensor` takes the same arguments. It costs about 1 µs less for each call.
-_FUNCTIONS = frozenset(
-    "_foreach_add_ _foreach_div _foreach_lerp_ _foreach_norm _fused_adam_ _fused_adamw_ add addcmul addmm amax argmax "
-    "cat clamp div exp gather mean mm mul neg ones_like relu scatter_add select squeeze stack sub sum t tanh "
-    "unsqueeze".split()
-)
 _VIEWS = (aten.t.default, aten.select.int, aten.slice.Tensor, aten.unsqueeze.default, aten.view.default)
 _FOLDABLE = (
     *_VIEWS,
@@ -111,14 +105,6 @@ def keep_lstm_workspace(graph: fx.Graph) -> None:
 def _lstm_with_workspace(*args: Any) -> Any:
     with torch.enable_grad():
         return aten.mkldnn_rnn_layer.default(*args)
-
-
-def binding(target: Any) -> Any:
-    """The quickest way to call an operator."""
-    if not isinstance(target, torch._ops.OpOverload):
-        return target
-    name = target.overloadpacket.__name__
-    return getattr(torch, name) if target.namespace == "aten" and name in _FUNCTIONS else target
 
 
 def use_faster_matmul(graph: fx.Graph) -> None:

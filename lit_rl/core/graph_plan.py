@@ -8,7 +8,6 @@ import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import accumulate
 from typing import Any, cast
 
 import numpy as np
@@ -16,16 +15,12 @@ import torch
 from torch import Tensor, fx
 
 from lit_rl.core import kernels
-from lit_rl.core.graph_passes import binding
+from lit_rl.core.kernels import binding
 from lit_rl.core.processor import SMALL, numpy_multiplications
 
 aten = torch.ops.aten
 
-_DTYPES = {torch.float32, torch.float64, torch.int64, torch.int32, torch.uint8, torch.bool}
 _UNMARKED_VIEWS = (aten._unsafe_view.default, aten.unsafe_split.Tensor, aten.unsafe_split_with_sizes.default)
-_ALLOCATION = {"dtype", "layout", "device", "pin_memory", "memory_format"}  # what the result's place already has
-# NumPy's tanh takes as little as a tenth of the time, and the others' kernels are torch's own.
-_ANY_SIZE = (aten.tanh.default, aten.threshold_backward.default, aten.tanh_backward.default)
 
 
 def plan(module: fx.GraphModule, state: list[Tensor], arrays: bool) -> Callable[..., list[Any]]:
@@ -33,6 +28,7 @@ def plan(module: fx.GraphModule, state: list[Tensor], arrays: bool) -> Callable[
 
     With `arrays`, those and the results are arrays. Otherwise the next call may overwrite the results.
     """
+    _forget_varying_shapes(module.graph)
     planner = _Planner(module, state, arrays)
     for node in module.graph.nodes:
         planner.add(node)
@@ -40,7 +36,15 @@ def plan(module: fx.GraphModule, state: list[Tensor], arrays: bool) -> Callable[
 
 
 class _Planner:
-    """Each value is either `fixed`, as a tensor, or `loose`, as a node of the new graph."""
+    """Builds a new graph from the nodes of a traced one, in order.
+
+    Attributes:
+        fixed: The values that have a place, as tensors.
+        loose: The values that the new graph handles, as its nodes.
+        given: The new graph's first arguments, last first: fixed tensors, and lists of calls.
+        pieces: The values that are made right inside the one that joins them, with where they start in it.
+        held: The memory of each value that is still to be read. After that it is `spare`.
+    """
 
     def __init__(self, module: fx.GraphModule, state: list[Tensor], arrays: bool) -> None:
         self.arrays, self.multiplications = arrays, numpy_multiplications()
@@ -62,8 +66,11 @@ class _Planner:
         elif node.op == "output":
             self._flush()
             self.graph.output(fx.map_arg(node.args[0], self._result))
-        elif not (self.fixed.keys() >= set(node.all_input_nodes) and self._add_fixed(node)):
-            self._add_loose(node)
+        else:
+            if self.fixed.keys() >= set(node.all_input_nodes):
+                self._add_fixed(node)
+            if node not in self.fixed:
+                self._add_loose(node)
         self._release(node)
 
     def _add_input(self, node: fx.Node) -> None:
@@ -72,28 +79,27 @@ class _Planner:
             return self._settle(node, given)
         self._call(self._place(node).numpy().__setitem__, ..., given)
 
-    def _add_fixed(self, node: Any) -> bool:
-        """Whether the result could be given a fixed place, as all operands have."""
+    def _add_fixed(self, node: Any) -> None:
+        """Give the result a fixed place, as all operands have, unless it is large and has no kernel."""
         args, kwargs = fx.map_arg((node.args, node.kwargs), self.fixed.__getitem__)
         if _is_view(node):  # On an alias, since `squeeze_` and its like would change the operand for good.
             first = args[0].detach() if isinstance(args[0], Tensor) else args[0]
             self.fixed[node] = node.target(first, *args[1:], **kwargs)
         elif _is_small(node) and not _value(node).numel():  # such as the memory of a policy that has none
             self._place(node)
-        elif self._has_kernel(node):
-            if node.target in kernels.POINTWISE and all(_alike(each, node) for each in node.all_input_nodes):
+        elif kernels.suits(node, self.multiplications):
+            alike = node.target in kernels.POINTWISE and all(_alike(each, node) for each in node.all_input_nodes)
+            if alike and node not in self.pieces:  # so that the result may take an operand's place
                 self._release(node)
             out = self.fixed[node] = args[0] if _is_in_place(node) else self._place(node)
             arrays = fx.map_arg(node.args, lambda each: self.fixed[each].detach().numpy())
-            options = {name: value for name, value in kwargs.items() if name not in _ALLOCATION}
-            self.calls += kernels.KERNELS[node.target](out.numpy(), *arrays, **options)
+            self.calls += kernels.KERNELS[node.target](out.numpy(), *arrays, **kernels.options(node))
         elif _is_in_place(node):
             self.fixed[node] = args[0]
             self.calls.append(partial(binding(node.target), *args, **kwargs))
         elif _is_small(node):
             fill, compute = self._place(node).copy_, partial(binding(node.target), *args, **kwargs)
             self.calls.append(lambda: fill(compute()))
-        return node in self.fixed
 
     def _add_loose(self, node: Any) -> None:
         self._flush()
@@ -109,29 +115,6 @@ class _Planner:
         else:
             self.loose[node] = value
 
-    def _has_kernel(self, node: Any) -> bool:
-        allowed = _ALLOCATION | ({"value"} if node.target is aten.addcmul.default else set())
-        if node.target not in kernels.KERNELS or not allowed.issuperset(node.kwargs):
-            return False
-        result, *operands = (_value(each) for each in (node, *node.all_input_nodes))
-        if not (result.is_contiguous() and result.numel() and {each.dtype for each in (result, *operands)} <= _DTYPES):
-            return False
-        # The two libraries differ in how they promote mixed types.
-        dtypes = {each.dtype for each in operands}
-        if node.target in kernels.SELECTIONS:
-            dtypes.discard(torch.bool)
-        if node.target in kernels.COMPARISONS:
-            plain = len(dtypes) == 1
-        else:
-            plain = result.is_floating_point() and (node.target in kernels.FILLS or dtypes == {result.dtype})
-        if not plain or (node.target is aten.linalg_vector_norm.default and len(node.args) > 1):
-            return False
-        most = 2**20 if node.target in _ANY_SIZE else 2**17 if torch.get_num_threads() == 1 else SMALL
-        if node.target in kernels.PRODUCTS:
-            few = result.numel() * _value(node.args[-1]).shape[0] <= self.multiplications
-            return bool(few and (result.numel() <= SMALL or torch.get_num_threads() == 1))
-        return bool(max(each.numel() for each in (result, *operands)) <= most)
-
     def _place(self, node: fx.Node) -> Tensor:
         like = _value(node)
         if node in self.pieces:
@@ -139,7 +122,7 @@ class _Planner:
             memory = self._memory(whole).view(like.dtype)[start : start + like.numel()]
         else:
             memory = self._memory(node).view(like.dtype)
-        place = self.fixed[node] = memory.view(like.shape)
+        place = self.fixed[node] = memory.as_strided(like.shape, like.stride())
         return place
 
     def _memory(self, node: fx.Node) -> Tensor:
@@ -151,14 +134,13 @@ class _Planner:
     def _find_pieces(self, graph: fx.Graph) -> Iterator[tuple[fx.Node, tuple[fx.Node, int]]]:
         """Values that are only made to be joined, as gradients are, with their places in the whole."""
         for whole in graph.find_nodes(op="call_function", target=aten.cat.default):
-            parts = cast(list[fx.Node], whole.args[0])
-            for part, start in zip(
-                parts, accumulate((_value(part).numel() for part in parts), initial=0), strict=False
-            ):
-                made, joined = _value(owner := _owner(part)), _value(whole)
-                fits = joined.ndim == 1 and made.dtype == joined.dtype and made.numel() == _value(part).numel()
+            joined, start = _value(whole), 0
+            for part in cast(list[fx.Node], whole.args[0]) if joined is not None and joined.ndim == 1 else ():
+                made, size = _value(owner := _owner(part)), _value(part).numel()
+                fits = made.dtype == joined.dtype and made.numel() == size
                 if fits and self.last_use[owner] is whole and owner.target is not aten.cat.default:
                     yield owner, (whole, start)
+                start += size
 
     def _release(self, node: fx.Node) -> None:
         """Let later values have the places of those that `node` is the last to read."""
@@ -193,6 +175,18 @@ class _Planner:
             self.calls = []
 
 
+def _forget_varying_shapes(graph: fx.Graph) -> None:
+    """What comes of `x[mask]` or its like may have another shape at the next call, so it can have no place."""
+    varying: set[fx.Node] = set()
+    for node in graph.nodes:
+        varies = torch.Tag.dynamic_output_shape in getattr(node.target, "tags", ())
+        if node.target is aten.index.Tensor:
+            varies = any(index and getattr(_value(index), "dtype", None) is torch.bool for index in node.args[1])
+        if varies or varying.intersection(node.all_input_nodes):
+            varying.add(node)
+            node.meta.pop("val", None)
+
+
 def _run(calls: list[Callable[[], Any]]) -> None:
     for call in calls:
         call()
@@ -219,7 +213,8 @@ def _is_view(node: Any) -> bool:
 
 
 def _is_in_place(node: Any) -> bool:
-    return isinstance(node.target, torch._ops.OpOverload) and node.target.overloadpacket.__name__.endswith("_")
+    writes = isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+    return bool(writes and node.target.overloadpacket.__name__.endswith("_"))
 
 
 def _is_sole_reader(node: Any) -> bool:

@@ -4,6 +4,7 @@ That is mostly NumPy, which starts an operation in a third of torch's time. A ke
 then the operator's own arguments, with arrays for tensors. It gives the calls that fill the result in.
 """
 
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any
@@ -11,9 +12,9 @@ from typing import Any
 import numpy as np
 import torch
 from numpy import ndarray
-from torch import from_numpy
+from torch import from_numpy, fx
 
-from lit_rl.core.processor import unpacked_width
+from lit_rl.core.processor import SMALL, unpacked_width
 
 aten = torch.ops.aten
 
@@ -21,6 +22,18 @@ Calls = Iterator[Callable[[], Any]]
 Kernel = Callable[..., Calls]
 
 TORCH_FROM = 2**11  # elements, from which torch makes up for its start where it has the better loop
+ONE_THREAD_UP_TO = 2**17  # elements that NumPy is given where torch has one thread too
+LARGE_UP_TO = 2**20  # and for the kernels in `_GOOD_WHEN_LARGE`
+
+_DTYPES = {torch.float32, torch.float64, torch.int64, torch.bool}
+_ALLOCATION = {"dtype", "layout", "device", "pin_memory", "memory_format"}  # what the result's place already has
+
+# Operators whose binding in `torch` or on `Tensor` takes the same arguments. It costs about 1 µs less for each call.
+_FUNCTIONS = frozenset(
+    "_foreach_add_ _foreach_div _foreach_lerp_ _foreach_norm _fused_adam_ _fused_adamw_ add addcmul addmm amax argmax "
+    "cat clamp div exp gather mean mm mul neg ones_like relu scatter_add select squeeze stack sub sum t tanh "
+    "unsqueeze".split()
+)
 
 
 @cache
@@ -28,12 +41,10 @@ def _filled(value: int, shape: tuple[int, ...], dtype: np.dtype) -> ndarray:
     return np.full(shape, value, dtype)
 
 
-def _ufunc(ufunc: np.ufunc, out: ndarray, *operands: Any) -> Calls:
-    dtype = next(each.dtype for each in operands if isinstance(each, ndarray))
+def _ufunc(ufunc: np.ufunc, out: ndarray, x: Any, y: Any = None) -> Calls:
+    dtype = (x if isinstance(x, ndarray) else y).dtype
     # A Python number would be converted at every call.
-    operands = tuple(
-        each if isinstance(each, ndarray) else np.array(each, np.result_type(dtype, each)) for each in operands
-    )
+    operands = [v if isinstance(v, ndarray) else np.array(v, np.result_type(dtype, v)) for v in (x, y) if v is not None]
     yield partial(ufunc, *operands, out=out)
 
 
@@ -41,7 +52,7 @@ def _assign(out: ndarray, value: Any) -> Calls:
     yield partial(out.__setitem__, ..., value)
 
 
-def _in_place(method: Callable[..., Any], out: ndarray, *_: Any) -> Calls:
+def _draw(method: Callable[..., Any], out: ndarray, like: ndarray) -> Calls:
     yield partial(method, from_numpy(out))
 
 
@@ -137,11 +148,13 @@ def _argmax(out: ndarray, x: ndarray, axis: int | None = None, keepdims: bool = 
     yield partial(x.argmax, axis, out, keepdims=keepdims)
 
 
+def _cumsum(out: ndarray, x: ndarray, axis: int) -> Calls:
+    yield partial(np.add.accumulate, np.atleast_1d(x), axis, None, np.atleast_1d(out))
+
+
 def _join(out: ndarray, parts: Sequence[ndarray], axis: int = 0) -> Calls:
-    parts = [part for part in parts if part.size]
-    for piece, part in zip(
-        np.split(out, np.cumsum([part.shape[axis] for part in parts[:-1]], dtype=int), axis), parts, strict=True
-    ):
+    ends = np.cumsum([part.shape[axis] for part in parts])
+    for piece, part in zip(np.split(out, ends[:-1], axis), parts, strict=True):
         if piece.__array_interface__ != part.__array_interface__:  # It may have been made in its place.
             yield from _assign(piece, part)
 
@@ -159,8 +172,8 @@ def _ufuncs(**ufuncs: np.ufunc) -> dict[Any, Kernel]:
     }
 
 
-# Their operands may be of any one type.
-COMPARISONS = _ufuncs(
+# Their results are truth values or indices, and their operands of any one type.
+_NOT_FLOAT = _ufuncs(
     gt=np.greater,
     ge=np.greater_equal,
     lt=np.less,
@@ -183,26 +196,24 @@ POINTWISE: dict[Any, Kernel] = {
 
 PRODUCTS: dict[Any, Kernel] = {aten.mm.default: _product, aten.addmm.default: _linear}
 
-# They take a mask.
-SELECTIONS: dict[Any, Kernel] = {
+_MASKED: dict[Any, Kernel] = {
     aten.where.self: _where,
     aten.masked_fill_.Scalar: lambda out, _, mask, value: iter([partial(np.copyto, out, value, where=mask)]),
 }
 
-# Their operand may be of any type.
-FILLS: dict[Any, Kernel] = {
+_FROM_ANY_TYPE: dict[Any, Kernel] = {
     aten._to_copy.default: _assign,
     aten.new_zeros.default: lambda out, *_: _assign(out, 0),
-    aten.rand_like.default: partial(_in_place, torch.Tensor.uniform_),
-    aten.randn_like.default: partial(_in_place, torch.Tensor.normal_),
+    aten.rand_like.default: partial(_draw, torch.Tensor.uniform_),
+    aten.randn_like.default: partial(_draw, torch.Tensor.normal_),
 }
 
 KERNELS: dict[Any, Kernel] = {
-    **COMPARISONS,
+    **_NOT_FLOAT,
     **POINTWISE,
     **PRODUCTS,
-    **SELECTIONS,
-    **FILLS,
+    **_MASKED,
+    **_FROM_ANY_TYPE,
     aten.clone.default: _assign,
     aten.addcmul.default: _addcmul,
     aten.clamp.default: _clamp,
@@ -213,7 +224,51 @@ KERNELS: dict[Any, Kernel] = {
     aten.sum.default: _sum,
     aten.sum.dim_IntList: _sum,
     aten.mean.default: _mean,
-    aten.cumsum.default: lambda out, x, axis: iter([partial(np.add.accumulate, x, axis, None, out)]),
+    aten.cumsum.default: _cumsum,
     aten.cat.default: _join,
     aten.stack.default: _stack,
 }
+
+# NumPy's tanh takes as little as a tenth of the time, and the other two are torch's own.
+_GOOD_WHEN_LARGE = (aten.tanh.default, aten.threshold_backward.default, aten.tanh_backward.default)
+
+
+def options(node: fx.Node) -> dict[str, Any]:
+    return {name: value for name, value in node.kwargs.items() if name not in _ALLOCATION}
+
+
+def suits(node: Any, multiplications: float) -> bool:
+    """Whether a kernel does this node right, and sooner than torch. `multiplications` is the most for a product."""
+    if node.target not in KERNELS:
+        return False
+    try:
+        inspect.signature(KERNELS[node.target]).bind(None, *node.args, **options(node))
+    except TypeError:  # such as an `alpha`
+        return False
+    result, *operands = (each.meta["val"] for each in (node, *node.all_input_nodes))
+    sizes, alone = [each.numel() for each in (result, *operands)], torch.get_num_threads() == 1
+    if not (result.is_contiguous() and min(sizes) and _types_agree(node.target, result, operands)):
+        return False
+    if node.target in PRODUCTS:
+        return bool(sizes[0] * node.args[-1].meta["val"].shape[0] <= multiplications and (alone or sizes[0] <= SMALL))
+    return bool(
+        max(sizes) <= (LARGE_UP_TO if node.target in _GOOD_WHEN_LARGE else ONE_THREAD_UP_TO if alone else SMALL)
+    )
+
+
+def _types_agree(operator: Any, result: Any, operands: list[Any]) -> bool:
+    """The two libraries differ in how they promote mixed types."""
+    dtypes = {each.dtype for each in operands} - ({torch.bool} if operator in _MASKED else set())
+    if not dtypes | {result.dtype} <= _DTYPES:
+        return False
+    if operator in _NOT_FLOAT:
+        return len(dtypes) == 1
+    return bool(result.is_floating_point() and (operator in _FROM_ANY_TYPE or dtypes == {result.dtype}))
+
+
+def binding(target: Any) -> Any:
+    """torch's own quickest way to call an operator."""
+    if not isinstance(target, torch._ops.OpOverload):
+        return target
+    name = target.overloadpacket.__name__
+    return getattr(torch, name) if target.namespace == "aten" and name in _FUNCTIONS else target
