@@ -95,8 +95,10 @@ def test_values_that_share_memory_keep_apart(seed):
             torch.testing.assert_close((graph(x), weight), (program(x, twin), twin))
 
 
-@pytest.mark.parametrize("most", [0, 2**18, math.inf])
-def test_large_products_by_each_library(most, monkeypatch):
+@pytest.mark.parametrize(("most", "onednn"), [(0, False), (0, True), (2**18, True), (math.inf, False)])
+def test_large_products_by_each_library(most, onednn, monkeypatch):
+    monkeypatch.setattr(graph_passes, "is_amd", lambda: True)
+    monkeypatch.setattr(graph_passes, "mkl_is_slow", lambda: onednn and torch.backends.mkldnn.is_available())
     for module in (graph_passes, graph_plan):
         monkeypatch.setattr(module, "numpy_multiplications", lambda: most)
     weight, inputs = torch.randn(256, 300), torch.randn(160, 256)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from lit_rl.core.processor import ONEDNN_FROM, SMALL, mkl_is_slow, numpy_multiplications
+from lit_rl.core.processor import ONEDNN_FROM, SMALL, is_amd, mkl_is_slow, numpy_multiplications
 
 aten = torch.ops.aten
 
@@ -108,8 +108,8 @@ def _lstm_with_workspace(*args: Any) -> Any:
 
 
 def use_faster_matmul(graph: fx.Graph) -> None:
-    """Hand large float32 matrix products to oneDNN on processors where MKL, torch's default, runs at half speed."""
-    if not mkl_is_slow() or numpy_multiplications() == math.inf:
+    """On AMD's processors, spare MKL the products that it is slow at. oneDNN takes the large ones, with AVX-512."""
+    if not is_amd() or numpy_multiplications() == math.inf:
         return
     for node in list(graph.nodes):
         if node.target not in (aten.mm.default, aten.addmm.default) or node.kwargs:
@@ -120,7 +120,7 @@ def use_faster_matmul(graph: fx.Graph) -> None:
             _turn_round(graph, node)
         large = rows * inner * columns >= ONEDNN_FROM and min(rows, inner, columns) >= 16
         plain_bias = all(b.meta["val"].shape == (columns,) and b.meta["val"].is_contiguous() for b in bias)
-        if large and plain_bias and node.meta["val"].dtype == torch.float32:
+        if large and mkl_is_slow() and plain_bias and node.meta["val"].dtype == torch.float32:
             with graph.inserting_before(node):
                 weight = _add(graph, aten.t.default, right)
                 if not _is_dense(right.meta["val"]):  # On a slice of a matrix, oneDNN is a hundred times slower.

@@ -19,11 +19,13 @@ BLAS_THREADS_FROM = 2**18  # NumPy's BLAS would start its threads.
 ONEDNN_FROM = 1_250_000  # oneDNN repays the 10 µs more that it takes to start.
 
 
-@cache
+def is_amd() -> bool:
+    """There MKL, torch's default library, takes a generic path, which is slow on thin matrices and has no AVX-512."""
+    return "AMD" in torch.cpu.get_capabilities()["cpu_name"]
+
+
 def mkl_is_slow() -> bool:
-    """torch's default library leaves AVX-512 unused on AMD's processors."""
-    cpu = torch.cpu.get_capabilities()
-    return torch.backends.mkldnn.is_available() and "AMD" in cpu["cpu_name"] and cpu.get("avx512_f", False)
+    return is_amd() and torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("avx512_f", False)
 
 
 @cache
@@ -41,7 +43,8 @@ def numpy_multiplications() -> float:
     found = _numpy_blas().info()
     if not found or any(blas["num_threads"] > 1 for blas in found):
         return BLAS_THREADS_FROM
-    return math.inf if mkl_is_slow() and _blas_has_avx512() and torch.get_num_threads() == 1 else ONEDNN_FROM
+    full_speed = _blas_has_avx512() or not mkl_is_slow()
+    return math.inf if is_amd() and full_speed and torch.get_num_threads() == 1 else ONEDNN_FROM
 
 
 def unpacked_width(rows: int, inner: int, columns: int, transposed: bool) -> int | None:
