@@ -28,7 +28,7 @@ def hide(settings: Any) -> Any:
         SECRETS_SEEN.add(text)
         return "${" + re.sub(r"\W", "_", "_".join(["LIT_RL", *path])).upper() + "}"
 
-    return _map_text(reference, settings)
+    return map_text(reference, settings)
 
 
 def reveal(settings: Any) -> Any:
@@ -42,7 +42,7 @@ def reveal(settings: Any) -> Any:
         SECRETS_SEEN.add(secret := os.environ[found[1]])
         return secret
 
-    return _map_text(look_up, settings)
+    return map_text(look_up, settings)
 
 
 def scrub_command(words: Sequence[str]) -> list[str]:
@@ -50,18 +50,18 @@ def scrub_command(words: Sequence[str]) -> list[str]:
     return ["***" if option.startswith("-") and _IS_SECRET.search(option) else scrub(word) for option, word in pairs]
 
 
-def _map_text(function: Callable[[Path, str], str], value: Any, path: Path = ()) -> Any:
+def map_text(function: Callable[[Path, str], str], value: Any, path: Path = ()) -> Any:
     """A copy, but whatever holds no text to change is passed on as the object that it is."""
 
     def part(key: Any, item: Any) -> Any:
-        return _map_text(function, item, path if key in _UNNAMED else (*path, str(key)))
+        return map_text(function, item, path if key in _UNNAMED else (*path, str(key)))
 
     if isinstance(value, str):
         return function(path, value)
     if type(value) is int and "passw" in "".join(path[-1:]).lower() and (text := function(path, str(value)))[0] == "$":
         return text  # a password of digits, which YAML reads as a number
     if isinstance(value, Namespace):
-        vars(changed := copy.copy(value)).update(_map_text(function, vars(value), path))
+        vars(changed := copy.copy(value)).update(map_text(function, vars(value), path))
         return changed
     if isinstance(value, Mapping):
         items = {key: part(key, item) for key, item in value.items()}

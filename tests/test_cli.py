@@ -4,6 +4,7 @@ import signal
 import time
 from pathlib import Path
 
+import probes
 import pytest
 import torch
 import yaml
@@ -84,6 +85,19 @@ def test_text_that_looks_like_a_number_is_saved_as_text(capsys):
     names = {"name": "1e5", "id": "12e34567", "group": "0189"}
     assert train(DQN, *(f"--trainer.logger.{key}={text}" for key, text in names.items()), "--print_config") == 0
     assert names.items() <= load_yaml(capsys.readouterr().out)["trainer"]["logger"]["init_args"].items()
+
+
+def test_quoted_text_reaches_the_environment_and_the_saved_run_as_text(monkeypatch):
+    given = {"code": "0189", "size": "1e5", "on": "true", "note": "a: b", "blank": "", "ids": ["12", "null", 12]}
+    seen, init = [], probes.Constant.__init__
+    monkeypatch.setattr(probes.Constant, "__init__", lambda env, **kwargs: seen.append(kwargs) or init(env))
+    Path("mine.yaml").write_text(json.dumps({"model": {"init_args": {"env": "probes:Constant", "env_kwargs": given}}}))
+    assert train(f"{DQN} --config mine.yaml --run_dir run --model.env_kwargs.n 5", "--model.env_kwargs.pin='007'") == 0
+    assert train("--resume run --model.total_steps 400") == 0
+    given |= {"n": 5, "pin": "007"}
+    assert {repr(kwargs) for kwargs in seen} == {repr(given)}
+    assert load_yaml(Path("run/config.yaml").read_text())["model"]["init_args"]["env_kwargs"] == given
+    assert torch.load("run/checkpoints/last.ckpt", weights_only=True)["hyper_parameters"]["env_kwargs"] == given
 
 
 def test_a_config_reads_the_same_as_windows_saves_it(capsys):

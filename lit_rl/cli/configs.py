@@ -1,6 +1,7 @@
 """Finding config files, and reading their YAML."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -63,11 +64,36 @@ def load_yaml(text: str) -> Any:
     return yaml.load(text, _Loader)
 
 
+class Quoted(str):
+    """Text such as '0189', which only its quotes keep from being a number, a switch or a mapping."""
+
+
+class _QuoteKeeper(_Loader):
+    def construct_text(self, node: yaml.ScalarNode) -> str:
+        with suppress(yaml.YAMLError):
+            if node.style and not isinstance(load_yaml(node.value), str):
+                return Quoted(node.value)
+        return str(node.value)
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        items = super().construct_mapping(node, deep).items()
+        return {str(key) if isinstance(key, Quoted) else key: value for key, value in items}
+
+
+_QuoteKeeper.add_constructor(_Loader.DEFAULT_SCALAR_TAG, _QuoteKeeper.construct_text)
+
+
+def load_with_quotes(text: str) -> Any:
+    """For jsonargparse, which reads plain text as YAML once more wherever a setting may be of any type."""
+    return yaml.load(text, _QuoteKeeper)
+
+
 class _Dumper(yaml.SafeDumper):
     """Quotes text such as `1e5`, which `_Loader` would read as a number."""
 
 
 _Dumper.add_implicit_resolver("!exponent", _NUMBER, list("-+.0123456789"))
+_Dumper.add_representer(Quoted, lambda dumper, text: dumper.represent_str(str(text)))
 
 
 def dump_yaml(config: dict[str, Any]) -> str:

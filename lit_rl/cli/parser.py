@@ -11,16 +11,17 @@ import yaml
 from lightning.pytorch import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
-from lit_rl.cli.configs import EXPONENT, dump_yaml, find_config, load_yaml, read_config
+from lit_rl.cli.configs import EXPONENT, Quoted, dump_yaml, find_config, load_with_quotes, load_yaml, read_config
 from lit_rl.cli.messages import condense
 from lit_rl.cli.options import ALGORITHMS
 from lit_rl.cli.wandb_setup import is_wandb
 from lit_rl.core.module import RLModule
 from lit_rl.errors import ConfigError
-from lit_rl.redaction import hide
+from lit_rl.redaction import hide, map_text
 
-jsonargparse.set_loader("lit_rl", load_yaml, exceptions=(yaml.YAMLError,))
+jsonargparse.set_loader("lit_rl", load_with_quotes, exceptions=(yaml.YAMLError,))
 jsonargparse.set_dumper("lit_rl", lambda config: dump_yaml(hide(config)))
+jsonargparse.typing.register_type(Quoted, serializer=Quoted)
 # Another logger inherits the default one's `save_dir`, and jsonargparse would warn that its version 5 ends that.
 os.environ.setdefault("JSONARGPARSE_DEPRECATION_WARNINGS", "off")
 
@@ -82,6 +83,11 @@ class Options:
             self.algorithm = name if name in ALGORITHMS else None
 
 
+def _build(cls: type, *args: Any, **kwargs: Any) -> Any:
+    """With plain text for `Quoted`, which a checkpoint could not hold."""
+    return cls(*args, **map_text(lambda _, text: str(text), kwargs))
+
+
 class _Parser(LightningArgumentParser):
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         raise jsonargparse.ArgumentError(None, message) from ex
@@ -104,6 +110,7 @@ class TrainCLI(LightningCLI):
         )
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_instantiator(_build, object)
         parser.add_lightning_class_args(Trainer, "trainer")
         parser.set_defaults({f"trainer.{name}": value for name, value in TRAINER_DEFAULTS.items()})
         parser.add_lightning_class_args(RLModule, "model", subclass_mode=True)
