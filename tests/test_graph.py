@@ -10,7 +10,7 @@ import torch
 from threadpoolctl import threadpool_info
 from torch.nn.functional import conv2d, linear, mse_loss
 
-from lit_rl.core import graph_passes, graph_plan, processor
+from lit_rl.core import graph_passes, graph_plan, kernels, processor
 from lit_rl.core.graph import Graph
 from lit_rl.core.processor import limit_threads
 
@@ -106,6 +106,15 @@ def test_large_products_by_each_library(most, onednn, monkeypatch):
     with limit_threads(1):
         results = Graph(function, [weight])(inputs)
     torch.testing.assert_close(results, function(inputs), atol=1e-2, rtol=1e-4)
+
+
+def test_tanh_by_way_of_sigmoid_keeps_its_accuracy_and_its_limits(monkeypatch):
+    monkeypatch.setattr(kernels, "tanh_is_slow", lambda: True)
+    ends = torch.tensor([0, 3e38, -3e38, math.inf, -math.inf, math.nan])
+    inputs = torch.cat([ends, torch.linspace(-12, 12, 30_000)])
+    (result,) = Graph(lambda x: [x.tanh()], [ends])(inputs)
+    assert result[:5].tolist() == [0, 1, -1, 1, -1]
+    torch.testing.assert_close(result.double(), inputs.double().tanh(), atol=2e-7, rtol=0, equal_nan=True)
 
 
 def test_products_in_blocks_follow_their_weights(monkeypatch):

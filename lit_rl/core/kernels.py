@@ -14,7 +14,7 @@ import torch
 from numpy import ndarray
 from torch import from_numpy, fx
 
-from lit_rl.core.processor import SMALL, unpacked_width
+from lit_rl.core.processor import SMALL, tanh_is_slow, unpacked_width
 
 aten = torch.ops.aten
 
@@ -61,6 +61,16 @@ def _relu(out: ndarray, x: ndarray) -> Calls:
         yield from_numpy(out).relu_
     else:
         yield from _ufunc(np.maximum, out, x, _filled(0, x.shape, x.dtype))  # three times as fast as with a 0
+
+
+def _tanh(out: ndarray, x: ndarray) -> Calls:
+    if x.size > TORCH_FROM and x.dtype == np.float32 and tanh_is_slow():  # 2 sigmoid(2x) - 1, within 2e-7
+        yield from _ufunc(np.add, out, x, x)
+        yield from_numpy(out).sigmoid_
+        yield from _ufunc(np.add, out, out, out)
+        yield from _ufunc(np.subtract, out, out, 1)
+    else:
+        yield from _ufunc(np.tanh, out, x)
 
 
 def _by_torch(operator: Any, out: ndarray, *args: Any) -> Calls:
@@ -186,10 +196,11 @@ _NOT_FLOAT = _ufuncs(
 # Their result may take an operand's place.
 POINTWISE: dict[Any, Kernel] = {
     **_ufuncs(add=np.add, add_=np.add, sub=np.subtract, mul=np.multiply, div=np.divide, minimum=np.minimum),
-    **_ufuncs(neg=np.negative, abs=np.absolute, exp=np.exp, log=np.log, sqrt=np.sqrt, tanh=np.tanh),
+    **_ufuncs(neg=np.negative, abs=np.absolute, exp=np.exp, log=np.log, sqrt=np.sqrt),
     aten.rsub.Scalar: lambda out, x, number: _ufunc(np.subtract, out, number, x),
     aten.pow.Tensor_Scalar: _power,
     aten.relu.default: _relu,
+    aten.tanh.default: _tanh,
     aten.threshold_backward.default: partial(_by_torch, aten.threshold_backward),
     aten.tanh_backward.default: partial(_by_torch, aten.tanh_backward),
 }
@@ -229,7 +240,7 @@ KERNELS: dict[Any, Kernel] = {
     aten.stack.default: _stack,
 }
 
-# NumPy's tanh takes as little as a tenth of the time, and the other two are torch's own.
+# This tanh takes as little as a tenth of torch's time, and the other two are torch's own.
 _GOOD_WHEN_LARGE = (aten.tanh.default, aten.threshold_backward.default, aten.tanh_backward.default)
 
 

@@ -28,6 +28,11 @@ def mkl_is_slow() -> bool:
     return is_amd() and torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("avx512_f", False)
 
 
+def tanh_is_slow() -> bool:
+    """NumPy's looks its coefficients up in memory where it has no AVX-512 registers to hold them."""
+    return torch.backends.cpu.get_cpu_capability() == "AVX2"
+
+
 @cache
 def _numpy_blas() -> ThreadpoolController:
     """The OpenBLAS of NumPy's wheels. Any other BLAS may be torch's too, and is left alone."""
