@@ -35,14 +35,17 @@ def flops_per_step(algorithm: str, settings: Settings) -> float:
 
 
 def peak(repeats: int) -> Findings:
+    # Without instructions for it, a run in bf16 takes over ten times as long.
+    has_bf16 = any(present for name, present in torch.cpu.get_capabilities().items() if name.endswith("bf16"))
     for name in ("ddpg_zoo", "sac", "dqn_pixels"):
         algorithm, settings = WORKLOADS[name]
         options, flops = as_options(algorithm, settings), flops_per_step(algorithm, settings)
-        variants = (options, [*options, "--trainer.precision=bf16-mixed"])
+        variants = [options, *[[*options, "--trainer.precision=bf16-mixed"]] * has_bf16]
         runs = [
             (peak_flops(), *(run_lit_rl(each, settings, seed).steps_per_second for each in variants))
             for seed in range(repeats)
         ]
-        best, full, half = map(statistics.median, zip(*runs, strict=True))
+        best, full, *half = map(statistics.median, zip(*runs, strict=True))
         yield Finding(f"{name}: share of a peak of {best / 1e9:.0f} GFLOPS, %", 100 * flops * full / best)
-        yield Finding(f"{name}: bf16-mixed, times as fast as float32", half / full)
+        if half:
+            yield Finding(f"{name}: bf16-mixed, times as fast as float32", half[0] / full)
