@@ -100,6 +100,12 @@ def test_quoted_text_reaches_the_environment_and_the_saved_run_as_text(monkeypat
     assert torch.load("run/checkpoints/last.ckpt", weights_only=True)["hyper_parameters"]["env_kwargs"] == given
 
 
+def test_a_quoted_list_is_refused_with_the_cause(capsys):
+    Path("mine.yaml").write_text("model: {init_args: {hidden_sizes: '[8, 8]'}}")
+    assert train(f"{QUICK} --config mine.yaml") == 2
+    assert "quotes make [8, 8] text" in capsys.readouterr().err
+
+
 def test_a_config_reads_the_same_as_windows_saves_it(capsys):
     text = (ROOT / "configs/dqn/cartpole.yaml").read_text()
     Path("mi configuración.yaml").write_text(text, "utf-8-sig", newline="\r\n")
