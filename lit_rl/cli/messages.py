@@ -41,7 +41,7 @@ def condense(message: str, algorithm: str | None) -> str:
     given = re.search(r"(?:Got|Given) value: (.*)", message)
     reasons = [line for line in re.findall(r"^ *- (.+)", message, re.MULTILINE) if not _is_noise(line)]
     if key and given and any(wanted) and not reasons:
-        if _describe("<class 'list'>") in wanted and re.fullmatch(r"\[.*\]", given[1]):
+        if _TYPE_NAMES["list"] in wanted and re.fullmatch(r"\[.*\]", given[1]):
             return f"{key} must be a list, but quotes make {given[1]} text. Drop them."
         return f"{key} must be {' or '.join(dict.fromkeys(filter(None, wanted)))}, but is {given[1]}."
     if reasons:
