@@ -21,6 +21,13 @@ Path = tuple[str, ...]
 
 
 def hide(settings: Any) -> Any:
+    """Settings as loggers, checkpoints and artifacts may have them."""
+    return hide_secrets(settings)
+
+
+def hide_secrets(settings: Any) -> Any:
+    """Settings as `config.yaml` may have them."""
+
     def reference(path: Path, text: str) -> str:
         named = any(map(_IS_SECRET.search, path))
         if not text or _REFERENCE.fullmatch(text) or not (named or scrub(text) != text):

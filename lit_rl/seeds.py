@@ -21,6 +21,11 @@ def seed_for(seed: int, stream: Stream, *keys: int) -> np.random.SeedSequence:
     return np.random.SeedSequence(seed, spawn_key=(int(stream), *keys))
 
 
+def env_seeds(seed: np.random.SeedSequence, count: int) -> list[int]:
+    """One seed for each of `count` environments. They fit a signed 32-bit integer, which many simulators require."""
+    return (seed.generate_state(count) >> 1).tolist()
+
+
 def global_seed(seed: np.random.SeedSequence) -> int:
     """One for `seed_globals`, other than the first environment's."""
     return int(seed.generate_state(1, np.uint64).item() >> 32)

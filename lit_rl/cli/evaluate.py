@@ -41,7 +41,7 @@ def evaluate(args: list[str]) -> None:
     path = checkpoint.find_policy(options.run)
     overrides = {} if options.env is None else {"env": options.env}
     with redirect_stdout(sys.stderr):  # Whatever the environment prints must not spoil the JSON.
-        module = load_module(checkpoint.read(path), **overrides)
+        module = load_module(path, **overrides)
         with limit_threads(useful_threads(module, module.eval_num_envs)), closing(Evaluator(module, episodes)) as play:
             if options.video is not None:
                 film(Policy(module), Path(options.video).expanduser(), seed, filmed)

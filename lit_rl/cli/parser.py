@@ -17,10 +17,10 @@ from lit_rl.cli.options import ALGORITHMS
 from lit_rl.cli.wandb_setup import is_wandb
 from lit_rl.core.module import RLModule
 from lit_rl.errors import ConfigError
-from lit_rl.redaction import hide, map_text
+from lit_rl.redaction import hide_secrets, map_text
 
 jsonargparse.set_loader("lit_rl", load_with_quotes, exceptions=(yaml.YAMLError,))
-jsonargparse.set_dumper("lit_rl", lambda config: dump_yaml(hide(config)))
+jsonargparse.set_dumper("lit_rl", lambda config: dump_yaml(hide_secrets(config)))
 jsonargparse.typing.register_type(Quoted, serializer=Quoted)
 # Another logger inherits the default one's `save_dir`, and jsonargparse would warn that its version 5 ends that.
 os.environ.setdefault("JSONARGPARSE_DEPRECATION_WARNINGS", "off")

@@ -18,7 +18,7 @@ from lit_rl.core.processor import limit_threads
 from lit_rl.envs import hooks
 from lit_rl.envs.wordle.env import WordleEnv
 from lit_rl.errors import ConfigError
-from lit_rl.seeds import Stream, seed_for
+from lit_rl.seeds import Stream, env_seeds, seed_for
 
 
 def play(args: list[str]) -> None:
@@ -32,9 +32,9 @@ def play(args: list[str]) -> None:
     options = parser.parse_args(args)
     episodes = checks.count("--episodes", options.episodes)
     chosen = secrets.randbits(32) if options.seed is None else checks.count("--seed", options.seed, minimum=0)
-    seed = seed_for(chosen, Stream.TEST_ENVS).generate_state(1).item()
+    (seed,) = env_seeds(seed_for(chosen, Stream.TEST_ENVS), 1)
 
-    policy = Policy(load_module(checkpoint.read(checkpoint.find_policy(options.run))))
+    policy = Policy(load_module(checkpoint.find_policy(options.run)))
     with limit_threads(1):
         if options.suggest:
             with closing(policy.module.make_env()) as env:

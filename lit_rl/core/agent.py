@@ -14,8 +14,8 @@ from lightning.pytorch import LightningModule
 from torch import Tensor
 
 from lit_rl import checks
-from lit_rl.core.compilation import CompileSetting, may_trace
-from lit_rl.core.inference import Inference, to_device
+from lit_rl.core.compilation import CompileSetting
+from lit_rl.core.inference import InferenceCache, to_device
 from lit_rl.core.optimizers import make_optimizer
 from lit_rl.data.batches import B, map_tensors
 from lit_rl.data.collector import Collector
@@ -26,6 +26,7 @@ from lit_rl.envs.actions import Actions
 from lit_rl.envs.make import EnvFactory, EnvSpec, has_wrapper
 from lit_rl.envs.member import Member
 from lit_rl.envs.observations import Arrays, FrameStack
+from lit_rl.envs.restorable import Restorable
 from lit_rl.functional.schedules import LR_SCHEDULES
 from lit_rl.functional.weights import clip_gradients
 from lit_rl.nn.encoders import NAMED, make_encoder
@@ -34,9 +35,6 @@ from lit_rl.nn.normalizers import RewardNormalizer
 from lit_rl.nn.preprocess import Observation, Preprocessor
 from lit_rl.redaction import hide
 from lit_rl.specs import ClassSpec, resolve, to_plain
-
-# Where evaluation cuts the episodes of an environment that declares no time limit. A greedy policy can loop for ever.
-EVAL_MAX_STEPS = 10_000
 
 
 class Agent(LightningModule, ABC):
@@ -149,8 +147,7 @@ class Agent(LightningModule, ABC):
             self.actions = actions_for(self.action_space, type(self).__name__, self.action_kinds)
             self.actions.features = hooks.action_features(first)
             self.layout = probe.layout_of(first, self.actions)
-            if not (self.eval_max_steps or has_wrapper(first, TimeLimit) or self.make_env.own_vector_form()):
-                self.eval_max_steps = EVAL_MAX_STEPS
+            self.time_limited = has_wrapper(first, TimeLimit) or bool(self.make_env.own_vector_form())
             self.saved_env_kwargs = hooks.saved_kwargs(first) if isinstance(env, str) else {}
         if self.saved_env_kwargs:
             self.make_env.env_kwargs = self.make_env.env_kwargs | self.saved_env_kwargs
@@ -159,7 +156,7 @@ class Agent(LightningModule, ABC):
             self.layout.add_last_action(self.actions.choices, self.actions.continuous)
         self.preprocess = Preprocessor(self.layout, self.frames.size, normalize_observations)
         self.reward_normalizer = RewardNormalizer(self.num_envs, self.gamma) if normalize_rewards else None
-        self._inference: dict[str, Inference] = {}
+        self._inference = InferenceCache()
 
     @abstractmethod
     def act(self, obs: Observation, *args: Any, **kwargs: Any) -> Any:
@@ -178,9 +175,7 @@ class Agent(LightningModule, ABC):
 
     def infer(self, method: Callable[..., Any], obs: Arrays, memory: np.ndarray | None = None) -> np.ndarray:
         """Run a method such as `act` on raw observations. It advances `memory` in place."""
-        if (inference := self._inference.get(method.__name__)) is None:
-            trace = may_trace(self, self.compile_setting)
-            inference = self._inference[method.__name__] = Inference(self, self.preprocess, method, trace)
+        inference = self._inference.get(self, method)
         return inference(obs, memory if self.has_memory else None)
 
     def greedy(self, obs: Arrays, memory: np.ndarray | None = None) -> np.ndarray:
@@ -198,10 +193,10 @@ class Agent(LightningModule, ABC):
     def clip(self, gradients: Sequence[Tensor]) -> list[Tensor]:
         return clip_gradients(gradients, self.max_grad_norm, self.max_grad_value)
 
-    def new_collector(self, num_envs: int, evaluation: bool = False) -> Collector:
-        enrol = partial(Member, layout=self.layout, actions=self.actions, restorable=not evaluation)
+    def new_collector(self, num_envs: int, evaluation: bool = False, max_steps: int | None = None) -> Collector:
+        enrol = partial(Member if evaluation else Restorable, layout=self.layout, actions=self.actions)
         if evaluation:
-            envs = self.make_env.vector(num_envs, enrol, evaluation=True, max_steps=self.eval_max_steps)
+            envs = self.make_env.vector(num_envs, enrol, evaluation=True, max_steps=max_steps)
         else:
             envs = self.make_env.vector(num_envs, enrol, self.subprocesses)
         history = History(envs) if evaluation else history_for(envs)
@@ -212,4 +207,4 @@ class Agent(LightningModule, ABC):
         return super()._apply(*args, **kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_inference": {}}
+        return super().__getstate__() | {"_inference": InferenceCache()}

@@ -12,13 +12,20 @@ from lit_rl.seeds import global_seed, globals_kept, seed_globals
 
 log = logging.getLogger("lit_rl")
 
+# Where evaluation cuts the episodes of an environment that declares no time limit. A greedy policy can loop for ever.
+EVAL_MAX_STEPS = 10_000
+
+
+def episode_limit(agent: Agent) -> int | None:
+    return agent.eval_max_steps or (None if agent.time_limited else EVAL_MAX_STEPS)
+
 
 class Evaluator:
     """Plays `episodes` episodes at each call, on environments of its own."""
 
     def __init__(self, agent: Agent, episodes: int) -> None:
         self.agent, self.episodes = agent, episodes
-        self.collector = agent.new_collector(min(agent.eval_num_envs, episodes), evaluation=True)
+        self.collector = agent.new_collector(min(agent.eval_num_envs, episodes), True, episode_limit(agent))
         self.played: list[Episode] = []  # in the latest call
         self._said_cut = False
 
@@ -30,7 +37,7 @@ class Evaluator:
         with globals_kept():  # for environments that draw from them
             seed_globals(global_seed(seed))
             self.played = self._play(seed, poll)
-        limit = self.agent.eval_max_steps
+        limit = episode_limit(self.agent)
         if not self._said_cut and any(episode["length"] == limit for episode in self.played):
             self._said_cut = True
             log.warning("Evaluation cut an episode after %d steps. eval_max_steps sets that limit.", limit)

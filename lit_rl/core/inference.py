@@ -8,6 +8,7 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
+from lit_rl.core.compilation import may_trace
 from lit_rl.core.graph import Graph
 from lit_rl.envs.observations import Arrays
 from lit_rl.nn.preprocess import Preprocessor
@@ -51,3 +52,19 @@ class Inference:
         if memory is not None and memory.size:
             memory[:] = results[1]
         return results[0]
+
+
+class InferenceCache:
+    """One `Inference` for each function that a module has run."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, Inference] = {}
+
+    def get(self, module: Any, function: Callable[..., Any]) -> Inference:
+        if (inference := self._known.get(function.__name__)) is None:
+            trace = may_trace(module, module.compile_setting)
+            inference = self._known[function.__name__] = Inference(module, module.preprocess, function, trace)
+        return inference
+
+    def clear(self) -> None:
+        self._known.clear()

@@ -1,4 +1,4 @@
-"""The learning side of one fit: updates, learning rates and threads."""
+"""The learning side of one fit: updates and threads."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -24,7 +24,6 @@ class Learner:
     def __init__(self, module: Agent, steps: Callable[[], Sequence[UpdateStep]], traced: bool, updates: int) -> None:
         self.module, self.steps, self.updates = module, steps, updates
         self.on_cpu = module.device.type == "cpu"
-        self.groups = [(group, group["lr"]) for each in module.trainer.optimizers for group in each.param_groups]
         self._use(traced)
         # Once it has freed a block this large, glibc stops handing each freed activation back to the kernel, only to
         # fault it in again at the next update.
@@ -41,10 +40,6 @@ class Learner:
                 log.warning("A setting of the model changed during the fit, so updates are no longer compiled.")
             self._use(traced=False)
         return changed
-
-    def scale_learning_rates(self, factor: float) -> None:
-        for group, initial in self.groups:
-            group["lr"] = initial * factor
 
     def learn(self, batch: Batch) -> Metrics:
         self.updates += 1

@@ -160,6 +160,7 @@ class RLModule(Run):
             self._resources.callback(self.dataset.use_device, None)
         self._resources.enter_context(limit_threads(useful_threads(self, self.dataset.batch_size)))
         self._learner = Learner(self, self.update_steps, traces_updates(self, self.compile_setting), self.updates)
+        self._rates = [(group, group["lr"]) for each in self.trainer.optimizers for group in each.param_groups]
         self.reporter.start(self.trainer)
         self._plan_epoch()
 
@@ -178,7 +179,8 @@ class RLModule(Run):
                 scheduled_at = dataset.env_steps
                 self.follow_schedules()
                 if schedule is not None:
-                    learner.scale_learning_rates(schedule(scheduled_at / self.total_steps))
+                    for group, initial in self._rates:
+                        group["lr"] = initial * schedule(scheduled_at / self.total_steps)
             dataset.learned(results := learner.learn(batch))
             reporter.updates += 1
             reporter.losses |= results

@@ -10,12 +10,13 @@ import gymnasium as gym
 import numpy as np
 
 from lit_rl.core.agent import Agent
+from lit_rl.core.evaluation import episode_limit
 from lit_rl.core.policy import Policy
 from lit_rl.envs import hooks
 from lit_rl.envs.masks import MASK
 from lit_rl.errors import ConfigError, import_extra
 from lit_rl.files import replacing
-from lit_rl.seeds import global_seed, globals_kept, seed_globals
+from lit_rl.seeds import env_seeds, global_seed, globals_kept, seed_globals
 
 
 def rendering_env(agent: Agent, modes: Sequence[str]) -> gym.Env:
@@ -32,7 +33,7 @@ def play_episode(policy: Policy, env: gym.Env, seed: int | None) -> Iterator[tup
     yield None, 0.0
     allow_all = np.ones(policy.module.layout.mask_size, bool) if policy.takes_mask else None
     steps, over = 0, False
-    while not over and steps != policy.module.eval_max_steps:
+    while not over and steps != episode_limit(policy.module):
         action = policy(obs, info.get(MASK, allow_all))
         obs, reward, terminated, truncated, info = env.step(action)
         steps, over = steps + 1, terminated or truncated
@@ -54,7 +55,7 @@ def film(policy: Policy, path: Path, seed: np.random.SeedSequence, episodes: int
     av = import_extra("av", "video")
     with globals_kept(), closing(filming_env(policy.module)) as env, replacing(path) as partial:
         seed_globals(global_seed(seed))
-        first = seed.generate_state(1).item()
+        (first,) = env_seeds(seed, 1)
         hooks.set_evaluation(env, 0, 1)
         with av.open(str(partial.absolute()), "w", format="mp4") as video:
             stream = video.add_stream("h264", Fraction(env.metadata.get("render_fps") or 30).limit_denominator(1_000))

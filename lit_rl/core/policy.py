@@ -2,6 +2,7 @@
 
 from functools import partial
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -76,11 +77,15 @@ def load_policy(path: str | PathLike[str], **overrides: Any) -> Policy:
     saved = checkpoint.read(checkpoint.find_policy(path))
     stand_in = partial(SpacesOnly, saved[checkpoint.KEY])
     unneeded = {"env": stand_in, "env_kwargs": None, "wrappers": (), "optimizer": torch.optim.Adam}
-    return Policy(load_module(saved, **unneeded | overrides))
+    return Policy(_rebuild(saved, **unneeded | overrides))
 
 
-def load_module(saved: dict[str, Any], **overrides: Any) -> RLModule:
-    """The module that wrote a checkpoint, on the CPU and with its weights."""
+def load_module(path: Path, **overrides: Any) -> RLModule:
+    """The module that wrote a checkpoint file, on the CPU and with its weights and its environment."""
+    return _rebuild(checkpoint.read(path), **overrides)
+
+
+def _rebuild(saved: dict[str, Any], **overrides: Any) -> RLModule:
     algorithm = import_class("The checkpoint's algorithm", saved[checkpoint.KEY]["algorithm"], RLModule)
     with globals_kept():  # Building networks draws random numbers, which the caller would not expect.
         module: RLModule = algorithm(**saved["hyper_parameters"] | overrides)

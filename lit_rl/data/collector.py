@@ -12,6 +12,7 @@ from lit_rl.envs.hooks import SUMMARY
 from lit_rl.envs.masks import MASK, leaves_a_choice
 from lit_rl.envs.observations import Arrays, FrameStack, ObservationLayout, all_finite, assign, select
 from lit_rl.errors import ConfigError, NotFiniteError
+from lit_rl.seeds import env_seeds
 
 # A finished episode's "return" and "length", and whatever else its environment says of it.
 Episode = dict[str, Any]
@@ -59,7 +60,7 @@ class Collector:
 
     def reset(self, seed: np.random.SeedSequence) -> None:
         """Start a new episode in each environment, each on a random stream of its own."""
-        obs, info = self.envs.reset(seed=seed.generate_state(self.num_envs).tolist())
+        obs, info = self.envs.reset(seed=env_seeds(seed, self.num_envs))
         self.history.begin(info)
         self.returns = np.zeros(self.num_envs)
         self.steps, self.memory[:] = 0, 0.0

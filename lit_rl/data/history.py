@@ -7,8 +7,8 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from lit_rl.data.step_log import StepLog
-from lit_rl.envs.member import START, Start
 from lit_rl.envs.observations import Arrays, ObservationLayout
+from lit_rl.envs.restorable import START, Start
 
 # The actions of longer episodes are not kept, so that memory stays flat in one that never ends.
 MAX_EPISODE_STEPS = 100_000

@@ -1,6 +1,5 @@
 """What an environment may offer beyond Gymnasium's interface. docs/configuration.md describes each of these."""
 
-from numbers import Real
 from typing import Any
 
 import gymnasium as gym
@@ -16,13 +15,6 @@ OLD_GYM = (
     "That is the old gym interface. Subclass gymnasium.Env, with Gymnasium's spaces; let reset(self, *, seed=None, "
     "options=None) return (observation, info); and let step return (observation, reward, terminated, truncated, info)."
 )
-
-
-def clean_summary(info: dict[str, Any]) -> dict[str, Any]:
-    """Only the summary, with one type for all numbers, since a vector environment takes the type of the first."""
-    items = info.get(SUMMARY, {}).items()
-    summary = {name: float(value) if isinstance(value, Real | np.bool_) else str(value) for name, value in items}
-    return {SUMMARY: summary} if summary else {}
 
 
 def action_features(env: gym.Env) -> np.ndarray | None:

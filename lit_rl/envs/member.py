@@ -1,29 +1,16 @@
 """One environment as a member of a vector."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector.utils import batch_space, iterate
 
 from lit_rl.envs import hooks
 from lit_rl.envs.actions import Actions
-from lit_rl.envs.carryover import Carryover
+from lit_rl.envs.episode_info import clean_summary
 from lit_rl.envs.masks import MASK, read_mask
 from lit_rl.envs.observations import ObservationLayout
 from lit_rl.errors import ConfigError
-
-START = "episode_start"  # its key in the `info` of a reset
-
-
-@dataclass
-class Start:
-    """How an episode began. Unlike a dict, a vector environment passes it on whole."""
-
-    seed: int  # the latest that the environment was given
-    first: bool  # whether it was given for this very episode
-    carryover: dict[str, Any]
 
 
 class Member(gym.Wrapper):
@@ -34,27 +21,20 @@ class Member(gym.Wrapper):
 
     Args:
         index: Which member of the vector this is.
-        restorable: Put a `Start` in the `info` of each reset.
     """
 
-    def __init__(self, env: gym.Env, index: int, layout: ObservationLayout, actions: Actions, restorable: bool) -> None:
+    def __init__(self, env: gym.Env, index: int, layout: ObservationLayout, actions: Actions) -> None:
         super().__init__(env)
         self.index, self.layout, self.actions = index, layout, actions
-        self.carryover = Carryover(env) if restorable else None
         self._plain_box = (layout.space.shape, layout.space.dtype) if isinstance(layout.space, gym.spaces.Box) else None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        seeded = seed is not None
         if seed is not None:
-            self._seed = seed
             for stream, name in enumerate(("observation_space", "action_space")):  # An environment may sample these.
                 if (space := getattr(self.unwrapped, name, None)) is not None:
                     space.seed(np.random.SeedSequence([seed, stream + 1]).generate_state(1).item())
-        start = {START: Start(self._seed, seeded, self.carryover.get(seeded))} if self.carryover else {}
         obs, info = self.env.reset(seed=seed, options=options)
-        if seeded and self.carryover:
-            self.carryover.find_generators()
-        return self.layout.conform(obs), self._mask(info) | start
+        return self.layout.conform(obs), self._mask(info)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         try:
@@ -67,27 +47,10 @@ class Member(gym.Wrapper):
         if terminated or truncated:
             # Nothing is learned from a terminal observation, and some environments give a made-up category there.
             obs = self.layout.conform(obs, check_categories=not terminated)
-            return obs, reward, bool(terminated), bool(truncated), self._mask(info) | hooks.clean_summary(info)
+            return obs, reward, bool(terminated), bool(truncated), self._mask(info) | clean_summary(info)
         if type(obs) is not np.ndarray or (obs.shape, obs.dtype) != self._plain_box:
             obs = self.layout.conform(obs)
         return obs, reward, False, False, self._mask(info) if info or self.layout.mask_size else {}
-
-    def replay(self, plans: list[tuple[Start, np.ndarray | None]]) -> tuple[Any, float] | None:
-        """Start an episode over and repeat its actions. Gives the observation and the return, unless it has ended."""
-        start, actions = plans[self.index]
-        assert self.carryover is not None
-        if not start.first:
-            self.reset(seed=start.seed)  # for whatever the environment builds from its seed
-        self.carryover.set(start.carryover)
-        obs, total = self.reset(seed=start.seed if start.first else None)[0], 0.0
-        if actions is None:
-            return obs, total
-        for action in iterate(batch_space(self.action_space, len(actions)), self.actions.to_env(actions)):
-            obs, reward, terminated, truncated, _ = self.step(action)
-            total += reward
-            if terminated or truncated:
-                return None
-        return obs, total
 
     def _mask(self, info: dict[str, Any]) -> dict[str, Any]:
         mask = info.get(MASK)
