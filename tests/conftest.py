@@ -1,13 +1,17 @@
 import gc
 import logging
 import os
+from functools import cache
 
 import lightning as L
 import pytest
 import torch
+from lightning.fabric.utilities import registry
 
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", OMP_NUM_THREADS="1")
 torch.set_num_threads(1)
+gc.set_threshold(10_000, 10, 20)  # Each full collection searches the libraries' million objects.
+registry.entry_points = cache(registry.entry_points)  # Each Trainer would read the metadata of every installed package.
 
 
 @pytest.fixture(autouse=True)

@@ -9,6 +9,7 @@ import lightning as L
 import numpy as np
 import torch
 from lightning.pytorch.loggers.logger import DummyLogger
+from warm_start import WarmProcess, can_fork
 
 from lit_rl import A2C, DDPG, DQN, PDQN, PPO, REINFORCE, SAC, TD3, DiscreteDDPG, HybridDDPG
 from lit_rl.cli.main import main
@@ -105,14 +106,17 @@ def lit_rl(*args):
     return 0
 
 
-def script(name, *args, **popen_kwargs):
-    environ = (
-        os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")])} | popen_kwargs.pop("env", {})
-    )
-    command = [sys.executable, str(ROOT / "scripts" / name), *map(str, args)]
+def script(name, *args, env=None, cold=False, **popen_kwargs):
+    """Start a file of scripts/, or one at an absolute path. A None in `env` removes that variable.
+
+    With `cold` it gets a new interpreter, for tests of what happens while the libraries are imported.
+    """
+    environ = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")])} | (env or {})
     environ = {key: value for key, value in environ.items() if value is not None}
+    command = [sys.executable, str(ROOT / "scripts" / name), *map(str, args)]
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen(command, env=environ, text=True, **pipes | popen_kwargs)
+    start = WarmProcess if not cold and can_fork(env or {}, popen_kwargs) else subprocess.Popen
+    return start(command, env=environ, text=True, **pipes | popen_kwargs)
 
 
 def summary(run):
