@@ -10,9 +10,11 @@ import torch
 import yaml
 from helpers import ROOT, lit_rl, metrics, script, summary, weights
 
-from lit_rl.cli.configs import bundled_names, load_yaml
+from lit_rl.cli.configs import bundled_names
+from lit_rl.cli.yaml_text import load_yaml
 
-DQN = "--model DQN --model.env CartPole-v1 --model.total_steps 3e2 --model.eval_episodes 1"
+ORDINARY = "--model DQN --model.env CartPole-v1 --model.total_steps 3e2 --model.eval_episodes 1"
+DQN = f"{ORDINARY} --model.compile false"
 QUICK = f"{DQN} --trainer.logger false"
 
 
@@ -30,7 +32,7 @@ def files_in(folder):
 
 
 def test_an_ordinary_run_fills_its_folder_and_prints_no_warnings():
-    process = script("train.py", *shlex.split(DQN))
+    process = script("train.py", *shlex.split(ORDINARY))
     output, errors = process.communicate()
     assert (process.returncode, output) == (0, "")
     (run,) = Path("runs").iterdir()
@@ -125,6 +127,7 @@ def test_a_users_own_environment_encoder_optimizer_and_wrapper_come_from_the_wor
             encoder: {class_path: my_things.NormedEncoder, init_args: {width: 3}}
             optimizer: {class_path: torch.optim.SGD, init_args: {momentum: 0.5}}
             total_steps: 100
+            compile: false
         trainer: {logger: false}
         """
     )
@@ -277,7 +280,7 @@ def test_a_failing_environment_loses_nothing():
 
 @pytest.mark.parametrize(("stop", "code"), [(signal.SIGTERM, 143), (signal.SIGINT, 1)])
 def test_a_signal_saves_the_run_and_exits_with_an_error(stop, code):
-    options = f"{DQN} --run_dir run --model.total_steps 1e6 --model.compile false --model.log_interval 10"
+    options = f"{DQN} --run_dir run --model.total_steps 1e6 --model.log_interval 10"
     process = script("train.py", *shlex.split(options), "--model.subprocesses", "true")
     while not Path("run/metrics.csv").exists() and process.poll() is None:
         time.sleep(0.05)

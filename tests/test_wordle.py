@@ -1,6 +1,8 @@
 import json
 import re
 import shlex
+import shutil
+from itertools import islice, product
 from pathlib import Path
 
 import gymnasium as gym
@@ -160,6 +162,9 @@ def test_a_list_reads_the_same_however_it_was_saved():
         ("crane\nnaïve\n".encode(), "line 2: 'naïve'"),
         ("crane\n".encode("utf-16"), "not UTF-8"),
         (b"\n", "no words"),
+        (b"\nWords\ncrane\n", "starts with a header, 'Words'"),
+        (b"word\ncrane\n", "starts with a header"),
+        pytest.param(b"crane\n" * 200_000, "the limit is 1 MB", id="huge"),
     ],
 )
 def test_a_bad_list_is_named_with_its_line(content, message):
@@ -168,16 +173,25 @@ def test_a_bad_list_is_named_with_its_line(content, message):
         A2C(WORDLE, env_kwargs={"answers": "words.txt"})
 
 
+def test_a_list_that_is_too_long_to_play_is_refused_unless_it_is_cut():
+    Path("words.txt").write_text("\n".join(map("".join, islice(product("abcdefghij", repeat=5), 60_000))) + "\nwords")
+    for lists in ({"answers": "words.txt"}, {"answers": ["aaaaa"], "guesses": "words.txt"}):
+        with pytest.raises(ConfigError, match="60,001 words, but the limit is 20,000"):
+            gym.make(WORDLE, **lists)
+    assert gym.make(WORDLE, answers="words.txt", vocabulary_size=9).action_space.n == 9
+
+
 @pytest.fixture
-def run():
-    """A run on a word list that has since been removed."""
-    Path("words.txt").write_text("\n".join(WORDS))
-    options = (
-        "--config a3c/wordle_small --model.env_kwargs '{answers: words.txt}' --model.total_steps 3e4 --run_dir run"
-    )
-    assert lit_rl("train", *shlex.split(options), "--trainer.logger", "false", "--seed_everything", 0) == 0
-    Path("words.txt").unlink()
-    return "run"
+def run(tmp_path_factory):
+    """A copy of a run on a word list that has since been removed. It is trained once."""
+    trained = tmp_path_factory.getbasetemp() / "wordle_run"
+    if not trained.exists():
+        Path("words.txt").write_text("\n".join(WORDS))
+        options = "--config a3c/wordle_small --model.env_kwargs '{answers: words.txt}' --model.total_steps 3e4"
+        assert lit_rl("train", *shlex.split(f"{options} --trainer.logger false --seed_everything 0 --run_dir new")) == 0
+        Path("words.txt").unlink()
+        Path("new").rename(trained)
+    return shutil.copytree(trained, "run")
 
 
 def test_a_run_works_after_its_word_list_has_gone(run, capsys):
@@ -186,7 +200,7 @@ def test_a_run_works_after_its_word_list_has_gone(run, capsys):
     assert result["win_rate"] == 1
     assert result["mean_guesses"] <= 2.25
     assert load_policy(run).action_space.n == len(WORDS)
-    assert lit_rl("train", "--resume", run, "--model.total_steps", 32_000) == 0
+    assert lit_rl("train", "--resume", run, "--model.total_steps", 32_000, "--model.compile", "false") == 0
     assert {"episode/win_rate", "episode/mean_guesses", "eval/win_rate", "eval/mean_guesses"} <= metrics(run)[0].keys()
 
     assert lit_rl("play", run, "--episodes", 2) == 0
@@ -214,7 +228,7 @@ def test_suggestions_go_on_when_the_answer_is_not_in_the_list(run, capsys, monke
 
 
 def test_sampled_games_reach_wandb_as_a_table():
-    options = "--config a3c/wordle_small --model.total_steps 2e3 --run_dir run"
+    options = "--config a3c/wordle_small --model.total_steps 2e3 --model.compile false --run_dir run"
     process = script("train.py", *shlex.split(options), env={"WANDB_DATA_DIR": "staging", "WANDB_CACHE_DIR": "cache"})
     _, errors = process.communicate(timeout=120)
     assert process.returncode == 0, errors

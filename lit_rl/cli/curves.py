@@ -2,7 +2,8 @@
 
 import json
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -80,26 +81,43 @@ def find_runs(paths: Iterable[Path]) -> list[Path]:
 
 def group_runs(runs: Sequence[Path], metric: str | None) -> tuple[str, list[Group]]:
     """The metric and the groups. By default it is `eval/return` if any run has that, and else `episode/return`."""
-    tables = {run: read_metrics(run / METRICS) for run in runs}
-    columns = [rows[0].keys() for rows in tables.values() if rows]
-    metric = metric or ("eval/return" if any("eval/return" in each for each in columns) else "episode/return")
+    tables = {}
+    for run in runs:
+        with _left_out_if_bad(run, len(runs)):
+            tables[run] = _group_of(run), read_metrics(run / METRICS)
+    columns = {name for _, rows in tables.values() for row in rows[:1] for name in row}
+    metric = metric or ("eval/return" if "eval/return" in columns else "episode/return")
     groups: list[Group] = []
-    for run, rows in tables.items():
-        try:
-            points = [(float(row["env_steps"]), float(row[metric])) for row in rows if row.get(metric)]
-        except ValueError as error:
-            raise ConfigError(f"{run / METRICS} must hold numbers under {metric}: {error}.") from error
-        if not points:
-            log.warning("%s has no %s, so it is left out.", run, metric)
-            continue
-        if (group := _group_of(run)) not in groups:
-            groups.append(group)
-        groups[groups.index(group)].curves[run] = np.array(sorted(points)).T
+    for run, (group, rows) in tables.items() if metric in columns else ():
+        with _left_out_if_bad(run, len(runs)):
+            curve = _curve(run, rows, metric)
+            groups += [group] * (group not in groups)
+            groups[groups.index(group)].curves[run] = curve
     if not groups:
-        raise ConfigError(f"No run has logged {metric}.{did_you_mean(metric, set().union(*columns))}")
+        raise ConfigError(f"No run has logged {metric}.{did_you_mean(metric, columns)}")
     for group in groups:
         group.drop_stubs()
     return metric, groups
+
+
+@contextmanager
+def _left_out_if_bad(run: Path, count: int) -> Iterator[None]:
+    try:
+        yield
+    except (ConfigError, OSError) as error:
+        if count == 1:
+            raise ConfigError(str(error)) from error
+        log.warning("%s is left out. %s", run, error)
+
+
+def _curve(run: Path, rows: list[dict[str, Any]], metric: str) -> np.ndarray:
+    try:
+        points = [(float(row["env_steps"]), float(row[metric])) for row in rows if row.get(metric)]
+    except ValueError as error:
+        raise ConfigError(f"{run / METRICS} must hold numbers under {metric}: {error}.") from error
+    if not points or not np.isfinite(points).all():
+        raise ConfigError(f"{run / METRICS} has {'a NaN or an infinity in' if points else 'no'} {metric}.")
+    return np.array(sorted(points)).T
 
 
 def _group_of(run: Path) -> Group:
@@ -107,7 +125,7 @@ def _group_of(run: Path) -> Group:
     try:
         model, trainer = dict(config["model"]["init_args"]), dict(config.get("trainer") or {})
         algorithm, env = config["model"]["class_path"].rpartition(".")[2], str(model.pop("env"))
-    except (KeyError, TypeError, ValueError) as error:
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise ConfigError(f"{run / CONFIG} does not name an algorithm and an environment.") from error
     settings = _flat(model | {name: trainer.get(name) for name in TRAINER_SETTINGS})
     if "init_from" in settings:  # Each seed may well start from a run of its own.

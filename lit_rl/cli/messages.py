@@ -1,9 +1,12 @@
-"""jsonargparse's errors, which list every type that it tried, as one sentence."""
+"""Why a command line was refused, in one sentence."""
 
 import re
 
+from lit_rl.cli.configs import SECTIONS
 from lit_rl.cli.options import ALGORITHMS, known_options
-from lit_rl.errors import did_you_mean
+from lit_rl.core.agent import Agent
+from lit_rl.errors import ConfigError, did_you_mean
+from lit_rl.specs import import_class
 
 _TYPE_NAMES = {
     "int": "a whole number",
@@ -17,28 +20,45 @@ _TYPE_NAMES = {
 }
 
 
-def condense(message: str, algorithm: str | None) -> str:
-    """`algorithm` is the one that the options have named, if any."""
-    key = ".".join(re.findall(r'Parser key "([^"]+)"', message))
+def check_names(names: list[str], algorithm: str | None) -> None:
+    """Refuse an algorithm or an option that does not exist, with the one that was probably meant."""
     choose = f"Give --config, or --model with one of {', '.join(ALGORITHMS)}, before any --model.* option."
+    if algorithm and "." not in algorithm and algorithm not in ALGORITHMS:
+        hint = did_you_mean(algorithm.upper(), ALGORITHMS) or " Give its full path, such as module.Class."
+        raise ConfigError(f"model: no class is called {algorithm}.{hint}")
+    cls = ALGORITHMS.get(algorithm) or import_class("model", algorithm, Agent) if algorithm else Agent
+    options = known_options(cls)
+    for option in names:
+        if option not in options and (algorithm or not option.startswith("model.")):
+            raise ConfigError(_unknown(option, options, f" for {algorithm}" * option.startswith("model.")))
+    if not algorithm or next(name for name in names if name.startswith("model")) != "model":
+        raise ConfigError(f"No algorithm was chosen. {choose}")
 
-    if "arguments are required: model" in message or "RLModule is abstract" in message:
-        return f"No algorithm was chosen. {choose}"
+
+def _unknown(option: str, options: list[str], owner: str) -> str:
+    name = option.rpartition(".")[2]
+    if name in SECTIONS:
+        return f"There is no option {option}. In a config, `{name}:` starts at the left margin, with no indent."
+    meant = "seed_everything" if name == "seed" else name
+    if elsewhere := [known for known in options if known.rpartition(".")[2] == meant]:
+        return f"There is no option {option}. Did you mean {'--' * (name == 'seed')}{elsewhere[0]}?"
+    group = option.removesuffix(name)
+    hint = did_you_mean(name, [known.removeprefix(group) for known in options if known.startswith(group)])
+    return f"There is no option {option}{owner}.{hint or ' --help lists them.'}"
+
+
+def condense(message: str) -> str:
+    """jsonargparse's errors have only text, which lists every type that it tried."""
+    key = ".".join(re.findall(r'Parser key "([^"]+)"', message))
     if found := re.search(r"arguments are required: (.+)", message):
         return f"{key}.{found[1]} must be set.".lstrip(".")
     if found := re.search(r"(?:Option|option|[Kk]ey) '([^']+)' is not (?:accepted|expected)", message):
-        return _unknown(f"{key}.{found[1]}".lstrip("."), algorithm)
-    if found := re.search(r"Group '([^']+)' does not accept option '([^']+)'", message):
-        return _unknown(f"{found[1]}.{found[2]}", algorithm)
-    if found := re.search(r"unrecognized arguments: (\S+)", message):
-        name = found[1].partition("=")[0]
-        return _unknown(name[2:], algorithm) if name.startswith("--") else f"{name} does not belong to any option."
+        return f"There is no option {f'{key}.{found[1]}'.lstrip('.')}."
     if found := re.search(r"Expected a dot import path string: (.+)", message):
-        hint = did_you_mean(found[1].upper(), ALGORITHMS) if key == "model" else ""
-        return f"{key}: no class is called {found[1]}.{hint or ' Give its full path, such as module.Class.'}"
+        return f"{key}: no class is called {found[1]}. Give its full path, such as module.Class."
 
     wanted = [_describe(kind) for kind in re.findall(r"Expected a (<class '[\w.]+'>|typing.Literal\[.*?\])", message)]
-    given = re.search(r"(?:Got|Given) value: (.*)", message)
+    given = re.search(r"(?:Got|Given) value: (.{0,200})", message)
     reasons = [line for line in re.findall(r"^ *- (.+)", message, re.MULTILINE) if not _is_noise(line)]
     if key and given and any(wanted) and not reasons:
         if _TYPE_NAMES["list"] in wanted and re.fullmatch(r"\[.*\]", given[1]):
@@ -47,17 +67,6 @@ def condense(message: str, algorithm: str | None) -> str:
     if reasons:
         return f"{key}: {reasons[0]}"
     return re.sub(r"\s*\n\s*", " ", message)
-
-
-def _unknown(option: str, algorithm: str | None) -> str:
-    option = option.replace(".init_args", "")
-    options, name = known_options(algorithm), option.rpartition(".")[2]
-    if elsewhere := [known for known in options if known.rpartition(".")[2] == name]:
-        return f"There is no option {option}. Did you mean {elsewhere[0]}?"
-    group = option.removesuffix(name)
-    hint = did_you_mean(name, [known.removeprefix(group) for known in options if known.startswith(group)])
-    owner = f" for {algorithm}" if algorithm and group == "model." else ""
-    return f"There is no option {option}{owner}.{hint or ' --help lists them.'}"
 
 
 def _describe(kind: str) -> str:

@@ -1,6 +1,7 @@
 """Which options `lit-rl train` has, and its help."""
 
 import inspect
+import re
 import shutil
 import textwrap
 from collections.abc import Iterator
@@ -23,7 +24,7 @@ OWN_OPTIONS = {
     "run_dir DIR": "Where the run goes. A new folder under runs/ by default.",
     "resume DIR": "Go on with the run in this folder. Other options override its config.",
     "seed_everything N": "The seed. By default a random one, which config.yaml records.",
-    "print_config": "Print the full config, and stop.",
+    "print_config": "Print the full config, and stop. `--print_config=comments` describes the algorithm's settings.",
     "trainer.* VALUE": "Any argument of Lightning's Trainer, such as accelerator, precision, max_time or callbacks.",
     "trainer.strategy hogwild": "Train one shared model in `--trainer.devices` worker processes.",
     "trainer.strategy ddp": "Train in lockstep on `--trainer.devices` devices of `--trainer.num_nodes` machines.",
@@ -55,9 +56,9 @@ def model_options(algorithm: type[Agent]) -> dict[str, tuple[Any, str]]:
     return options
 
 
-def known_options(algorithm: str | None) -> list[str]:
+def known_options(algorithm: type[Agent]) -> list[str]:
     names = [option.split()[0] for option in OWN_OPTIONS if "." not in option]
-    names += [f"model.{name}" for name in model_options(ALGORITHMS.get(algorithm or "", Agent))]
+    names += [f"model.{name}" for name in model_options(algorithm)]
     return names + [f"trainer.{name}" for name in inspect.signature(Trainer).parameters]
 
 
@@ -71,6 +72,15 @@ def help_text(algorithm: str | None) -> str:
     bundled = _wrap(", ".join(bundled_names()), "  ", "  ")
     sections = [USAGE, "options:", *_table(own), f"\noptions of {whose}, with defaults:", *_table(model)]
     return "\n".join([*sections, "\nbundled configs:", bundled])
+
+
+def with_comments(config: str, algorithm: str | None) -> str:
+    """A config's YAML, with each of the model's settings under its description."""
+    head, model, tail = re.split(r"(?m)(^model:.*\n(?: .*\n|\n)*|\Z)", config, maxsplit=1)
+    for name, (_, text) in model_options(ALGORITHMS.get(algorithm or "", Agent)).items():
+        comment = _wrap(" ".join(text.split()), "    # ", "    # ")
+        model = model.replace(f"\n    {name}:", f"\n{comment}\n    {name}:", 1)
+    return head + model + tail
 
 
 def _show_default(default: Any) -> str:

@@ -1,27 +1,44 @@
 """Options and configs to a model, by LightningCLI."""
 
-import json
 import os
-import re
 import secrets
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import jsonargparse
-import yaml
 from lightning.pytorch import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
-from lit_rl.cli.configs import EXPONENT, Quoted, dump_yaml, find_config, load_with_quotes, load_yaml, read_config
-from lit_rl.cli.messages import condense
-from lit_rl.cli.options import ALGORITHMS
+from lit_rl.cli.arguments import MAX_TYPED_VALUES, map_leaves
+from lit_rl.cli.arguments import Options as Options
+from lit_rl.cli.free_form import apply_edits
+from lit_rl.cli.messages import check_names, condense
+from lit_rl.cli.options import model_options, with_comments
 from lit_rl.cli.wandb_setup import is_wandb
+from lit_rl.cli.yaml_text import MAX_VALUES, dump_yaml, load_yaml
 from lit_rl.core.module import RLModule
 from lit_rl.errors import ConfigError
-from lit_rl.redaction import hide_secrets, map_text
+from lit_rl.redaction import hide_secrets
 
-jsonargparse.set_loader("lit_rl", load_with_quotes, exceptions=(yaml.YAMLError,))
+
+class _Text(str):
+    """Text such as '0189'. jsonargparse would read a plain `str` as YAML once more, where any type is allowed."""
+
+
+def _keep_text(leaf: Any) -> Any:
+    with suppress(ConfigError):
+        if isinstance(leaf, str) and not isinstance(load_yaml(leaf), str):
+            return _Text(leaf)
+    return leaf
+
+
+def _load(text: str) -> Any:
+    return map_leaves(_keep_text, load_yaml(text, "A config", 10 * MAX_TYPED_VALUES))
+
+
+jsonargparse.set_loader("lit_rl", _load, exceptions=(ConfigError,))
 jsonargparse.set_dumper("lit_rl", lambda config: dump_yaml(hide_secrets(config)))
-jsonargparse.typing.register_type(Quoted, serializer=Quoted)
+jsonargparse.typing.register_type(_Text, serializer=_Text)
 # Another logger inherits the default one's `save_dir`, and jsonargparse would warn that its version 5 ends that.
 os.environ.setdefault("JSONARGPARSE_DEPRECATION_WARNINGS", "off")
 
@@ -38,59 +55,27 @@ def as_list(value: Any) -> list[Any]:
     return [] if value is None or isinstance(value, bool) else list(value) if isinstance(value, list) else [value]
 
 
-def _respell(option: str, word: str) -> str:
-    """An option's value as people and W&B sweeps write it, in the spelling that jsonargparse reads."""
-    option = option.replace(".init_args.", ".", 1)
-    if option in ("--model.optimizer", "--model.encoder") and re.fullmatch(r"\w+(\.\w+)+", word):
-        return f"{{class_path: {word}}}"  # so that later options can add arguments to it
-    if option == "--trainer.logger.tags" and not word.startswith("["):
-        return json.dumps(word.split(","))
-    if word == "None" and option.startswith(("--model.", "--trainer.")):  # as a sweep writes null
-        return "null"
-    if re.fullmatch(r"\d+\.0", word) and re.fullmatch(r"--model\.\w+", option):
-        return word.removesuffix(".0")  # and as it writes a count that it drew from a continuous range
-    if EXPONENT.fullmatch(word) and isinstance(count := load_yaml(word), int) and ".logger." not in option:
-        return str(count)
-    return word
-
-
-class Options:
-    """A command line in the form that jsonargparse needs, and the bundled algorithm that it names, if any."""
-
-    def __init__(self, args: list[str]) -> None:
-        self.args: list[str] = []
-        self.algorithm: str | None = None
-        words = [word for arg in args for word in (arg.split("=", 1) if re.match(r"--[\w.+]+=", arg) else [arg])]
-        for option, word in zip(["", *words], words, strict=False):
-            if option in ("-c", "--config"):
-                word = str(path := find_config(word))
-                model = read_config(path).get("model") if path.is_file() else None  # A pipe can be read only once.
-                self._note(model.get("class_path") if isinstance(model, dict) else model)
-            elif option == "--model":
-                self._note(word)
-            else:
-                word = _respell(option, word)
-            if option == "--trainer.logger" and word.endswith(("CSVLogger", "TensorBoardLogger")):
-                self.args += [word, "--trainer.logger.save_dir=."]  # which they require, and stands for the run folder
-            elif option.startswith("--") and word[:1] == "-" and not word[1:2].isalpha() and word[:2] != "--":
-                self.args[-1] += f"={word}"  # or argparse takes a negative number such as -1e-3 for an option
-            else:
-                self.args.append(word)
-
-    def _note(self, class_path: Any) -> None:
-        if isinstance(class_path, str):
-            name = class_path.removeprefix("lit_rl.")
-            self.algorithm = name if name in ALGORITHMS else None
-
-
 def _build(cls: type, *args: Any, **kwargs: Any) -> Any:
-    """With plain text for `Quoted`, which a checkpoint could not hold."""
-    return cls(*args, **map_text(lambda _, text: str(text), kwargs))
+    """With plain text for `_Text`, which a checkpoint could not hold."""
+    return cls(*args, **map_leaves(lambda leaf: str(leaf) if isinstance(leaf, _Text) else leaf, kwargs))
 
 
 class _Parser(LightningArgumentParser):
+    options: Options | None = None  # The parsers that jsonargparse makes for each class have none.
+
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         raise jsonargparse.ArgumentError(None, message) from ex
+
+    def dump(self, *args: Any, **kwargs: Any) -> str:
+        text = super().dump(*args, **kwargs)
+        if self.options is None:
+            return text
+        config = load_yaml(text, "The config")
+        if config.get("model") and self.options.edits:
+            settings = config["model"].setdefault("init_args", {})
+            settings |= hide_secrets(apply_edits(self.options.edits, settings))
+        text = dump_yaml(config)
+        return with_comments(text, self.options.algorithm) if self.options.comments else text
 
 
 class TrainCLI(LightningCLI):
@@ -109,7 +94,9 @@ class TrainCLI(LightningCLI):
             parser_kwargs={"prog": "lit-rl train", "parser_mode": "lit_rl", "allow_abbrev": False},
         )
 
-    def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+    def add_core_arguments_to_parser(self, parser: Any) -> None:
+        parser.options = self.options
+        parser.add_instantiator(self._build_model, RLModule)
         parser.add_instantiator(_build, object)
         parser.add_lightning_class_args(Trainer, "trainer")
         parser.set_defaults({f"trainer.{name}": value for name, value in TRAINER_DEFAULTS.items()})
@@ -119,7 +106,9 @@ class TrainCLI(LightningCLI):
         try:
             self.config = parser.parse_args(self.options.args)
         except jsonargparse.ArgumentError as error:
-            raise ConfigError(condense(str(error), self.options.algorithm)) from error
+            check_names(self.options.names, self.options.algorithm)
+            raise ConfigError(condense(str(error))) from error
+        self.free_form = apply_edits(self.options.edits, vars(self.config.model.init_args))
         if isinstance(self.config.seed_everything, bool):  # For `true`, Lightning would pick 0 every time.
             self.config.seed_everything = secrets.randbelow(2**32)
         if not 0 <= self.config.seed_everything < 2**32:
@@ -127,7 +116,8 @@ class TrainCLI(LightningCLI):
 
     def resolved(self) -> dict[str, Any]:
         """The full config, as plain values."""
-        config = load_yaml(self.parser.dump(self.config, skip_unset=False))
+        text = self.parser.dump(self.config, skip_unset=False)
+        config = load_yaml(text, "The config", MAX_VALUES + len(text))
         for spec in filter(is_wandb, as_list(config["trainer"]["logger"])):
             # Without the arguments that are not set, so that the file still reads once W&B has dropped one.
             spec["init_args"] = {name: value for name, value in spec["init_args"].items() if value is not None}
@@ -135,6 +125,14 @@ class TrainCLI(LightningCLI):
             settings = config["model"]["init_args"]
             settings["env_kwargs"] = (settings["env_kwargs"] or {}) | saved
         return config
+
+    def _build_model(self, cls: type[RLModule], **kwargs: Any) -> Any:
+        for name in self.free_form.keys() - kwargs.keys():
+            raise ConfigError(f"There is no option model.{name} for {cls.__name__}.")
+        for name, (default, _) in model_options(cls).items():  # jsonargparse lets a config set anything to null.
+            if isinstance(default, bool) and kwargs.get(name, default) is None:
+                raise ConfigError(f"model.{name} must be true or false, but is empty.")
+        return _build(cls, **kwargs | self.free_form)
 
     def instantiate_classes(self) -> None:
         self.model = self.instantiate("model", self.config.model)
@@ -147,4 +145,4 @@ class TrainCLI(LightningCLI):
             # jsonargparse wraps whatever a constructor raises in a list of the types that it tried.
             if key == "model" and error.__cause__ is not None and not isinstance(error, ConfigError):
                 raise error.__cause__ from None
-            raise ConfigError(f"{key}{condense(str(error), None)}") from error
+            raise ConfigError(f"{key}{condense(str(error))}") from error

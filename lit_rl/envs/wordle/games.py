@@ -10,7 +10,7 @@ from gymnasium import spaces
 from lit_rl import checks
 from lit_rl.envs.batched import Task
 from lit_rl.envs.wordle.rules import GREEN, MARKS, TURNS, Knowledge, encode, feedback, letter_features, pattern
-from lit_rl.envs.wordle.words import DEFAULT_LIST, WordList, read_words
+from lit_rl.envs.wordle.words import DEFAULT_LIST, MAX_WORDS, WordList, read_words
 from lit_rl.errors import ConfigError
 
 LOSSES_KEPT = 2_000
@@ -54,6 +54,11 @@ class Games(Task):
         self.answers, self.length = every_answer[:size], len(every_answer[0])
         extra = [] if guesses is None else read_words("guesses", guesses, self.length)
         self.guesses = list(dict.fromkeys([*extra, *self.answers]))
+        if len(self.guesses) > MAX_WORDS:
+            raise ConfigError(
+                f"The answers and guesses are {len(self.guesses):,} words, but the limit is {MAX_WORDS:,}. "
+                "Shorten the lists, or keep only the first answers with vocabulary_size."
+            )
         self.hard_mode = checks.one_of("hard_mode", hard_mode, (True, False))
         self.loss_penalty = checks.non_negative("loss_penalty", loss_penalty)
         self.shaping = checks.non_negative("shaping", shaping)
