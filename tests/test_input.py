@@ -28,6 +28,8 @@ SPELLINGS = {
     "{'a': None, 3: {items: 'true'}}": {"a": None, 3: {"items": "true"}},
     "{class_path: torch.nn.ReLU}": {"class_path": "torch.nn.ReLU"},
     "!!python/tuple [84, 84]": (84, 84),
+    '{"a":1}': {"a": 1},
+    "{run}-{step:03}": "{run}-{step:03}",
     **{text: text for text in ["", "#fff", "a #b", "a: b", "*.csv", "-", "=", "a=b", "1:30", "{run}/é.csv", " x "]},
 }
 
@@ -80,6 +82,12 @@ def test_an_option_overrides_an_argument_that_stands_beside_the_class_path():
         f"{MODEL}    optimizer: {{class_path: torch.optim.SGD, momentum: 0.5}}", "--model.optimizer.momentum 0"
     )
     assert config["model"]["init_args"]["optimizer"] == {"class_path": "torch.optim.SGD", "init_args": {"momentum": 0}}
+
+
+@pytest.mark.parametrize("template", ["{epoch}", "{epoch}-{eval/return:.2f}"])
+def test_a_file_names_template_stays_text(template):
+    config = parse(MODEL, f"--trainer.callbacks+=ModelCheckpoint --trainer.callbacks.filename {template}")
+    assert config["trainer"]["callbacks"][0]["init_args"]["filename"] == template
 
 
 def test_sections_whose_lines_are_commented_out_are_empty():

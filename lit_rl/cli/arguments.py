@@ -85,7 +85,7 @@ class Options:
             if found[1] in ("optimizer", "encoder") and isinstance(value, str) and "." in value:
                 value = {"class_path": value}
             return self.edits.append((found[1], value))
-        if not name.startswith("trainer.logger."):  # A run's name may be any text.
+        if name.count(".") == 1:  # The argument of a logger or a callback may be any text.
             load_option(word, option, MAX_TYPED_VALUES)
         self.args.append(f"{option}={_respell(name, word)}")
         if name == "trainer.logger" and word.endswith(("CSVLogger", "TensorBoardLogger")):

@@ -15,7 +15,7 @@ from lit_rl.cli.free_form import apply_edits
 from lit_rl.cli.messages import check_names, condense
 from lit_rl.cli.options import model_options, with_comments
 from lit_rl.cli.wandb_setup import is_wandb
-from lit_rl.cli.yaml_text import MAX_VALUES, dump_yaml, load_yaml
+from lit_rl.cli.yaml_text import MAX_VALUES, dump_yaml, load_option, load_yaml
 from lit_rl.core.module import RLModule
 from lit_rl.errors import ConfigError
 from lit_rl.redaction import hide_secrets
@@ -33,7 +33,8 @@ def _keep_text(leaf: Any) -> Any:
 
 
 def _load(text: str) -> Any:
-    return map_leaves(_keep_text, load_yaml(text, "A config", 10 * MAX_TYPED_VALUES))
+    load = load_option if text.startswith("{") else load_yaml  # `{epoch}` is a file name's template.
+    return map_leaves(_keep_text, load(text, "A config", 10 * MAX_TYPED_VALUES))
 
 
 jsonargparse.set_loader("lit_rl", _load, exceptions=(ConfigError,))

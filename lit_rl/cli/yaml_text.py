@@ -24,6 +24,9 @@ _UNQUOTED = {
 }
 _PLAIN_TAGS = {*_UNQUOTED, *(_TAG + name for name in ("str", "seq", "map", "python/tuple"))}
 
+# A list, a mapping, either of them left open by mistake, quoted text, or a tagged value.
+_YAML_OPTION = r"""\[.*\]|\{\s*\}|\{(?=.*(:\s|['"]:)).*\}|[\[{][^\]}]*|'.*'|".*"|!!\w.*"""
+
 
 class _Loader(yaml.CSafeLoader):
     yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
@@ -73,8 +76,8 @@ def load_yaml(text: str, source: str = "The text", max_values: int = MAX_VALUES)
 
 
 def load_option(word: str, option: str, max_values: int = MAX_VALUES) -> Any:
-    """An option's value. Only brackets, quotes and tags make it YAML, so `#fff`, `*.csv` and `a: b` stay text."""
-    if re.fullmatch(r"""\[.*\]|\{.*\}|[\[{][^\]}]*|'.*'|".*"|!!\w.*""", word.strip(), re.DOTALL):
+    """An option's value. Much that YAML would read otherwise stays text: `#fff`, `a: b`, `{epoch}-{step}`."""
+    if re.fullmatch(_YAML_OPTION, word.strip(), re.DOTALL):
         return load_yaml(word, f"{option}, read as YAML", max_values)
     is_text = word in ("", "<<") or not re.fullmatch("|".join(_UNQUOTED.values()), word, re.ASCII)
     return word if is_text else load_yaml(word, option)
