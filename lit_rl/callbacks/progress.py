@@ -8,6 +8,7 @@ from lightning.pytorch.callbacks import ProgressBar
 from tqdm.auto import tqdm
 
 from lit_rl.core.module import RLModule
+from lit_rl.core.reporting import format_return
 
 FORMAT = "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{elapsed}<{remaining}, {rate_noinv_fmt}]{postfix}"
 
@@ -55,7 +56,7 @@ class EnvStepProgressBar(ProgressBar):
 
     def _show(self, module: RLModule) -> None:
         returns = {"return": module.reporter.episodes.return_mean, "eval": module.reporter.latest.get("eval/return")}
-        postfix = ", ".join(f"{name} {value:.4g}" for name, value in returns.items() if value is not None)
+        postfix = ", ".join(f"{name} {format_return(value)}" for name, value in returns.items() if value is not None)
         self._bar.set_postfix_str(postfix, refresh=False)
         self._bar.update(min(module.env_steps, self._bar.total) - self._bar.n)
 

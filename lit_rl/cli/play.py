@@ -3,18 +3,18 @@
 import argparse
 import secrets
 from contextlib import closing
-from itertools import islice
 from typing import Any
 
 import gymnasium as gym
 
 from lit_rl import checks
-from lit_rl.cli.evaluate import number
+from lit_rl.cli.evaluate import add_limit_option, limit_override, number
 from lit_rl.cli.wordle_helper import suggest
 from lit_rl.core import checkpoint
-from lit_rl.core.playback import play_episode, rendering_env
+from lit_rl.core.playback import Playback, rendering_env
 from lit_rl.core.policy import Policy, load_module
 from lit_rl.core.processor import limit_threads
+from lit_rl.core.reporting import format_return
 from lit_rl.envs import hooks
 from lit_rl.envs.wordle.env import WordleEnv
 from lit_rl.errors import ConfigError
@@ -29,12 +29,13 @@ def play(args: list[str]) -> None:
     parser.add_argument("--seed", type=number, help="picks the episodes (default: new ones each time)")
     parser.add_argument("--text", action="store_true", help="print each step, in place of opening a window")
     parser.add_argument("--suggest", action="store_true", help="Wordle: suggest guesses, from colours that you type")
+    add_limit_option(parser)
     options = parser.parse_args(args)
     episodes = checks.count("--episodes", options.episodes)
     chosen = secrets.randbits(32) if options.seed is None else checks.count("--seed", options.seed, minimum=0)
     (seed,) = env_seeds(seed_for(chosen, Stream.TEST_ENVS), 1)
 
-    policy = Policy(load_module(checkpoint.find_policy(options.run)))
+    policy = Policy(load_module(checkpoint.find_policy(options.run), **limit_override(options)))
     with limit_threads(1):
         if options.suggest:
             with closing(policy.module.make_env()) as env:
@@ -44,8 +45,9 @@ def play(args: list[str]) -> None:
         try:
             with closing(_watched_env(policy, options.text)) as env:
                 hooks.set_evaluation(env, seed, 2**32)  # as one of very many, so that its episodes vary with the seed
+                playback = Playback(policy, env)
                 for episode in range(1, episodes + 1):
-                    _show(policy, env, seed if episode == 1 else None, f"Episode {episode}")
+                    _show(playback, seed if episode == 1 else None, f"Episode {episode}")
         except gym.error.DependencyNotInstalled as error:
             raise ConfigError(f"{error}, or use --text.") from error
 
@@ -59,10 +61,11 @@ def _watched_env(policy: Policy, text: bool) -> gym.Env:
     return gym.wrappers.HumanRendering(env)
 
 
-def _show(policy: Policy, env: gym.Env, seed: int | None, title: str) -> None:
-    total, steps, shown = 0.0, 0, ""
-    for steps, (action, reward) in enumerate(islice(play_episode(policy, env, seed), 1, None), 1):
-        total += reward
+def _show(playback: Playback, seed: int | None, title: str) -> None:
+    env, shown = playback.env, ""
+    for action, reward in playback.play(seed):
+        if action is None:
+            continue
         if env.render_mode == "ansi":
             frame: Any = env.render()
             print(frame.removeprefix(shown + "\n"))  # of a board that only grows, just the new lines
@@ -70,5 +73,6 @@ def _show(policy: Policy, env: gym.Env, seed: int | None, title: str) -> None:
         elif not isinstance(env, gym.wrappers.HumanRendering):
             if env.render_mode == "human":  # Older environments draw only when asked.
                 env.render()
-            print(f"step {steps}: action {action}, reward {reward:g}")
-    print(f"{title}: {steps} steps, return {total:.4g}\n")
+            print(f"step {playback.steps}: action {action}, reward {reward:g}")
+    cut = ", cut short (--eval_max_steps sets that limit)" if playback.cut else ""
+    print(f"{title}: {playback.steps} steps, return {format_return(playback.total)}{cut}\n")

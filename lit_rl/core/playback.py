@@ -10,10 +10,12 @@ import gymnasium as gym
 import numpy as np
 
 from lit_rl.core.agent import Agent
-from lit_rl.core.evaluation import episode_limit
+from lit_rl.core.evaluation import episode_limit, last_resort_limit
 from lit_rl.core.policy import Policy
 from lit_rl.envs import hooks
+from lit_rl.envs.episode_info import read_ending
 from lit_rl.envs.masks import MASK
+from lit_rl.envs.scorekeeper import Scorekeeper
 from lit_rl.errors import ConfigError, import_extra
 from lit_rl.files import replacing
 from lit_rl.seeds import env_seeds, global_seed, globals_kept, seed_globals
@@ -26,18 +28,47 @@ def rendering_env(agent: Agent, modes: Sequence[str]) -> gym.Env:
     return agent.make_env(mode)
 
 
-def play_episode(policy: Policy, env: gym.Env, seed: int | None) -> Iterator[tuple[Any, float]]:
-    """Yields after each step, with its action and reward, and first after the reset, with None and 0."""
-    obs, info = env.reset(seed=seed)
-    policy.reset()
-    yield None, 0.0
-    allow_all = np.ones(policy.module.layout.mask_size, bool) if policy.takes_mask else None
-    steps, over = 0, False
-    while not over and steps != episode_limit(policy.module):
-        action = policy(obs, info.get(MASK, allow_all))
-        obs, reward, terminated, truncated, info = env.step(action)
-        steps, over = steps + 1, terminated or truncated
-        yield action, float(np.asarray(reward).item())
+class Playback:
+    """Plays episodes as evaluation does: whole games, up to its limit.
+
+    Attributes:
+        steps: Those of the latest episode so far.
+        total: Its return, once it is over.
+        cut: Whether the limit ended it.
+    """
+
+    def __init__(self, policy: Policy, env: gym.Env) -> None:
+        self.policy, self.env, self._scorekeeper = policy, env, Scorekeeper(env)
+        self.steps, self.total, self.cut = 0, 0.0, False
+        self._begun: tuple[Any, dict[str, Any]] | None = None
+
+    def play(self, seed: int | None) -> Iterator[tuple[Any, float]]:
+        """Yields after each step, with its action and reward, and first after the reset, with None and 0."""
+        policy, limit = self.policy, episode_limit(self.policy.module)
+        allow_all = np.ones(policy.module.layout.mask_size, bool) if policy.takes_mask else None
+        if self._begun is None or seed is not None:
+            self._reset(seed)
+        self.steps, self.total, self.cut = 0, 0.0, False
+        yield None, 0.0
+        while self._begun is not None:  # once for each life
+            (obs, info), self._begun, over = self._begun, None, False
+            while not over and self.steps != limit:
+                action = policy(obs, info.get(MASK, allow_all))
+                obs, reward, terminated, truncated, info = self.env.step(action)
+                reward, over = float(np.asarray(reward).item()), terminated or truncated
+                self.steps, self.total = self.steps + 1, self.total + reward
+                yield action, reward
+            self.total, _ = read_ending(info, self._scorekeeper.score()).score or (self.total, 0)
+            self.cut = not over
+            if self.cut or self._scorekeeper.recorder is None or not self._reset(None):
+                return
+            limit = limit or max(last_resort_limit(policy.module), self.steps)
+
+    def _reset(self, seed: int | None) -> bool:
+        """Whether the same game goes on."""
+        self._begun = self.env.reset(seed=seed)
+        self.policy.reset()
+        return bool(self._scorekeeper.after_reset())
 
 
 def filming_env(agent: Agent) -> gym.Env:
@@ -59,8 +90,9 @@ def film(policy: Policy, path: Path, seed: np.random.SeedSequence, episodes: int
         hooks.set_evaluation(env, 0, 1)
         with av.open(str(partial.absolute()), "w", format="mp4") as video:
             stream = video.add_stream("h264", Fraction(env.metadata.get("render_fps") or 30).limit_denominator(1_000))
+            playback = Playback(policy, env)
             for episode in range(episodes):
-                for _ in play_episode(policy, env, None if episode else first):
+                for _ in playback.play(None if episode else first):
                     frame = av.VideoFrame.from_ndarray(_picture(env), format="rgb24")
                     if not stream.codec_context.is_open:  # What browsers play has even sides.
                         stream.width, stream.height = frame.width + frame.width % 2, frame.height + frame.height % 2

@@ -7,13 +7,18 @@ from typing import Any
 import torch
 from lightning.pytorch import Trainer
 
-from lit_rl.data.collector import Episode
 from lit_rl.data.datasets import Gather
 from lit_rl.data.episode_stats import EpisodeStats, means
+from lit_rl.data.episode_tracker import Episode
 from lit_rl.errors import NotFiniteError
 
 ON_PROGRESS_BAR = ("episode/return", "eval/return")
 TABLE_ROWS = 20
+
+
+def format_return(value: float) -> str:
+    """Four digits, or all of a large score's."""
+    return f"{value:.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
 class Reporter:
@@ -73,14 +78,16 @@ class Reporter:
         self._publish(trainer, row)
         for logger in trainer.loggers if trainer.is_global_zero else ():
             logger.log_metrics(row, step=env_steps)
+            logger.save()  # CSVLogger and TensorBoardLogger would keep the row in memory.
 
     def write_table(self, trainer: Trainer, name: str, episodes: list[Episode]) -> None:
         """What a sample of the episodes say in text, to loggers that take tables."""
         sample = episodes[:: math.ceil(len(episodes) / TABLE_ROWS)]
-        columns = [column for column, value in sample[0].items() if isinstance(value, str)]
+        columns = list({name: None for episode in sample for name, value in episode.items() if isinstance(value, str)})
+        rows = [[str(episode[name]) if name in episode else None for name in columns] for episode in sample]
         for logger in trainer.loggers:
             if columns and hasattr(logger, "log_table"):
-                logger.log_table(name, columns, [[episode.get(column) for column in columns] for episode in sample])
+                logger.log_table(name, columns, rows)
 
     def _read_losses(self) -> dict[str, float]:
         return {name: float(value) for name, value in self.losses.items()}

@@ -6,16 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium.vector import VectorEnv
 
+from lit_rl.data.episode_tracker import Episode as Episode
+from lit_rl.data.episode_tracker import EpisodeTracker
 from lit_rl.data.history import History
 from lit_rl.envs.actions import Actions
-from lit_rl.envs.hooks import SUMMARY
 from lit_rl.envs.masks import MASK, leaves_a_choice
 from lit_rl.envs.observations import Arrays, FrameStack, ObservationLayout, all_finite, assign, select
+from lit_rl.envs.scorekeeper import GOES_ON
 from lit_rl.errors import ConfigError, NotFiniteError
 from lit_rl.seeds import env_seeds
-
-# A finished episode's "return" and "length", and whatever else its environment says of it.
-Episode = dict[str, Any]
 
 _STATE = ("obs", "memory", "returns", "steps", "_started")
 
@@ -31,7 +30,8 @@ class Step(NamedTuple):
     ended: np.ndarray  # [K], the indices of those environments
     final_obs: Arrays  # [K, ...], the last observations of those episodes; an empty tuple if K is 0
     final_memory: np.ndarray  # [K, M], the policy's memory as those episodes ended
-    episodes: list[Episode]
+    episodes: list[Episode]  # those to report, which leaves out the lost lives of a game that goes on
+    finished: list[int]  # the environment of each
 
 
 class Collector:
@@ -40,6 +40,7 @@ class Collector:
     Attributes:
         obs: What to act on.
         memory: [N, M], a recurrent policy's state, which it advances in place. An episode's end wipes it.
+        mid_game: Whether a life-loss wrapper may have kept the latest `reset` from starting a new game.
     """
 
     def __init__(
@@ -54,14 +55,21 @@ class Collector:
     ) -> None:
         self.envs, self.layout, self.actions, self.frames = envs, layout, actions, frames
         self.num_envs, self.history = envs.num_envs, history
-        self._discount = np.full(self.num_envs, gamma)
+        self.tracker, self.mid_game = EpisodeTracker(), False
+        self.set_gamma(gamma)
         self.memory = np.zeros((self.num_envs, memory_size), np.float32)
         self._no_memory = self.memory[:0]
 
+    def set_gamma(self, gamma: float) -> None:
+        """For the steps from here on. Earlier ones keep their discounts."""
+        self._discount = np.full(self.num_envs, gamma)
+
     def reset(self, seed: np.random.SeedSequence) -> None:
         """Start a new episode in each environment, each on a random stream of its own."""
-        obs, info = self.envs.reset(seed=env_seeds(seed, self.num_envs))
+        obs, info = self.envs.reset(seed=env_seeds(seed, self.num_envs))  # type: ignore[arg-type]
         self.history.begin(info)
+        self.mid_game = GOES_ON in info or self.tracker.infers_lives
+        self.tracker.lives.clear()
         self.returns = np.zeros(self.num_envs)
         self.steps, self.memory[:] = 0, 0.0
         self._started = np.zeros(self.num_envs, dtype=np.int64)
@@ -88,17 +96,25 @@ class Collector:
         self.steps += 1
         self.returns += reward
         obs, next_obs = self.obs, self.frames.push(self.obs, frames)
-        discount, final_memory, episodes = self._discount, self._no_memory, []
+        discount, final_memory = self._discount, self._no_memory
+        finished: list[int] = []
+        episodes: list[Episode] = []
         final_obs: Arrays = ()
         if len(ended):
             discount = np.where(terminated, 0.0, discount)
             final_obs = self.frames.push(select(obs, ended), final_frames)
             assign(next_obs, ended, self.frames.start(select(frames, ended)))
-            episodes, final_memory = self._describe(ended, info), self.memory[ended]
+            final_memory, lengths = self.memory[ended], self.steps - self._started[ended]
+            finished, episodes = self.tracker.finish(ended, self.returns[ended], lengths, terminated, info)
             self.returns[ended], self._started[ended], self.memory[ended] = 0.0, self.steps, 0.0
         self.obs = next_obs
         self.history.add(action, ended, info)
-        return Step(obs, action, reward, discount, next_obs, ended, final_obs, final_memory, episodes)
+        return Step(obs, action, reward, discount, next_obs, ended, final_obs, final_memory, episodes, finished)
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """The steps that each environment has taken since its last reset."""
+        return self.steps - self._started
 
     def _frames(self, obs: Any, last_action: Arrays, info: dict[str, Any], step: int) -> Arrays:
         frames = _finite(self.layout.split(obs), step) + last_action
@@ -119,17 +135,6 @@ class Collector:
         masks = np.ones((len(ended), self.layout.mask_size), bool) if given is None else np.array(given[ended], bool)
         masks[~leaves_a_choice(masks, self.actions)] = True  # as is common once an episode is over
         return (*frames, masks)
-
-    def _describe(self, ended: np.ndarray, info: dict[str, Any]) -> list[Episode]:
-        totals = zip(self.returns[ended].tolist(), (self.steps - self._started[ended]).tolist(), strict=True)
-        episodes = [{"return": total, "length": length} for total, length in totals]
-        summary = info.get("final_info", {}).get(SUMMARY, {})
-        for name, column in summary.items():
-            if (given := summary.get(f"_{name}")) is not None:  # Gymnasium pairs each column with such a mask.
-                for episode, value, has in zip(episodes, column[ended].tolist(), given[ended].tolist(), strict=True):
-                    if has:
-                        episode.setdefault(name, value)
-        return episodes
 
     def get_state(self) -> dict[str, Any]:
         own = {name: copy.deepcopy(getattr(self, name)) for name in _STATE}

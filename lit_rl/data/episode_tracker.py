@@ -1,0 +1,108 @@
+"""From the ends of the learner's episodes to the episodes that are reported."""
+
+from functools import lru_cache
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+
+from lit_rl.envs.episode_info import NOTHING, Ending, endings, plain_summary
+from lit_rl.envs.scorekeeper import GOES_ON
+
+# A finished episode's "return" and "length", and whatever else its environment says of it.
+Episode = dict[str, Any]
+
+# An episode has these two only where they apply. They are not metrics.
+AGENT_STEPS = "agent_steps"  # the actions taken, if the environment counts its length otherwise, such as in frames
+WAS_CUT = "was_cut"  # by evaluation's limit
+
+# What lit_rl itself puts in an episode, under `episode/` and `eval/`, and in the result of an evaluation.
+_OWN_NAMES = {"return", "length", AGENT_STEPS, WAS_CUT, "return_mean_100", "video"}
+_OWN_NAMES |= {"episodes", "episodes_cut", "return_mean", "return_std", "length_mean"}
+_ASIDE = "info/"
+MAX_INFO_NAMES = 32  # besides those of `episode_summary`, and `success_rate`
+
+
+def agent_steps(episode: Episode) -> int:
+    return episode.get(AGENT_STEPS) or episode["length"]
+
+
+@lru_cache(maxsize=1_024)
+def metric_name(name: str) -> str:
+    """An environment's name as it is, or under `info/` if it is taken or unsafe in a file. No two become the same."""
+    plain = name.isprintable() and name[:1] not in "=+-@" and ";" not in name  # Spreadsheets may split at a semicolon.
+    return name if plain and name not in _OWN_NAMES and not name.startswith(_ASIDE) else _aside(name)
+
+
+def _aside(name: str) -> str:
+    return _ASIDE + quote(name, errors="surrogatepass")
+
+
+class EpisodeTracker:
+    """Where an environment keeps a game's score, the game is the episode, however many lives it has.
+
+    Attributes:
+        lives: For each environment whose game has gone on after a reset, the return and the steps until then.
+        has_lives: Whether that has ever happened.
+        infers_lives: Whether some episodes have come with a score and others have terminated without one. From
+            then on the latter are taken for lost lives.
+    """
+
+    def __init__(self) -> None:
+        self.lives: dict[int, tuple[float, int]] = {}
+        self.has_lives = self.infers_lives = self._scored = self._unscored = False
+        self._info_names = {"success_rate"}
+
+    def finish(
+        self, ended: np.ndarray, returns: np.ndarray, lengths: np.ndarray, terminated: np.ndarray, info: dict[str, Any]
+    ) -> tuple[list[int], list[Episode]]:
+        """The environments among those `ended` that have an episode to report, and those episodes."""
+        if not self._scored and not self.infers_lives and (summary := plain_summary(info, ended)) is not None:
+            self._unscored = self._unscored or bool(terminated.any())
+            names, rows = ("return", "length", *map(metric_name, summary)), (returns.tolist(), lengths.tolist())
+            return ended.tolist(), [dict(zip(names, row)) for row in zip(*rows, *summary.values())]  # noqa: B905
+        finished, episodes, goes_on = [], [], info.get(GOES_ON)
+        columns = (ended.tolist(), returns.tolist(), lengths.tolist(), terminated[ended].tolist(), endings(info, ended))
+        for env, total, steps, terminal, ending in zip(*columns, strict=True):
+            unscored = ending.score is None and terminal
+            if unscored:
+                self._unscored = True
+            elif ending.score is not None:
+                self._scored = True
+            self.infers_lives |= self._scored and self._unscored
+            if alive := (unscored and self.infers_lives) or (goes_on is not None and goes_on[env]):
+                self.has_lives = True
+            if alive and not ending.cut:
+                self.lives[env] = self._with_earlier_lives(env, total, steps)
+            else:
+                finished.append(env)
+                episodes.append(self.describe(env, total, steps, ending))
+        return finished, episodes
+
+    def describe(self, env: int, total: float, steps: int, ending: Ending = NOTHING) -> Episode:
+        """Close an environment's game, given the return and the steps of its last life."""
+        if env in self.lives:
+            total, steps = self._with_earlier_lives(env, total, steps)
+        total, length = ending.score or (total, steps)
+        episode: Episode = {"return": total, "length": length}
+        if length != steps:
+            episode[AGENT_STEPS] = steps
+        if ending.cut:
+            episode[WAS_CUT] = True
+        for name, value in ending.summary + self._admit(ending.numbers) if ending.numbers else ending.summary:
+            name = metric_name(name)
+            while name in episode:
+                name = _aside(name)
+            episode[name] = value
+        return episode
+
+    def _with_earlier_lives(self, env: int, total: float, steps: int) -> tuple[float, int]:
+        total_before, steps_before = self.lives.pop(env, (0.0, 0))
+        return total_before + total, steps_before + steps
+
+    def _admit(self, numbers: list[tuple[str, float]]) -> list[tuple[str, float]]:
+        """Those with the first names that were seen, so that an environment cannot add columns without end."""
+        for name, _ in numbers:
+            if len(self._info_names) <= MAX_INFO_NAMES:
+                self._info_names.add(name)
+        return [(name, value) for name, value in numbers if name in self._info_names]
