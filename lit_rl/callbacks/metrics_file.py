@@ -1,6 +1,7 @@
 """`metrics.csv`."""
 
 import csv
+import io
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
@@ -18,7 +19,7 @@ METRICS = "metrics.csv"
 def read_metrics(path: Path) -> list[dict[str, Any]]:
     try:
         text = path.read_text("utf-8-sig") if path.exists() else ""
-        rows = [row for row in csv.DictReader(text.splitlines()) if any(row.values())]
+        rows = [row for row in csv.DictReader(io.StringIO(text)) if any(row.values())]
         if rows and not text.endswith("\n") and None in rows[-1].values():
             rows.pop()  # cut off by a crash or a full disk
         if all(None not in row and float(row["env_steps"]) >= 0 for row in rows):
@@ -31,10 +32,15 @@ def read_metrics(path: Path) -> list[dict[str, Any]]:
     )
 
 
+def _as_text(name: str) -> str:
+    """A spreadsheet would take the name for a formula."""
+    return f"'{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name
+
+
 class MetricsFile(Logger):
     """One row for each logged value of `env_steps`. Unlike Lightning's CSVLogger, it carries on in an existing file.
 
-    Metrics that come without `env_steps`, as LearningRateMonitor's do, join the next row.
+    Metrics that come without `env_steps`, as LearningRateMonitor's do, join the next row, or else the last.
     """
 
     def __init__(self, run_dir: str | PathLike[str]) -> None:
@@ -60,10 +66,11 @@ class MetricsFile(Logger):
 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        metrics = {_as_text(name): value for name, value in metrics.items()}
         if "env_steps" not in metrics:
             self._pending |= metrics
             return
-        row, self._pending = {**metrics, **self._pending}, {}
+        row, self._pending = {**self._pending, **metrics}, {}
         # A run that stops just after a row adds an evaluation to it.
         if not row.keys() <= set(self._columns) or row["env_steps"] == self._last_steps:
             rows = read_metrics(self.path)
@@ -73,6 +80,12 @@ class MetricsFile(Logger):
             with writing(self.path), self.path.open("a", newline="", encoding="utf-8") as file:
                 csv.DictWriter(file, self._columns).writerow(row)
         self._last_steps = row["env_steps"]
+
+    @rank_zero_only
+    def finalize(self, status: str) -> None:
+        if status == "success" and self._pending and (rows := read_metrics(self.path)):
+            self._rewrite([*rows[:-1], rows[-1] | self._pending])
+            self._pending = {}
 
     @rank_zero_only
     def forget_after(self, env_steps: float) -> None:
