@@ -1,10 +1,13 @@
-# Needs the `envs` extra, and 7 GB for replay. The preprocessing and network are those of Mnih et al. 2015.
+# Needs the `envs` extra, and 7 GB for replay. The network is that of Mnih et al. 2015. The preprocessing is the default
+# of Gymnasium's AtariPreprocessing on ALE's v5 games: sticky actions and whole games, as Machado et al. 2018 recommend,
+# with up to 30 no-ops at the start and each game's minimal action set. Mnih et al. had no sticky actions, and ended
+# training episodes at each lost life, so their scores are not comparable.
 # Set --model.env for another game. It has run for 12,000 steps, and has no measured score.
 model:
   class_path: lit_rl.DQN
   init_args:
     env: ale_py:ALE/Pong-v5
-    env_kwargs: {frameskip: 1}  # The wrapper skips frames itself.
+    env_kwargs: {frameskip: 1, repeat_action_probability: 0.25}  # The wrapper skips frames itself.
     wrappers:
       - class_path: gymnasium.wrappers.AtariPreprocessing  # no-ops, 4 frames a step, their maximum, 84x84 in grey
     frame_stack: 4
