@@ -17,14 +17,25 @@ _NAMED_SECRET = re.compile(
     rf"""({SECRET_NAME}(?:['"]?=|['"]?: |['"]:))('[^']*'|"[^"]*"|(?:Bearer |Basic )?[^\s,&}}]+)""", re.IGNORECASE
 )
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]*:|https?://)[^\s/]+(?=@)")
-SECRETS_SEEN: set[str] = set()  # among this process's settings
+# Among this process's settings
+SECRETS_SEEN: set[str] = set()
+DOUBTS_SEEN: set[str] = set()
 
 
 def scrub(text: str) -> str:
-    """Without the passwords and keys that it shows."""
-    for secret in sorted(SECRETS_SEEN, key=len, reverse=True):
+    """Without the passwords and keys that it shows or may show. W&B can record what a program prints."""
+    return scrub_secrets(_without(SECRETS_SEEN | DOUBTS_SEEN, text))
+
+
+def scrub_secrets(text: str) -> str:
+    """Without those that it surely shows."""
+    return _URL_PASSWORD.sub(r"\1***", _NAMED_SECRET.sub(r"\1***", _without(SECRETS_SEEN, text)))
+
+
+def _without(secrets: set[str], text: str) -> str:
+    for secret in sorted(secrets, key=len, reverse=True):
         text = text.replace(secret, "***") if len(secret) >= 8 else text  # A short one may well be an ordinary word.
-    return _URL_PASSWORD.sub(r"\1***", _NAMED_SECRET.sub(r"\1***", text))
+    return text
 
 
 class LitRLError(Exception):

@@ -25,12 +25,18 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a path beside `path` to write to, which takes its place in one step once it is on the disk."""
+def replacing(path: Path, private: bool = False) -> Iterator[Path]:
+    """Yields a path beside `path` to write to, which takes its place in one step once it is on the disk.
+
+    Only its owner can read a `private` file.
+    """
     partial = path.with_name(path.name + ".partial")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
+            if private:
+                partial.unlink(missing_ok=True)
+                partial.touch(0o600)
             yield partial
             with partial.open("r+b") as file:
                 os.fsync(file.fileno())
@@ -56,16 +62,20 @@ class UncachedFile(io.BufferedWriter):
 
 
 @contextmanager
-def owning(folder: Path) -> Iterator[None]:
-    """Creates a run folder, and keeps other processes from it. The system lets go when this one ends, however."""
+def owning(folder: Path, name: Path | None = None) -> Iterator[None]:
+    """Creates a run folder, and keeps other processes from it. The system lets go when this one ends, however.
+
+    `name` is the folder as messages give it.
+    """
+    name = name or folder
     lock = FileLock(folder.resolve() / LOCK, is_singleton=True)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire(LOCK_SECONDS)
     except Timeout:
-        raise ConfigError(f"Another process is writing to {folder}. Let it end, or use another folder.") from None
+        raise ConfigError(f"Another process is writing to {name}. Let it end, or use another folder.") from None
     except OSError as error:
-        raise ConfigError(f"Cannot write to the run folder {folder}: {error.strerror}. Use another.") from error
+        raise ConfigError(f"Cannot write to the run folder {name}: {error.strerror}. Use another.") from error
     try:
         yield
     finally:

@@ -42,7 +42,7 @@ def resolve(name: str, spec: ClassSpec, base: type) -> Callable[..., Any]:
         spec = {"class_path": spec}
     if "class_path" not in spec:
         raise ConfigError(f"{name} needs a class_path beside its arguments, but has only {', '.join(spec)}.")
-    cls = import_class(name, spec["class_path"], base)
+    cls = import_class(name, reveal(spec["class_path"]), base)
     # The command line puts an override of one argument beside `init_args`, not inside it.
     overrides = {key: value for key, value in spec.items() if key not in ("class_path", "init_args")}
     init_args = reveal((spec.get("init_args") or {}) | overrides)

@@ -13,7 +13,8 @@ class OfflineRun:
         (file,) = folder.glob("*.wandb")
         records = list(_records(file.read_bytes()))
         runs = [record.run for record in records if record.HasField("run")]
-        self.id, self.project = runs[0].run_id, runs[0].project
+        self.id, self.project, self.entity = runs[0].run_id, runs[0].project, runs[0].entity
+        self.branch, self.started = runs[0].branch_point.run, runs[0].start_time.ToNanoseconds()
         self.name, self.group, self.tags = runs[0].display_name, runs[0].run_group, list(runs[0].tags)
         self.history = [_items(record.history.item) for record in records if record.HasField("history")]
         self.config, self.summary = _items(runs[0].config.update), {}

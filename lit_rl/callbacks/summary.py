@@ -32,7 +32,7 @@ class RunSummary(Callback):
     worker_zero_only = True
 
     def __init__(self, run_dir: str | PathLike[str]) -> None:
-        self.path = Path(run_dir, SUMMARY)
+        self.path = Path(run_dir, SUMMARY).absolute()  # An environment may change the working folder.
         self._training = False
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:

@@ -27,7 +27,7 @@ class EvaluationVideos(Callback):
     worker_zero_only = True
 
     def __init__(self, folder: str | PathLike[str] | None = None, episodes: int = 1, every: int = 1) -> None:
-        self.folder = folder
+        self.folder = folder and Path(folder).absolute()  # An environment may change the working folder.
         self.episodes, self.every = checks.count("episodes", episodes), checks.count("every", every)
         self._filmed_at = -1
 

@@ -6,46 +6,74 @@ import shlex
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from lit_rl.callbacks.metrics_file import METRICS
 from lit_rl.callbacks.summary import SUMMARY
+from lit_rl.cli.configs import read_config
+from lit_rl.cli.resuming import Resumed
 from lit_rl.core import checkpoint
 from lit_rl.core.agent import Agent
 from lit_rl.core.checkpoint import BEST, CONFIG, LAST
 from lit_rl.errors import ConfigError
+from lit_rl.files import LOCK, writing
+
+RESULTS = (METRICS, SUMMARY, BEST)
 
 
-def new_folder(agent: Agent) -> Path:
+@dataclass(frozen=True)
+class Folder:
+    """`path` is absolute, because an environment may change the working folder. Messages show it as `given`."""
+
+    path: Path
+    given: Path
+
+    def __str__(self) -> str:
+        return str(self.given)
+
+
+def new_name(agent: Agent) -> Path:
     """A name for a run that was given none. The folder is not created."""
     algorithm, task = type(agent).__name__, re.sub(r"\W+", "-", str(agent.hparams["env"]).rpartition(":")[2])
     return Path("runs", f"{algorithm}-{task}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}".lower())
 
 
-def require_unused(folder: Path) -> None:
-    if any((folder / name).exists() for name in (CONFIG, METRICS, SUMMARY, LAST, BEST)):
-        resumable = (folder / LAST).exists()
-        advice = f"Go on with it by --resume {shlex.quote(str(folder))}" if resumable else "If it has ended, delete it"
+def require_free(folder: Folder) -> None:
+    """A run may start in a folder that holds no run, or one that stopped before it could be resumed."""
+    path = folder.path
+    if (path / LAST).exists():
+        advice = f"Go on with it by --resume {shlex.quote(str(folder))}"
         raise ConfigError(f"{folder} already holds a run. {advice}, or give another --run_dir.")
+    if not (found := [name for name in (CONFIG, *RESULTS) if (path / name).exists()]):
+        return
+    config = _own_config(path)
+    if config is None and (CONFIG in found or not (path / LOCK).exists()):
+        raise ConfigError(f"{folder} already holds {found[0]}, which a run would replace. Give another --run_dir.")
+    keeps_no_checkpoints = config is not None and config["trainer"].get("enable_checkpointing") is False
+    if SUMMARY in found and (BEST in found or keeps_no_checkpoints):
+        raise ConfigError(f"{folder} already holds a run that has ended. Delete it, or give another --run_dir.")
 
 
-@dataclass
-class Resumed:
-    """What the command needs to know of a run before Lightning loads its checkpoint."""
+def clear(folder: Folder) -> None:
+    """Set aside the results of a run that starts again. Only the holder of the lock may."""
+    require_free(folder)  # Another process may have come and gone since the first check.
+    for file in [folder.path / name for name in RESULTS]:
+        if file.exists():
+            with writing(file):
+                file.replace(file.with_name(f"{file.name}.old"))
 
-    folder: Path
-    checkpoint: Path
-    env_steps: int
-    wandb_id: str | None
 
-
-def find_run(path: Path) -> Resumed:
-    """From a run folder, or from a checkpoint inside one."""
-    file = path if path.is_file() else path / LAST
+def find_run(given: Path) -> tuple[Folder, Resumed | None]:
+    """From a run folder, or from a checkpoint inside one. A run that has no checkpoint yet has nothing to resume."""
+    file = given if given.is_file() else given / LAST
     if not file.is_file():
-        raise ConfigError(f"There is nothing to resume: {file} does not exist.")
-    folder = next((parent for parent in file.parents if (parent / CONFIG).is_file()), None) if file == path else path
-    if folder is None or not (folder / CONFIG).is_file():
-        raise ConfigError(f"Cannot resume from {path}: its run folder's {CONFIG} is missing.")
+        if _own_config(given) is None:
+            raise ConfigError(f"There is nothing to resume: {file} does not exist.")
+        return Folder(given.absolute(), given), None
+    parents = [*file.parents, *file.absolute().parents] if file == given else [given]
+    folder = next((parent for parent in parents if (parent / CONFIG).is_file()), None)
+    if folder is None:
+        raise ConfigError(f"Cannot resume from {given}: its run folder's {CONFIG} is missing.")
     saved = checkpoint.read(file)
     steps, last = saved[checkpoint.KEY]["env_steps"], folder / LAST
     if file != last and last.is_file() and (reached := checkpoint.read(last)[checkpoint.KEY]["env_steps"]) > steps:
@@ -53,6 +81,13 @@ def find_run(path: Path) -> Resumed:
             f"{file} is from step {steps:,}, and resuming from it would erase the run up to step "
             f"{reached:,}. If that is what you want, delete {last} first."
         )
-    checkpoint.training_state(saved)  # refuses one that holds only weights
-    wandb_id = saved["callbacks"].get("WandbRun", {}).get("id")
-    return Resumed(folder, file, steps, wandb_id)
+    return Folder(folder.absolute(), folder), Resumed(file.absolute(), saved, read_config(folder / CONFIG))
+
+
+def _own_config(path: Path) -> dict[str, Any] | None:
+    """The config that a run wrote in a folder, and not one that a person keeps there."""
+    if not (path / CONFIG).is_file() or not any((path / name).exists() for name in (LOCK, METRICS)):
+        return None
+    config = read_config(path / CONFIG)
+    whole = {"seed_everything", "model"} <= config.keys() and "enable_checkpointing" in (config.get("trainer") or ())
+    return config if whole else None

@@ -5,24 +5,28 @@ import logging
 import shlex
 import signal
 import sys
+from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import WandbLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
 from lit_rl.callbacks import EnvStepProgressBar, MetricsFile, RunCheckpoints, RunSummary, WandbRun
 from lit_rl.cli import run_folder, wandb_setup
-from lit_rl.cli.configs import dump_yaml, read_config
 from lit_rl.cli.options import help_text
 from lit_rl.cli.parser import Options, TrainCLI, as_list
+from lit_rl.cli.resuming import AT_A_LIMIT, Resumed
+from lit_rl.cli.run_folder import Folder
+from lit_rl.cli.run_record import RunRecord
+from lit_rl.cli.yaml_text import dump_yaml
 from lit_rl.core import checkpoint, loop
 from lit_rl.core.module import RLModule
 from lit_rl.errors import ConfigError, SaveError
-from lit_rl.files import owning, replacing
-from lit_rl.redaction import reveal
+from lit_rl.files import owning
+from lit_rl.redaction import hide, reveal
 
 log = logging.getLogger("lit_rl")
 
@@ -39,11 +43,14 @@ def train(args: list[str]) -> None:
     except argparse.ArgumentError as error:
         raise ConfigError(f"{error}.") from error
 
-    resumed = None if own.resume is None else run_folder.find_run(own.resume)
-    if resumed is not None:
-        if own.run_dir is not None and own.run_dir.resolve() != resumed.folder.resolve():
+    working_folder = Path.cwd()  # An environment may change it.
+    folder = None if own.run_dir is None else Folder(own.run_dir.absolute(), own.run_dir)
+    resumed = None
+    if own.resume is not None:
+        folder, resumed = run_folder.find_run(own.resume)
+        if own.run_dir is not None and own.run_dir.resolve() != folder.path.resolve():
             raise ConfigError("A resumed run stays in its folder. Drop --run_dir, or copy the folder and resume that.")
-        args = ["--config", str(resumed.folder / checkpoint.CONFIG), *args]
+        args = ["--config", str(folder.given / checkpoint.CONFIG), *args]
     options = Options(args)
     if own.help:
         print(help_text(options.algorithm))
@@ -51,73 +58,69 @@ def train(args: list[str]) -> None:
 
     cli = TrainCLI(options)
     model = cli.model
-    if resumed and read_config(resumed.folder / checkpoint.CONFIG).get("seed_everything") != cli.config.seed_everything:
-        raise ConfigError("A resumed run goes on with its own random state. Drop --seed_everything.")
-    folder = resumed.folder if resumed else own.run_dir or run_folder.new_folder(model)
+    if folder is None:
+        folder = Folder(working_folder / (name := run_folder.new_name(model)), name)
     try:
-        model.trainer = trainer = _make_trainer(cli, folder, resumed)  # refused here if it does not fit
+        with chdir(working_folder):
+            config = cli.resolved()
+            model.trainer = trainer = _make_trainer(cli, config, folder.path, resumed)  # refused if it does not fit
         if trainer.fast_dev_run:  # type: ignore[attr-defined]
             return trainer.fit(model)
         if loop.forks_or_spawns(trainer):
             raise ConfigError("At the command line, use --trainer.strategy ddp, which starts each rank as a command.")
+        if resumed and not resumed.has_work(model, trainer, config):
+            return log.warning("This run has already finished. To go on, raise total_steps or stop_at_return.")
         if not trainer.is_global_zero:
             return _follow(trainer, model, resumed)
         if not resumed:
-            run_folder.require_unused(folder)
+            run_folder.require_free(folder)
         model.check_inputs(resuming=resumed is not None)  # before anything is written
-        with owning(folder):
+        with owning(folder.path, folder.given):
             if not resumed:
-                run_folder.require_unused(folder)  # Another process may have come and gone since.
+                run_folder.clear(folder)
+            log.info("Run folder: %s", folder)
+            for logger in trainer.loggers:
+                if isinstance(logger, WandbLogger):
+                    wandb_setup.start(logger, working_folder)
             _fit(trainer, model, folder, resumed)
     except MisconfigurationException as error:
         raise ConfigError(str(error)) from error
 
 
-def _make_trainer(cli: TrainCLI, folder: Path, resumed: run_folder.Resumed | None) -> Trainer:
+def _make_trainer(cli: TrainCLI, config: dict[str, Any], folder: Path, resumed: Resumed | None) -> Trainer:
     """The user's Trainer, with the callbacks and loggers that fill a run folder."""
-    config = cli.resolved()
     settings = cli.config.trainer.clone()
     if settings.fast_dev_run:  # It leaves nothing behind, as in Lightning.
         settings.logger = False
     for spec in as_list(settings.logger):
-        if spec.init_args.get("save_dir") == ".":
-            spec.init_args.save_dir = str(folder)
+        if (save_dir := reveal(spec.init_args.get("save_dir"))) and "://" not in str(save_dir):
+            spec.init_args.save_dir = str(folder if save_dir == "." else Path(save_dir).absolute())
         if wandb_setup.is_wandb(spec):
-            wandb_setup.configure(spec, folder, resumed.wandb_id if resumed else None)
+            if resumed and resumed.wandb.get("id"):
+                before = as_list((resumed.config.get("trainer") or {}).get("logger"))
+                wandb_setup.continue_run(spec, folder, resumed.wandb, before)
+            wandb_setup.configure(spec, folder)
     arguments = vars(cli.instantiate("trainer", reveal(settings)))
 
     loggers, callbacks = as_list(arguments["logger"]), as_list(arguments["callbacks"])
     if settings.enable_progress_bar is not False and not any(isinstance(each, ProgressBar) for each in callbacks):
         callbacks.append(EnvStepProgressBar())
     if not settings.fast_dev_run:
-        beside_model = {key: value for key, value in config.items() if key != "model"}
-        callbacks += [WandbRun(logger, beside_model, folder) for logger in loggers if isinstance(logger, WandbLogger)]
-        callbacks += [_SaveConfig(folder, config), RunSummary(folder)]
+        beside_model, public = {key: value for key, value in config.items() if key != "model"}, dump_yaml(hide(config))
+        callbacks += [WandbRun(each, beside_model, folder, public) for each in loggers if isinstance(each, WandbLogger)]
+        callbacks += [RunRecord(folder, config), RunSummary(folder)]
         if settings.enable_checkpointing is not False:
             callbacks.append(RunCheckpoints(folder))
     loggers.append(MetricsFile(folder))
-    root = settings.default_root_dir or folder
+    root = arguments["default_root_dir"] or folder
+    root = root if "://" in str(root) else Path(root).expanduser().absolute()
     try:
         return Trainer(**arguments | {"logger": loggers, "callbacks": callbacks, "default_root_dir": root})
     except (TypeError, ValueError) as error:
         raise ConfigError(f"trainer: {error}") from error
 
 
-class _SaveConfig(Callback):
-    """Writes `config.yaml` only once training starts, so that a refused command leaves the folder as it was."""
-
-    worker_zero_only = True
-
-    def __init__(self, folder: Path, config: dict[str, Any]) -> None:
-        self.folder, self.config = folder, config
-
-    def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        if trainer.is_global_zero:
-            with replacing(self.folder / checkpoint.CONFIG) as path:
-                path.write_text(dump_yaml(self.config), "utf-8")
-
-
-def _follow(trainer: Trainer, model: RLModule, resumed: run_folder.Resumed | None) -> None:
+def _follow(trainer: Trainer, model: RLModule, resumed: Resumed | None) -> None:
     """Train as one of ddp's other ranks. Rank 0 writes, speaks and gives the exit code of a run that is stopped."""
     log.setLevel(logging.ERROR)
     try:
@@ -127,11 +130,7 @@ def _follow(trainer: Trainer, model: RLModule, resumed: run_folder.Resumed | Non
             raise
 
 
-def _fit(trainer: Trainer, model: RLModule, folder: Path, resumed: run_folder.Resumed | None) -> None:
-    log.info("Run folder: %s", folder)
-    for logger in trainer.loggers:
-        if isinstance(logger, WandbLogger):
-            wandb_setup.start(logger)
+def _fit(trainer: Trainer, model: RLModule, folder: Folder, resumed: Resumed | None) -> None:
     try:
         trainer.fit(model, ckpt_path=resumed.checkpoint if resumed else None, weights_only=True)
     except (Exception, SIGTERMException) as error:
@@ -139,12 +138,9 @@ def _fit(trainer: Trainer, model: RLModule, folder: Path, resumed: run_folder.Re
             sys.exit(128 + signal.SIGTERM)  # Lightning's exit code would be 0.
         raise
     finally:
-        if trainer.interrupted and model.env_steps and (folder / checkpoint.LAST).exists():
+        if trainer.interrupted and model.env_steps and (folder.path / checkpoint.LAST).exists():
             log.info("To go on: lit-rl train --resume %s", shlex.quote(str(folder)))
     if resumed and model.env_steps == resumed.env_steps and not model.finished:
-        raise ConfigError(
-            "The run is already at one of the Trainer's limits. Lift it, with --trainer.max_steps -1, "
-            "--trainer.max_epochs -1 or --trainer.max_time null."
-        )
+        raise ConfigError(AT_A_LIMIT)
     if model.reached_goal:
         log.info("Reached a mean return of %g after %s steps.", model.stop_at_return, f"{model.env_steps:,}")

@@ -1,6 +1,7 @@
 """A trained policy, for use outside training."""
 
 from functools import partial
+from inspect import signature
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -8,12 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from lit_rl.core import checkpoint
+from lit_rl.core import checkpoint, private_config
+from lit_rl.core.agent import Agent
 from lit_rl.core.module import RLModule
 from lit_rl.envs.masks import leaves_a_choice, read_mask
 from lit_rl.envs.observations import Arrays, all_finite
 from lit_rl.envs.saved_spaces import SpacesOnly
 from lit_rl.errors import ConfigError
+from lit_rl.redaction import reveal
 from lit_rl.seeds import globals_kept
 from lit_rl.specs import import_class
 
@@ -74,7 +77,7 @@ def load_policy(path: str | PathLike[str], **overrides: Any) -> Policy:
         path: A run folder or a checkpoint.
         **overrides: Constructor arguments that the checkpoint could not store, such as an `encoder` given as a lambda.
     """
-    saved = checkpoint.read(checkpoint.find_policy(path))
+    saved = _read(checkpoint.find_policy(path))
     stand_in = partial(SpacesOnly, saved[checkpoint.KEY])
     unneeded = {"env": stand_in, "env_kwargs": None, "wrappers": (), "optimizer": torch.optim.Adam}
     return Policy(_rebuild(saved, **unneeded | overrides))
@@ -82,13 +85,21 @@ def load_policy(path: str | PathLike[str], **overrides: Any) -> Policy:
 
 def load_module(path: Path, **overrides: Any) -> RLModule:
     """The module that wrote a checkpoint file, on the CPU and with its weights and its environment."""
-    return _rebuild(checkpoint.read(path), **overrides)
+    return _rebuild(_read(path), **overrides)
+
+
+def _read(file: Path) -> dict[str, Any]:
+    saved = checkpoint.read(file)
+    return saved | {"hyper_parameters": private_config.complete(saved["hyper_parameters"], file)}
 
 
 def _rebuild(saved: dict[str, Any], **overrides: Any) -> RLModule:
     algorithm = import_class("The checkpoint's algorithm", saved[checkpoint.KEY]["algorithm"], RLModule)
+    # Agent expands its own settings when it needs them. A subclass must not get a placeholder for one of its own.
+    shared = signature(Agent).parameters.keys() | overrides.keys()
+    own = reveal({name: value for name, value in saved["hyper_parameters"].items() if name not in shared})
     with globals_kept():  # Building networks draws random numbers, which the caller would not expect.
-        module: RLModule = algorithm(**saved["hyper_parameters"] | overrides)
+        module: RLModule = algorithm(**saved["hyper_parameters"] | own | overrides)
     module.on_load_checkpoint(saved)
     module.to(saved["state_dict"][next(module.named_parameters())[0]].dtype)
     module.load_state_dict(saved["state_dict"])

@@ -1,0 +1,67 @@
+"""What the command needs to know of a run before Lightning loads its checkpoint, or starts its loggers."""
+
+import copy
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import Timer
+
+from lit_rl.cli.run_record import UPDATE_DUE, changes
+from lit_rl.core import checkpoint
+from lit_rl.core.module import RLModule
+from lit_rl.errors import ConfigError
+from lit_rl.packing import unpack
+
+AT_A_LIMIT = (
+    "The run is already at one of the Trainer's limits. Lift it, with --trainer.max_steps -1, "
+    "--trainer.max_epochs -1 or --trainer.max_time null."
+)
+
+
+class Resumed:
+    """A run as its checkpoint file and its config have it. It keeps no tensor, which would keep the file mapped."""
+
+    def __init__(self, file: Path, saved: dict[str, Any], config: dict[str, Any]) -> None:
+        training = checkpoint.training_state(saved)  # refuses one that holds only weights
+        self.checkpoint, self.config = file, config
+        self.env_steps: int = saved[checkpoint.KEY]["env_steps"]
+        self._callbacks, self._reporter = copy.deepcopy((saved["callbacks"], unpack(training["parts"]["reporter"])))
+        self._settled = training["evaluated_at"] >= self.env_steps and not saved.get(UPDATE_DUE)
+        self._global_step = saved["global_step"]
+        self._epochs = saved["loops"]["fit_loop"]["epoch_progress"]["current"]["processed"]
+
+    @property
+    def wandb(self) -> dict[str, Any]:
+        return dict(self._callbacks.get("WandbRun", {}))
+
+    def has_work(self, model: RLModule, trainer: Trainer, config: dict[str, Any]) -> bool:
+        """Whether a fit would do anything. If not, a new setting in `config` is refused, and so is a limit."""
+        if config["seed_everything"] != self.config.get("seed_everything"):
+            raise ConfigError("A resumed run goes on with its own random state. Drop --seed_everything.")
+        if not self._finished(model):
+            if self._at_a_limit(trainer):
+                raise ConfigError(AT_A_LIMIT)
+            return True
+        if changed := changes(self.config, config):
+            raise ConfigError(
+                f"This run has already finished, so a new {' and '.join(changed)} would have no effect. To go on, "
+                f"raise stop_at_return, or total_steps, which must exceed the {self.env_steps:,} already taken."
+            )
+        return False
+
+    def _finished(self, model: RLModule) -> bool:
+        if not self._settled:
+            return False
+        model.reporter.set_state(self._reporter)
+        goal = model.stop_at_return
+        return self.env_steps >= model.total_steps or (goal is not None and model.reporter.episodes.reached(goal))
+
+    def _at_a_limit(self, trainer: Any) -> bool:
+        timers = [each for each in trainer.callbacks if isinstance(each, Timer)]
+        for timer in timers:
+            timer.load_state_dict(self._callbacks.get(timer.state_key, {}))
+        out_of_time = any((left := timer.time_remaining()) is not None and left <= 0 for timer in timers)
+        may_stop = self._epochs >= (trainer.min_epochs or 0) and self._global_step >= (trainer.min_steps or 0)
+        counted = 0 <= trainer.max_steps <= self._global_step or 0 <= trainer.max_epochs <= self._epochs
+        return bool(counted or (out_of_time and may_stop))
