@@ -3,13 +3,12 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from functools import partial
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
-from gymnasium.wrappers import TimeLimit
+from gymnasium import Space
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
@@ -20,13 +19,17 @@ from lit_rl.core.optimizers import make_optimizer
 from lit_rl.data.batches import B, map_tensors
 from lit_rl.data.collector import Collector
 from lit_rl.data.history import History, history_for
-from lit_rl.envs import hooks, probe
+from lit_rl.envs import probe
 from lit_rl.envs.action_kinds import actions_for
 from lit_rl.envs.actions import Actions
-from lit_rl.envs.make import EnvFactory, EnvSpec, has_wrapper
+from lit_rl.envs.make import EnvFactory, EnvSpec
 from lit_rl.envs.member import Member
 from lit_rl.envs.observations import Arrays, FrameStack
 from lit_rl.envs.restorable import Restorable
+from lit_rl.envs.sizes import require_room
+from lit_rl.envs.vectors import make_vector
+from lit_rl.envs.worker import Blank
+from lit_rl.errors import ConfigError
 from lit_rl.functional.schedules import LR_SCHEDULES
 from lit_rl.functional.weights import clip_gradients
 from lit_rl.nn.encoders import NAMED, make_encoder
@@ -45,7 +48,7 @@ class Agent(LightningModule, ABC):
         env_kwargs: Arguments for the environment, such as `max_episode_steps`.
         wrappers: Gymnasium wrappers, innermost first, each by its `class_path` and `init_args`.
         num_envs: How many environments to step together.
-        subprocesses: Run each training environment in a process of its own, which pays for slow ones.
+        subprocesses: Run each copy of the environment in a process of its own, which pays for slow ones.
         frame_stack: How many of the latest observations the networks see.
         observe_action: Let them see the last action too, which a memory cannot infer where it was drawn at random.
         total_steps: Environment steps to train for, over all environments.
@@ -113,8 +116,6 @@ class Agent(LightningModule, ABC):
         super().__init__()
         self.automatic_optimization = False
         self.save_hyperparameters()
-        self.hparams.update(hide(to_plain(self.hparams)))  # plain, or `weights_only` loading would refuse them
-        self._hparams_initial = dict(self.hparams)  # the copy that loggers get
 
         self.num_envs, self.subprocesses = checks.count("num_envs", num_envs), subprocesses
         self.frames = FrameStack(checks.count("frame_stack", frame_stack))
@@ -142,15 +143,21 @@ class Agent(LightningModule, ABC):
         self.log_interval = checks.optional(checks.count, "log_interval", log_interval) or min(hundredth, 10_000)
 
         self.make_env = EnvFactory(env, env_kwargs, wrappers)
-        with closing(self.make_env()) as first:
-            self.observation_space, self.action_space = first.observation_space, first.action_space
-            self.actions = actions_for(self.action_space, type(self).__name__, self.action_kinds)
-            self.actions.features = hooks.action_features(first)
-            self.layout = probe.layout_of(first, self.actions)
-            self.time_limited = has_wrapper(first, TimeLimit) or bool(self.make_env.own_vector_form())
-            self.saved_env_kwargs = hooks.saved_kwargs(first) if isinstance(env, str) else {}
+        if self.num_envs > self.total_steps and not self.make_env.stands_in:
+            raise ConfigError(
+                f"num_envs is {self.num_envs:,}, so one step of all environments is more than total_steps, which is "
+                f"{self.total_steps:,}. Lower num_envs, or raise total_steps."
+            )
+        found = probe.examine(self.make_env, self._actions_for, subprocesses)
+        self.layout, self.actions, self.render_modes = found.layout, found.actions, found.render_modes
+        self.observation_space, self.action_space = self.layout.space, self.actions.space
+        first_layer = self.hidden_sizes[0] if self.hidden_sizes and self.encoder in (None, "flat") else 0
+        require_room("observation", self.observation_space, first_layer * self.frames.size)
+        self.make_env.changes_folder, self.make_env.asks_for_masks = found.changes_folder, found.asks_for_masks
+        self.time_limited = found.time_limited or bool(self.make_env.own_vector_form())
+        self.saved_env_kwargs = found.saved_kwargs
         if self.saved_env_kwargs:
-            self.make_env.env_kwargs = self.make_env.env_kwargs | self.saved_env_kwargs
+            self.make_env.update_kwargs(self.saved_env_kwargs)
             self.hparams["env_kwargs"] = hide(to_plain((env_kwargs or {}) | self.saved_env_kwargs, classes=False))
         if observe_action:
             self.layout.add_last_action(self.actions.choices, self.actions.continuous)
@@ -195,12 +202,18 @@ class Agent(LightningModule, ABC):
 
     def new_collector(self, num_envs: int, evaluation: bool = False, max_steps: int | None = None) -> Collector:
         enrol = partial(Member if evaluation else Restorable, layout=self.layout, actions=self.actions)
-        if evaluation:
-            envs = self.make_env.vector(num_envs, enrol, evaluation=True, max_steps=max_steps)
-        else:
-            envs = self.make_env.vector(num_envs, enrol, self.subprocesses)
+        blank = Blank(self.observation_space, self.action_space)
+        envs = make_vector(self.make_env, blank, num_envs, enrol, self.subprocesses, evaluation, max_steps)
         history = History(envs) if evaluation else history_for(envs)
         return Collector(envs, self.layout, self.actions, self.frames, self.gamma, self.memory_size, history)
+
+    def _actions_for(self, space: Space) -> Actions:
+        require_room("action", space, self.hidden_sizes[-1] if self.hidden_sizes else 0)
+        return actions_for(space, type(self).__name__, self.action_kinds)
+
+    def _set_hparams(self, hp: Any) -> None:
+        """Plain, or `weights_only` loading would refuse them, and before Lightning tries to copy a live object."""
+        super()._set_hparams(hide(to_plain(self._to_hparams_dict(hp))))
 
     def _apply(self, *args: Any, **kwargs: Any) -> Self:
         self._inference.clear()  # A move or a cast replaces the tensors that traced graphs are bound to.

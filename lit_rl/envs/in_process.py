@@ -1,9 +1,13 @@
 """Environments that step one after another in this process."""
 
+from collections.abc import Callable, MutableMapping, Sequence
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
-from gymnasium.vector import SyncVectorEnv
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.vector.utils import iterate
 
 
@@ -11,7 +15,27 @@ class InProcessEnvs(SyncVectorEnv):
     """Gymnasium's class with a shorter `step`, for members that reset within the step and give well-formed arrays.
 
     Its own takes longer than a step of a small environment does.
+
+    Args:
+        builders: Each makes one member.
+        in_use: Has the members for as long as they are open, by the id of the unwrapped environment.
     """
+
+    def __init__(self, builders: Sequence[Callable[[], gym.Env]], in_use: MutableMapping[int, gym.Env]) -> None:
+        def open_member(build: Callable[[], gym.Env]) -> gym.Env:
+            env = build()
+            in_use[id(env.unwrapped)] = env
+            opened.callback(in_use.pop, id(env.unwrapped), None)
+            opened.callback(env.close)
+            return env
+
+        with ExitStack() as opened:  # If one fails to open or to close, the others are still closed.
+            members = [partial(open_member, build) for build in builders]
+            super().__init__(members, copy=False, autoreset_mode=AutoresetMode.SAME_STEP)
+            self._opened = opened.pop_all()
+
+    def close_extras(self, **kwargs: Any) -> None:
+        self._opened.close()
 
     def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         if type(self._observations) is not np.ndarray:

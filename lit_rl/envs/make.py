@@ -1,33 +1,49 @@
-"""Building a user's environment, alone or as a vector."""
+"""Building one copy of a user's environment."""
 
+import copy
 import importlib
+import inspect
 import os
-import signal
+import pickle
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
+import cloudpickle
 import gymnasium as gym
-import numpy as np
-import torch
 from gymnasium.envs.registration import load_env_creator
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TimeLimit
 
+from lit_rl import checks
 from lit_rl.envs import hooks
+from lit_rl.envs.arguments import Snapshot
 from lit_rl.envs.carryover import layers
-from lit_rl.envs.in_process import InProcessEnvs
+from lit_rl.envs.failures import SharedEnvError, exits_as_errors
+from lit_rl.envs.folder import Folder, InFolder
+from lit_rl.envs.masks import with_method_masks
+from lit_rl.envs.saved_spaces import SpacesOnly
 from lit_rl.errors import ConfigError, blamed_on_settings
 from lit_rl.redaction import reveal
-from lit_rl.seeds import seed_globals
 from lit_rl.specs import ClassSpec, require_saved, resolve
 
 # A Gymnasium id, `module:Id`, `module:EnvClass`, or a function that returns an environment.
 EnvSpec = str | Callable[..., gym.Env]
 
+LIMIT = "max_episode_steps"
+
 
 class EnvFactory:
-    """Makes any number of copies of one environment, with its arguments and wrappers."""
+    """Makes any number of copies of one environment, each with arguments, wrappers and spaces of its own.
+
+    Attributes:
+        stands_in: Whether the environment is only a checkpoint's spaces.
+        changes_folder: Whether a copy has been seen to change the working folder.
+        asks_for_masks: Whether its masks come from an `action_masks` method.
+        in_use: The environments that vectors in this process are stepping, by the id of the unwrapped one.
+    """
 
     def __init__(self, env: EnvSpec, env_kwargs: dict[str, Any] | None, wrappers: Sequence[ClassSpec]) -> None:
         if isinstance(env, gym.Env | VectorEnv):
@@ -36,21 +52,39 @@ class EnvFactory:
                 "because training and evaluation each make their own."
             )
         require_saved("env_kwargs", env_kwargs)
-        self.env = env if isinstance(env, str) else resolve("env", env, gym.Env)
-        self.env_kwargs = reveal(env_kwargs or {})
-        self.wrappers = [resolve("wrappers", wrapper, gym.Wrapper) for wrapper in wrappers]
+        self.id = env if isinstance(env, str) else None
+        self.stands_in = getattr(env, "func", env) is SpacesOnly
+        self._imports = Folder()  # A module may change the folder as it is imported, which happens only once.
+        with exits_as_errors():
+            creator = self._imports.run(_find, env) if isinstance(env, str) else resolve("env", env, gym.Env)
+            resolved = [self._imports.run(resolve, "wrappers", wrapper, gym.Wrapper) for wrapper in wrappers]
+        if self.stands_in:  # whose argument is a whole checkpoint, too large to copy
+            creator = partial(creator).__call__
+        self._recipe = Snapshot((creator, dict(reveal(env_kwargs or {})), resolved))
+        self.changes_folder = self.asks_for_masks = False
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self.in_use: WeakValueDictionary[int, gym.Env] = WeakValueDictionary()
+        self._spaces: WeakValueDictionary[int, gym.Space] = WeakValueDictionary()
+
+    def update_kwargs(self, changes: dict[str, Any]) -> None:
+        creator, kwargs, wrappers = self._recipe.copy()
+        self._recipe = Snapshot((creator, kwargs | changes, wrappers))
 
     def __call__(self, render_mode: str | None = None) -> gym.Env:
-        if isinstance(self.env, str):
-            env = _from_id(self.env, self.env_kwargs, render_mode)
-        else:
-            env = self.env(**self.env_kwargs)
-        if not isinstance(env, gym.Env):
-            old = f" {hooks.OLD_GYM}" if _is_old_gym(type(env)) else ""
-            raise ConfigError(f"env must give a single gymnasium.Env, but gave a {type(env).__qualname__}.{old}")
-        if render_mode and env.render_mode != render_mode:  # A function or a class may not take it as an argument.
+        folder = Folder(self._imports.path)
+        with exits_as_errors():
+            env = folder.run(self._build, render_mode)
+        return InFolder(env, folder) if folder.path or self.changes_folder else env
+
+    def _build(self, render_mode: str | None) -> gym.Env:
+        creator, kwargs, wrappers = self._recipe.copy()
+        env = _create(creator, kwargs, render_mode) if self.id is None else self._from_id(creator, kwargs, render_mode)
+        self._separate(env.unwrapped)
+        if render_mode and env.render_mode != render_mode:
             env.unwrapped.render_mode = render_mode
-        for wrapper in self.wrappers:
+        for wrapper in wrappers:
             with blamed_on_settings(f"A wrapper refused {env}"):
                 env = wrapper(env)
         if not hasattr(env, "observation_space") or not hasattr(env, "action_space"):
@@ -61,77 +95,103 @@ class EnvFactory:
                     f"The statistics of the {kind.__name__} wrapper would be neither saved nor shared with evaluation. "
                     f"Use {setting} in its place."
                 )
-        return env
+        return with_method_masks(env)
+
+    def _from_id(self, creator: Callable[..., gym.Env], kwargs: dict[str, Any], render_mode: str | None) -> gym.Env:
+        with blamed_on_settings(failure := f"Cannot make the environment {self.id!r}"):
+            try:
+                return _create(creator, kwargs, render_mode)
+            except gym.error.UnregisteredEnv as error:
+                hint = "For an environment of your own, write module:Id or module:EnvClass."
+                raise ConfigError(f"{failure}: {error} {hint}") from error
+
+    def _separate(self, env: gym.Env) -> None:
+        """Refuse an environment that is in use, and replace a space that another has, since it holds a generator."""
+        if id(env) in self.in_use:
+            raise SharedEnvError(
+                f"env gave the same {type(env).__qualname__} object twice, so the copies of training and evaluation "
+                "would spoil each other's episodes. Build a new one at each call, as `lambda: MyEnv()` does. If there "
+                "can be only one, set num_envs to 1 and eval_episodes to 0."
+            )
+        for name in ("observation_space", "action_space"):
+            if isinstance(space := inspect.getattr_static(env, name, None), gym.Space):
+                if id(space) in self._spaces:
+                    setattr(env, name, space := copy.deepcopy(space))
+                self._spaces[id(space)] = space
 
     def own_vector_form(self) -> Callable[..., VectorEnv] | None:
         """The environment's registered vector class, if it resets within the same step and nothing must wrap it."""
-        spec = gym.registry.get(self.env.rpartition(":")[2]) if isinstance(self.env, str) else None
-        if spec is None or spec.vector_entry_point is None or spec.additional_wrappers or self.wrappers:
+        spec = gym.registry.get(self.id.rpartition(":")[2]) if self.id else None
+        if spec is None or spec.vector_entry_point is None or spec.additional_wrappers:
             return None
+        if self.changes_folder or self.asks_for_masks:
+            return None
+        _, kwargs, wrappers = self._recipe.copy()
         entry = spec.vector_entry_point
         make: Any = load_env_creator(entry) if isinstance(entry, str) else entry
         same_step = getattr(make, "metadata", {}).get("autoreset_mode") == AutoresetMode.SAME_STEP
-        limit = {"max_episode_steps": spec.max_episode_steps} if spec.max_episode_steps else {}  # as `make_vec` does
-        takes_limit = limit or "max_episode_steps" not in self.env_kwargs
-        return partial(make, **spec.kwargs | limit | self.env_kwargs) if same_step and takes_limit else None
+        limit = {LIMIT: spec.max_episode_steps} if spec.max_episode_steps else {}  # as `make_vec` does
+        usable = same_step and not wrappers and (limit or LIMIT not in kwargs)
+        return partial(make, **Snapshot(spec.kwargs).copy() | limit | kwargs) if usable else None
 
-    def vector(
-        self,
-        num_envs: int,
-        enrol: Callable[[gym.Env, int], gym.Env],
-        subprocesses: bool = False,
-        evaluation: bool = False,
-        max_steps: int | None = None,
-    ) -> VectorEnv:
-        """Copies that reset within the step that ends an episode, so that every step is a real transition.
+    def __getstate__(self) -> dict[str, Any]:
+        """Gymnasium's registry goes along, because a spawned process lacks the ids that were registered at run time."""
+        registry = {}
+        for name, spec in gym.registry.items():
+            with suppress(Exception):  # It is most likely another environment's.
+                registry[name] = cloudpickle.dumps(spec)
+        own = {name: value for name, value in vars(self).items() if not isinstance(value, WeakValueDictionary)}
+        return {"own": own, "registry": registry, "pid": os.getpid()}
 
-        `enrol` wraps each single copy, given its index.
-        """
-        if not subprocesses and max_steps is None and (make := self.own_vector_form()):
-            envs = make(num_envs=num_envs)
-            if evaluation:
-                hooks.set_evaluation(envs, 0, 1)
-            return envs
-        owner, seed = os.getpid(), int(torch.randint(2**62, (), generator=torch.default_generator.clone_state()))
-
-        def member(index: int) -> gym.Env:
-            if os.getpid() != owner:
-                _settle_worker(np.random.SeedSequence([seed, index]).generate_state(1).item())
-            env = self()
-            if evaluation:
-                hooks.set_evaluation(env, index, num_envs)
-            return enrol(env if max_steps is None else TimeLimit(env, max_steps), index)
-
-        vector_class = AsyncVectorEnv if subprocesses else InProcessEnvs
-        members = [partial(member, index) for index in range(num_envs)]
-        return vector_class(members, copy=False, autoreset_mode=AutoresetMode.SAME_STEP)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state["own"])
+        self._start_afresh()
+        if state["pid"] != os.getpid():
+            if self.id:  # first, or the module would find its ids taken
+                Folder().run(_find, self.id)
+            for name, spec in state["registry"].items():
+                if name == self.id or name not in gym.registry:
+                    with suppress(Exception):
+                        gym.registry[name] = pickle.loads(spec)
 
 
 def has_wrapper(env: gym.Env, kind: type) -> bool:
     return any(isinstance(layer, kind) for layer in layers(env))
 
 
-def _settle_worker(seed: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the trainer, which then closes its workers.
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # A fork inherits Lightning's handler, which does not exit.
-    torch.set_num_threads(1)  # A forked process hangs in torch's thread pool.
-    seed_globals(seed)  # or all forks would draw the same numbers from them
+def _find(env_id: str) -> Callable[..., gym.Env]:
+    module, _, name = env_id.rpartition(":")
+    with blamed_on_settings(failure := f"Cannot make the environment {env_id!r}"):
+        named = getattr(importlib.import_module(module), name, None) if module else None
+    if isinstance(named, type) and issubclass(named, gym.Env):
+        return named
+    if isinstance(named, type) and _is_old_gym(named):
+        raise ConfigError(f"{failure}: it is a gym.Env. {hooks.OLD_GYM}")
+    return partial(gym.make, env_id)
+
+
+def _create(creator: Callable[..., gym.Env], kwargs: dict[str, Any], render_mode: str | None) -> gym.Env:
+    """As with `gym.make`, `render_mode` and `max_episode_steps` take effect even if `creator` has no such argument."""
+    arguments = kwargs | ({"render_mode": render_mode} if render_mode else {})
+    while True:
+        try:
+            env = creator(**arguments)
+            break
+        except TypeError as error:
+            offered = arguments.keys() & {"render_mode", LIMIT}
+            if not (refused := {name for name in offered if f"unexpected keyword argument '{name}'" in str(error)}):
+                raise
+            arguments = {name: value for name, value in arguments.items() if name not in refused}
+    if not isinstance(env, gym.Env):
+        old = f" {hooks.OLD_GYM}" if _is_old_gym(type(env)) else ""
+        raise ConfigError(f"env must give a single gymnasium.Env, but gave a {type(env).__qualname__}.{old}")
+    if "render_mode" in kwargs.keys() - arguments.keys():
+        env.unwrapped.render_mode = kwargs["render_mode"]
+    if kwargs.get(LIMIT) in (None, -1) or LIMIT in inspect.signature(creator).parameters:
+        return env
+    handed_on = LIMIT in arguments and has_wrapper(env, TimeLimit)  # through `**kwargs`, which may also swallow it
+    return env if handed_on else TimeLimit(env, checks.count(f"env_kwargs.{LIMIT}", kwargs[LIMIT]))
 
 
 def _is_old_gym(cls: type) -> bool:
     return any(base.__module__.partition(".")[0] == "gym" for base in cls.__mro__)
-
-
-def _from_id(env_id: str, kwargs: dict[str, Any], render_mode: str | None) -> gym.Env:
-    module, _, name = env_id.rpartition(":")
-    with blamed_on_settings(failure := f"Cannot make the environment {env_id!r}"):
-        named = getattr(importlib.import_module(module), name, None) if module else None
-        if isinstance(named, type) and issubclass(named, gym.Env):
-            return named(**kwargs)
-        if isinstance(named, type) and _is_old_gym(named):
-            raise ConfigError(f"{failure}: it is a gym.Env. {hooks.OLD_GYM}")
-        try:
-            return gym.make(env_id, **dict(kwargs, render_mode=render_mode) if render_mode else kwargs)
-        except gym.error.UnregisteredEnv as error:
-            hint = "For an environment of your own, write module:Id or module:EnvClass."
-            raise ConfigError(f"{failure}: {error} {hint}") from error

@@ -5,12 +5,14 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from lit_rl.envs import hooks
+from lit_rl.envs import failures, hooks
 from lit_rl.envs.actions import Actions
+from lit_rl.envs.carryover import layers
 from lit_rl.envs.episode_info import clean_summary
 from lit_rl.envs.masks import MASK, read_mask
 from lit_rl.envs.observations import ObservationLayout
 from lit_rl.errors import ConfigError
+from lit_rl.seeds import env_seeds
 
 
 class Member(gym.Wrapper):
@@ -27,18 +29,27 @@ class Member(gym.Wrapper):
         super().__init__(env)
         self.index, self.layout, self.actions = index, layout, actions
         self._plain_box = (layout.space.shape, layout.space.dtype) if isinstance(layout.space, gym.spaces.Box) else None
+        self._ever_reset = False
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None:
-            for stream, name in enumerate(("observation_space", "action_space")):  # An environment may sample these.
-                if (space := getattr(self.unwrapped, name, None)) is not None:
-                    space.seed(np.random.SeedSequence([seed, stream + 1]).generate_state(1).item())
-        obs, info = self.env.reset(seed=seed, options=options)
+            seed_spaces(self.env, seed)
+        if not self._ever_reset:
+            with failures.blamed_on_copies():  # Many environments open their simulator only here.
+                obs, info = self.env.reset(seed=seed, options=options)
+            self._ever_reset = True
+        else:
+            try:
+                obs, info = self.env.reset(seed=seed, options=options)
+            except SystemExit as stop:
+                raise failures.exit_error(stop) from None
         return self.layout.conform(obs), self._mask(info)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         try:
             obs, reward, terminated, truncated, info = self.env.step(action)
+        except SystemExit as stop:
+            raise failures.exit_error(stop) from None
         except ValueError as error:
             if "expected 5, got 4" in str(error):  # from this line, or from the same one in a wrapper
                 raise ConfigError(f"The environment's step returns four values. {hooks.OLD_GYM}") from error
@@ -52,6 +63,9 @@ class Member(gym.Wrapper):
             obs = self.layout.conform(obs)
         return obs, reward, False, False, self._mask(info) if info or self.layout.mask_size else {}
 
+    def close(self) -> None:
+        failures.close(self.env)
+
     def _mask(self, info: dict[str, Any]) -> dict[str, Any]:
         mask = info.get(MASK)
         if self.layout.mask_size:
@@ -59,6 +73,15 @@ class Member(gym.Wrapper):
         if mask is not None and self.actions.choices:
             raise ConfigError("The environment gives an action_mask only at times. Put one in the info of every reset.")
         return {}
+
+
+def seed_spaces(env: gym.Env, seed: int) -> None:
+    """An environment or a wrapper may sample its spaces, which `reset` does not seed."""
+    for stream, name in enumerate(("observation_space", "action_space"), 1):
+        found = {id(space): space for layer in layers(env) if (space := getattr(layer, name, None)) is not None}
+        seeds = env_seeds(np.random.SeedSequence([seed, stream]), len(found))
+        for space, own in zip(found.values(), reversed(seeds), strict=True):  # The innermost has the first.
+            space.seed(own)
 
 
 def _number(reward: Any) -> float:
