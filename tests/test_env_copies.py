@@ -322,18 +322,18 @@ def test_an_exit_in_the_environment_is_an_error(method, subprocesses):
 
 
 def test_an_exit_in_a_registered_vector_class_is_an_error(monkeypatch):
-    class Vector(gym.vector.SyncVectorEnv):
+    class Vector(gym.vector.VectorEnv):
         metadata = {"autoreset_mode": gym.vector.AutoresetMode.SAME_STEP}  # noqa: RUF012
 
         def __init__(self, num_envs):
-            super().__init__([Steps] * num_envs)
+            self.num_envs = num_envs
 
-        def step(self, actions):
+        def reset(self, **kwargs):
             sys.exit(0)
 
     spec = gym.envs.registration.EnvSpec("Exits-v0", Steps, vector_entry_point=Vector, disable_env_checker=True)
     monkeypatch.setitem(gym.registry, spec.id, spec)
-    with pytest.raises(WorkerError, match=r"sys.exit\(0\) in step"):
+    with pytest.raises(WorkerError, match=r"sys.exit\(0\) in reset"):
         fit(tiny(spec.id))
 
 

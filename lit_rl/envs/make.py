@@ -14,7 +14,7 @@ from weakref import WeakValueDictionary
 import cloudpickle
 import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TimeLimit
 
 from lit_rl import checks
@@ -129,6 +129,8 @@ class EnvFactory:
         _, kwargs, wrappers = self._recipe.copy()
         entry = spec.vector_entry_point
         make: Any = load_env_creator(entry) if isinstance(entry, str) else entry
+        if isinstance(make, type) and issubclass(make, SyncVectorEnv | AsyncVectorEnv):  # only single copies again
+            return None
         same_step = getattr(make, "metadata", {}).get("autoreset_mode") == AutoresetMode.SAME_STEP
         limit = {LIMIT: spec.max_episode_steps} if spec.max_episode_steps else {}  # as `make_vec` does
         usable = same_step and not wrappers and (limit or LIMIT not in kwargs)
