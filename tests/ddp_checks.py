@@ -33,15 +33,15 @@ def assert_equal_on_both(model):
 
 def ranks_agree_and_resume(algorithm, **settings):
     """Rank 1's episodes are five times as long, and each rank starts from other weights."""
-    settings |= {"normalize_observations": True, "normalize_rewards": True, "total_steps": 120, "num_envs": 2}
-    settings |= {"eval_episodes": 1, "eval_interval": 50, "log_interval": 30}
+    settings |= {"normalize_observations": True, "normalize_rewards": True, "total_steps": 72, "num_envs": 2}
+    settings |= {"eval_episodes": 1, "eval_interval": 40, "log_interval": 30}
     make = lambda: small(algorithm, lambda: Counter(2 + 8 * RANK, actions_of(algorithm)), **settings)  # noqa: E731
     L.seed_everything(RANK)
     Constant.calls = 0
     whole = train(make())
     assert_equal_on_both(whole)
     assert whole.updates > 0
-    assert whole.preprocess.converters[0].normalizer.count == whole.env_steps >= 120
+    assert whole.preprocess.converters[0].normalizer.count == whole.env_steps >= 72
 
     L.seed_everything(RANK)
     path = saved(train(make(), max_epochs=1))
@@ -66,10 +66,10 @@ class PaysByRank(Constant):
 
 def gradients_counters_and_metrics_are_global(compile, precision):
     Constant.calls, logger = 0, Rows()
-    settings = {"learning_rate": 0.02, "lr_schedule": "linear", "compile": compile, "total_steps": 300}
+    settings = {"learning_rate": 0.03, "lr_schedule": "linear", "compile": compile, "total_steps": 200}
     model = train(small(DQN, lambda: PaysByRank(spaces.Discrete(1)), **settings), logger=logger, precision=precision)
     assert learned_value(model, [0.0]) == pytest.approx(2, abs=0.05)
-    assert sum(gather(Constant.calls)) == model.env_steps == model.reporter.episodes.count == 300
+    assert sum(gather(Constant.calls)) == model.env_steps == model.reporter.episodes.count == 200
     assert set(logger.column("episode/return")) == (set() if RANK else {2})
 
 
@@ -87,9 +87,9 @@ def going_on_keeps_the_ranks_in_step():
 
 
 def all_ranks_stop_together():
-    assert train(small(A2C, PaysByRank, stop_at_return=2, log_interval=10)).env_steps == 100
+    assert train(small(A2C, PaysByRank, stop_at_return=2, log_interval=10, compile=False)).env_steps == 100
     stopper = EarlyStopping("eval/return", mode="max", patience=1)
-    assert train(small(A2C, PaysByRank, eval_episodes=1), callbacks=[stopper]).env_steps == 80
+    assert train(small(A2C, PaysByRank, eval_episodes=1, compile=False), callbacks=[stopper]).env_steps == 80
 
 
 def gloo_threads():

@@ -3,6 +3,7 @@ import json
 import os
 import subprocess
 import sys
+from itertools import cycle
 from pathlib import Path
 
 import lightning as L
@@ -35,6 +36,11 @@ FAMILIES = [DQN, DDPG, REINFORCE, A2C]
 REPLAY = [algorithm for algorithm in ALGORITHMS if issubclass(algorithm, ReplayModule)]
 
 
+def in_turn(firsts, seconds):
+    """As few pairs as hold each member of both lists, for cases in which the two do not interact."""
+    return list(zip(firsts, cycle(seconds)) if len(firsts) >= len(seconds) else zip(cycle(firsts), seconds))
+
+
 class Rows(DummyLogger):
     """A logger that keeps what it is given."""
 
@@ -60,7 +66,7 @@ def fit(model, ckpt_path=None, **trainer_kwargs):
 
 
 def small(algorithm, env=None, **kwargs):
-    """A quick model on the algorithm's usual task."""
+    """A quick model on the algorithm's usual task. Tracing costs as much as some 150 eager updates."""
     defaults = {"total_steps": 400, "hidden_sizes": [16], "eval_episodes": 0}
     defaults |= {"num_envs": 1, "n_steps": 2} if issubclass(algorithm, A2C) else {}
     defaults |= {"n_steps": 8, "batch_size": 6, "n_epochs": 2, "learning_rate": 2e-3} if algorithm is PPO else {}

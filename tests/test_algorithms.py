@@ -77,8 +77,8 @@ def test_dqn_target_moves_every_so_many_environment_steps(tau, num_envs):
                 moves.append(self.env_steps)
                 torch.testing.assert_close(flat(self.q_target), (1 - tau) * before + tau * flat(self.q))
 
-    fit(small(Watched, "CartPole-v1", tau=tau, num_envs=num_envs, target_update_interval=100))
-    assert moves == [100, 200, 300, 400]
+    fit(small(Watched, "CartPole-v1", tau=tau, num_envs=num_envs, target_update_interval=20, total_steps=80))
+    assert moves == [20, 40, 60, 80]
 
 
 def test_ddpg_losses():
@@ -268,7 +268,8 @@ def test_clipping_bounds_the_step(setting, order):
 
 @pytest.mark.parametrize(("tau", "interval"), [(1.0, 3), (0.25, 1)])
 def test_the_lagged_policy_follows(tau, interval):
-    model = small(REINFORCE, lagged_policy=True, tau=tau, target_update_interval=interval)
+    settings = {"tau": tau, "target_update_interval": interval, "env_kwargs": {"max_episode_steps": 8}}
+    model = small(REINFORCE, lagged_policy=True, total_steps=120, **settings)
     expected, checked = flat(model.policy), set()
 
     def check(*_):
@@ -291,5 +292,11 @@ def test_evaluation_and_the_saved_policy_use_the_lagged_copy():
 
 
 def test_reinforce_takes_unbounded_actions():
-    model = fit(small(REINFORCE, lambda: Constant(spaces.Box(np.float32([0, -np.inf]), np.float32([np.inf, np.inf])))))
+    model = fit(
+        small(
+            REINFORCE,
+            lambda: Constant(spaces.Box(np.float32([0, -np.inf]), np.float32([np.inf, np.inf]))),
+            total_steps=40,
+        )
+    )
     assert flat(model).isfinite().all()

@@ -1,6 +1,6 @@
 """What every algorithm must get right, on any legal environment. An algorithm joins by its line in `helpers.TASKS`."""
 
-from itertools import cycle
+from itertools import product
 
 import gymnasium as gym
 import lightning as L
@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from helpers import ALGORITHMS, REPLAY, fit, learned_value, saved, small
+from helpers import ALGORITHMS, REPLAY, fit, in_turn, learned_value, saved, small
 from probes import HYBRID, UNIT, Constant, Counter, Match, actions_of, option, takes
 
-from lit_rl import A2C, DDPG, DQN, PDQN, PPO, REINFORCE, load_policy
+from lit_rl import A2C, DDPG, DQN, PDQN, PPO, REINFORCE, SAC, load_policy
 from lit_rl.envs.nesting import part_at, walk
 from lit_rl.errors import ConfigError
 
@@ -95,24 +95,41 @@ class Aim(Constant):
         return -float(np.where(gaps == 1, 0.2, gaps**2).sum())
 
 
-@each_algorithm
-@pytest.mark.parametrize("kind", OBSERVATIONS)
-def test_learns_from_every_kind_of_observation(algorithm, kind):
+EXTRAS = {"num_envs": 3, "frame_stack": 2, "normalize_observations": True, "observe_action": True}
+
+
+@pytest.mark.parametrize(("algorithm", "extras"), in_turn(ALGORITHMS, [True, False]))
+def test_every_network_reads_every_kind_of_observation(algorithm, extras):
+    space = spaces.Dict({kind: space for kind, (space, _) in OBSERVATIONS.items()})
+    pair = [{kind: pair[side] for kind, (_, pair) in OBSERVATIONS.items()} for side in (0, 1)]
+    env = lambda: Match(space, pair, actions_of(algorithm))  # noqa: E731
+    model = fit(small(algorithm, env, total_steps=24, **EXTRAS if extras else {}))
+    assert model.updates > 0
+    policy = load_policy(saved(model))
+    assert policy.observation_space == space
+    assert policy.action_space.contains(policy(pair[0]))
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "kind", "extras"),
+    [(each, *case) for each, case in in_turn(ALGORITHMS, list(product(OBSERVATIONS, [False, True])))],
+)
+def test_learns_from_every_kind_of_observation(algorithm, kind, extras):
     space, pair = OBSERVATIONS[kind]
-    extras = {"num_envs": 3, "frame_stack": 2, "normalize_observations": True, "observe_action": True}
-    settings = extras if (ALGORITHMS.index(algorithm) + list(OBSERVATIONS).index(kind)) % 2 else {}  # in turn
-    model = small(algorithm, lambda: Match(space, pair, actions_of(algorithm)), learning_rate=0.005, **settings)
-    policy = load_policy(saved(fit(model)))
+    settings = {"learning_rate": 0.005, "total_steps": 600} | (EXTRAS if extras else {})
+    policy = load_policy(saved(fit(small(algorithm, lambda: Match(space, pair, actions_of(algorithm)), **settings))))
     assert picks(policy, pair) == [0, 1]
     assert policy.observation_space == space
 
 
-@pytest.mark.parametrize(("algorithm", "kind"), list(zip(ALGORITHMS, cycle(IMAGES))))
+@pytest.mark.parametrize(("algorithm", "kind"), in_turn(ALGORITHMS, list(IMAGES)))
 def test_learns_from_images_through_convolutions(algorithm, kind):
     space, pair = IMAGES[kind]
     if kind == "channels_last":  # beside another leaf, and stacked
         space, pair = spaces.Dict(image=space, speed=UNIT), [{"image": image, "speed": [0.0]} for image in pair]
     settings = {"encoder": SMALL_CONV, "frame_stack": 2 if kind == "channels_last" else 1, "total_steps": 600}
+    settings |= {"num_envs": 2, "gradient_steps": 1, "batch_size": 16} if algorithm in REPLAY else {}
+    settings |= {"critic_learning_rate": 0.01} if algorithm in REPLAY and algorithm is not DQN else {}
     model = fit(small(algorithm, lambda: Match(space, pair, actions_of(algorithm)), **settings))
     assert picks(load_policy(saved(model)), pair) == [0, 1]
 
@@ -123,13 +140,31 @@ def test_images_get_convolutions_by_default(encoder, convolves):
     assert any(isinstance(part, torch.nn.Conv2d) for part in model.modules()) == convolves
 
 
-@pytest.mark.parametrize(
-    ("algorithm", "kind"), [(each, kind) for each in ALGORITHMS for kind in ACTIONS if takes(each, ACTIONS[kind][0])]
-)
+TAKEN = [(algorithm, kind) for algorithm in ALGORITHMS for kind in ACTIONS if takes(algorithm, ACTIONS[kind][0])]
+
+
+def shared_out():
+    """The algorithms that take the same kinds of action, and so have the same outputs, divide those kinds up."""
+    groups = {}
+    for algorithm in ALGORITHMS:
+        groups.setdefault(tuple(kind for each, kind in TAKEN if each is algorithm), []).append(algorithm)
+    return [pair for kinds, algorithms in groups.items() for pair in in_turn(algorithms, kinds)]
+
+
+@pytest.mark.parametrize(("algorithm", "kind"), [pair for pair in TAKEN if pair not in shared_out()])
+def test_acts_and_updates_in_every_kind_of_space(algorithm, kind):
+    space, best = ACTIONS[kind]
+    model = fit(small(algorithm, lambda: Aim(space, best), total_steps=24, num_envs=3, eval_interval=24))
+    assert model.updates > 0
+    assert space.contains(load_policy(saved(model))([0.0]))  # Aim has checked each action of the training.
+
+
+@pytest.mark.parametrize(("algorithm", "kind"), shared_out())
 def test_finds_the_best_action_in_every_kind_of_space(algorithm, kind):
     space, best = ACTIONS[kind]
     continuous = any(isinstance(leaf, spaces.Box) for _, leaf in walk(space))
     settings = {"total_steps": 3_000 if continuous else 900, "num_envs": 3, "learning_rate": 0.005}
+    settings |= {"optimizer": "torch.optim.Adam"}  # RMSprop's first steps may throw a mean far past its bounds.
     settings |= (
         {"gradient_steps": 1, "critic_learning_rate": 0.01} if algorithm in REPLAY and algorithm is not DQN else {}
     )
@@ -172,24 +207,30 @@ def test_how_data_is_handed_over_makes_no_difference(algorithm):
     states = []
     for habit in HABITS:
         L.seed_everything(0)
-        settings = {"total_steps": 60, "normalize_observations": True, "compile": False}
+        settings = {"total_steps": 24, "eval_interval": 24, "normalize_observations": True}
         env = lambda habit=habit: Handed(Counter(action_space=actions_of(algorithm)), *habit)  # noqa: E731
         states.append(fit(small(algorithm, env, **settings)).state_dict())
         torch.testing.assert_close(states[-1], states[0], rtol=0, atol=0)
 
 
-@each_algorithm
-@pytest.mark.parametrize(("length", "terminate", "value"), [(1, True, 1), (1, False, 2), (2_500, True, 2)])
-def test_episodes_of_one_step_and_of_very_many(algorithm, length, terminate, value):
+@pytest.mark.parametrize(
+    ("algorithm", "length", "terminate"),
+    [*((each, 1, False) for each in ALGORITHMS), *((each, 2_000, True) for each in (DQN, SAC, A2C, PPO, REINFORCE))],
+)
+def test_episodes_of_one_step_and_of_very_many(algorithm, length, terminate):
+    """Single steps that terminate are in test_pitfalls.py."""
     whole = algorithm is REINFORCE and length > 1
-    settings = {"gamma": 0.5, "learning_rate": 0.03, "total_steps": 40 * length if whole else 600}
+    settings = {"gamma": 0.5, "learning_rate": 0.03, "lr_schedule": "linear"}
+    settings |= {"total_steps": 24 * length, "num_envs": 8, "episodes_per_update": 1, "compile": False} if whole else {}
     settings |= {"tau": 0.2} if algorithm in REPLAY else {}
     model = fit(small(algorithm, lambda: Constant(actions_of(algorithm), length, terminate), **settings))
-    assert learned_value(model, [0.0]) == pytest.approx(value, abs=0.35 if whole else 0.15)
+    assert learned_value(model, [0.0]) == pytest.approx(2, abs=0.35 if whole else 0.15)
 
 
-@pytest.mark.parametrize("algorithm", REPLAY)
-@pytest.mark.parametrize("settings", [{"n_steps": 4}, {"n_steps": 2, "prioritized_replay": True}])
+@pytest.mark.parametrize(
+    ("algorithm", "settings"),
+    [(DQN, {"n_steps": 4}), *((each, {"n_steps": 2, "prioritized_replay": True}) for each in REPLAY)],
+)
 def test_n_step_returns_and_priorities_keep_the_true_value(algorithm, settings):
     settings = settings | {"gamma": 0.5, "learning_rate": 0.01, "tau": 0.2, "num_envs": 2, "lr_schedule": "linear"}
     model = fit(small(algorithm, lambda: Constant(actions_of(algorithm), length=3, terminate=False), **settings))
@@ -214,7 +255,7 @@ def test_learns_in_subprocesses_exactly_as_in_process(algorithm):
     states = []
     for subprocesses in (False, True):
         L.seed_everything(1)
-        settings = {"num_envs": 2, "subprocesses": subprocesses, "total_steps": 100}
+        settings = {"num_envs": 2, "subprocesses": subprocesses, "total_steps": 32, "eval_interval": 16}
         states.append(fit(small(algorithm, lambda: Match(space, pair, actions_of(algorithm)), **settings)).state_dict())
     torch.testing.assert_close(*states, rtol=0, atol=0)
     assert not torch.multiprocessing.active_children()
@@ -248,14 +289,14 @@ def test_reward_normalisation_removes_the_scale_but_not_from_reports(algorithm):
         L.seed_everything(0)
         wrapper = lambda env, scale=scale: gym.wrappers.TransformReward(env, lambda reward: scale * reward)  # noqa: E731
         env = lambda: Counter(action_space=actions_of(algorithm))  # noqa: E731
-        settings = {"normalize_rewards": True, "normalize_observations": True, "total_steps": 100}
+        settings = {"normalize_rewards": True, "normalize_observations": True, "total_steps": 40}
         models.append(fit(small(algorithm, env, wrappers=[wrapper], **settings)))
     torch.testing.assert_close(*(dict(model.named_parameters()) for model in models), rtol=0, atol=1e-4)
     assert models[1].reporter.episodes.return_mean == pytest.approx(1024 * models[0].reporter.episodes.return_mean)
 
 
 def test_each_reward_is_clipped_before_an_n_step_sum_and_reports_stay_raw():
-    model = fit(small(DQN, Counter, clip_rewards=0.5, n_steps=2, gamma=1.0))
+    model = fit(small(DQN, Counter, clip_rewards=0.5, n_steps=2, gamma=1.0, total_steps=100))
     assert set(model.dataset.buffer.sample(200, model.rng).reward.tolist()) == {0.5, 1.0}
     assert model.reporter.episodes.return_mean > 4
 

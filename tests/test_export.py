@@ -80,7 +80,7 @@ def by_onnxruntime(path):
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_every_algorithm_as_one_module(algorithm):
-    policy = load_policy(sensitive(small(algorithm, total_steps=24, **EVERYTHING)))
+    policy = load_policy(sensitive(small(algorithm, total_steps=24, eval_interval=24, **EVERYTHING)))
     assert assert_same_actions(by_torch(PortablePolicy(policy.module)), policy, policy_env(algorithm))
 
 
@@ -108,14 +108,17 @@ def test_the_files_give_the_same_actions(algorithm, observations, actions, setti
     assert lit_rl("export", path) == 0
     for file in ("model.onnx", "model.pt2"):
         assert str(ROOT).encode() not in Path(file).read_bytes()
-    weights = torch.export.load("model.pt2").state_dict
+    program = torch.export.load("model.pt2")
+    weights = program.state_dict
     assert all(value.numel() == 1 for name, value in weights.items() if "_target" in name and name.endswith("weight"))
-    for run in (by_onnxruntime("model.onnx"), by_torch(torch.export.load("model.pt2").module())):
+    for run in (by_onnxruntime("model.onnx"), by_torch(program.module())):
         assert len(assert_same_actions(run, load_policy(path), env())) > 1
 
 
 def test_a_float64_wordle_policy():
-    model = small(PPO, "lit_rl/Wordle-v0", env_kwargs={"vocabulary_size": 20}, encoder="lit_rl.nn.WordleEncoder")
+    model = small(
+        PPO, "lit_rl/Wordle-v0", env_kwargs={"vocabulary_size": 20}, encoder="lit_rl.nn.WordleEncoder", compile=False
+    )
     path = saved(fit(model, precision=64, max_steps=1))
     TracedPolicy(load_policy(path).module).write(Path("policy.onnx"))
     assert assert_same_actions(by_onnxruntime("policy.onnx"), load_policy(path), model.make_env())

@@ -46,7 +46,7 @@ def test_trains_and_resumes_exactly(algorithm, env, settings, caplog):
 
     def run(**kwargs):
         L.seed_everything(0)
-        return fit(small(algorithm, env, total_steps=60, compile=False, **settings), **kwargs)
+        return fit(small(algorithm, env, total_steps=60, eval_interval=30, **settings), **kwargs)
 
     whole, resumed = run(), run(ckpt_path=saved(run(callbacks=[StopAt(37)])))
     assert NEW_EPISODES not in caplog.text

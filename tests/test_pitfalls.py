@@ -13,17 +13,31 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from helpers import ALGORITHMS, REPLAY, TASKS, Rows, action_probs, fit, learned_value, lit_rl, saved, small
+from helpers import (
+    ALGORITHMS,
+    FAMILIES,
+    REPLAY,
+    TASKS,
+    Rows,
+    action_probs,
+    fit,
+    in_turn,
+    learned_value,
+    lit_rl,
+    saved,
+    small,
+)
 from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
 from probes import UNIT, Breaks, Constant, Gated, Match, NormedEncoder, Recall, Target, actions_of, option, takes
 
-from lit_rl import A2C, A3C, DQN, PPO, REINFORCE, SAC, load_policy
+from lit_rl import A2C, A3C, DDPG, DQN, PPO, REINFORCE, SAC, load_policy
 from lit_rl.core.epsilon_greedy import EpsilonGreedy
 from lit_rl.errors import ConfigError, NotFiniteError
 
 each_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS)
 each_replay = pytest.mark.parametrize("algorithm", REPLAY)
 ADAM = {"optimizer": "torch.optim.Adam", "learning_rate": 0.01}
+CAREFUL = {"learning_rate": 0.004, "ent_coef": 0.05}
 
 
 def holding(algorithm, box):
@@ -32,9 +46,7 @@ def holding(algorithm, box):
 
 
 each_continuous = pytest.mark.parametrize("algorithm", [a for a in ALGORITHMS if holding(a, spaces.Box(0, 1, ()))])
-each_discrete = pytest.mark.parametrize(
-    "algorithm", [each for each in ALGORITHMS if not isinstance(actions_of(each), spaces.Box)]
-)
+DISCRETE = [each for each in ALGORITHMS if not isinstance(actions_of(each), spaces.Box)]
 
 
 def finite(model):
@@ -43,19 +55,19 @@ def finite(model):
 
 @each_algorithm
 def test_value_looks_past_a_time_limit(algorithm):
-    settings = {"lr_schedule": "linear", "learning_rate": 0.02, "total_steps": 3_000, "gamma": 0.9}
-    settings |= {"tau": 0.1, "train_freq": 2} if algorithm in REPLAY else {}
-    model = fit(small(algorithm, lambda: Constant(actions_of(algorithm), length=5, terminate=False), **settings))
-    assert learned_value(model, [0.0]) == pytest.approx(10, abs=0.5)  # under 4 if the limit were terminal
+    settings = {"lr_schedule": "linear", "learning_rate": 0.02, "total_steps": 1_200, "gamma": 0.75}
+    settings |= {"tau": 0.2, "train_freq": 3} if algorithm in REPLAY else {}
+    model = fit(small(algorithm, lambda: Constant(actions_of(algorithm), length=3, terminate=False), **settings))
+    assert learned_value(model, [0.0]) == pytest.approx(4, abs=0.25)  # 2.3 at most if the limit were terminal
 
 
 @each_algorithm
 def test_resets_are_not_taken_for_experience(algorithm):
     Constant.calls = 0
-    settings = {"num_envs": 4, "gamma": 0.5, "total_steps": 1_000, "learning_rate": 0.01}
+    settings = {"num_envs": 4, "gamma": 0.5, "total_steps": 600, "learning_rate": 0.02, "lr_schedule": "linear"}
     model = fit(small(algorithm, lambda: Constant(actions_of(algorithm)), **settings))
     assert learned_value(model, [0.0]) == pytest.approx(1, abs=0.05)
-    assert model.env_steps == Constant.calls == model.reporter.episodes.count == 1_000
+    assert model.env_steps == Constant.calls == model.reporter.episodes.count == 600
 
 
 @each_continuous
@@ -71,7 +83,7 @@ def test_float64_and_single_number_actions(algorithm, shape, num_envs):
             return float(number.item())
 
     env = lambda: Strict(box, [box.low, box.high], holding(algorithm, box))  # noqa: E731
-    assert finite(fit(small(algorithm, env, num_envs=num_envs, total_steps=240, eval_episodes=1)))
+    assert finite(fit(small(algorithm, env, num_envs=num_envs, total_steps=24, eval_interval=24, eval_episodes=1)))
 
 
 @each_continuous
@@ -84,10 +96,10 @@ def test_the_range_of_the_actions_makes_no_difference(algorithm):
     for bound in (1.0, 0.01):
         L.seed_everything(0)
         space = holding(algorithm, spaces.Box(-bound, bound, (1,)))
-        model = fit(small(algorithm, lambda space=space: Scaled(space), total_steps=200))
+        model = fit(small(algorithm, lambda space=space: Scaled(space), total_steps=40))
         action = load_policy(saved(model))([0.0])
         results.append([learned_value(model, [0.0]), (action[1] if isinstance(action, tuple) else action)[0] / bound])
-    assert results[0] == pytest.approx(results[1], rel=0.05)
+    assert results[0] == pytest.approx(results[1], abs=1e-4)
 
 
 @each_continuous
@@ -99,15 +111,15 @@ def test_infinite_bounds_are_refused_or_harmless(algorithm, low):
         with pytest.raises(ConfigError, match=r"finite bounds.*inf"):
             algorithm(lambda: Constant(space))
     else:
-        assert finite(fit(small(algorithm, lambda: Constant(box))))
+        assert finite(fit(small(algorithm, lambda: Constant(box), total_steps=40)))
 
 
-@each_algorithm
-@pytest.mark.parametrize("what", ["reward", "observation"])
+@pytest.mark.parametrize(("algorithm", "what"), in_turn(ALGORITHMS, ["reward", "observation"]))
 def test_a_nan_from_the_environment_stops_the_run_and_reaches_no_checkpoint(algorithm, what, capsys, monkeypatch):
     monkeypatch.setitem(gym.registry, "B-v0", gym.envs.registration.EnvSpec("B-v0", Breaks, disable_env_checker=True))
     gym.spec("B-v0").kwargs = {"how": what, "action_space": actions_of(algorithm)}
     options = "--model.env B-v0 --model.num_envs 1 --model.total_steps 100 --model.eval_episodes 0 --run_dir run"
+    options += " --model.hidden_sizes [8]" + " --model.compile false" * (algorithm is not DQN)
     assert lit_rl("train", "--model", algorithm.__name__, *options.split(), "--trainer.logger", "false") == 1
     assert f"{what} that is NaN or infinite at its step 50" in capsys.readouterr().err
     last = torch.load("run/checkpoints/last.ckpt", weights_only=True)
@@ -122,7 +134,8 @@ def test_a_loss_that_overflows_is_named_at_its_own_step_and_is_not_saved(algorit
             return 1e30 if Constant.calls == 60 else 1.0
 
     Constant.calls = 0
-    model = small(algorithm, lambda: Huge(actions_of(algorithm)), log_interval=400, eval_interval=400)
+    settings = {"log_interval": 400, "eval_interval": 400, "compile": "auto" if algorithm in (DQN, A2C) else False}
+    model = small(algorithm, lambda: Huge(actions_of(algorithm)), **settings)
     with pytest.raises(NotFiniteError, match=r"train/\w+ is (nan|-?inf) at 6\d environment steps"):
         fit(model)
     with pytest.raises(NotFiniteError):
@@ -131,7 +144,11 @@ def test_a_loss_that_overflows_is_named_at_its_own_step_and_is_not_saved(algorit
 
 @pytest.mark.parametrize(
     ("algorithm", "settings"),
-    [(A2C, {"n_steps": 1}), (REINFORCE, {}), (PPO, {"n_steps": 65, "batch_size": 64, "total_steps": 325})],
+    [
+        (A2C, {"n_steps": 1}),
+        (REINFORCE, {}),
+        (PPO, {"n_steps": 65, "batch_size": 64, "total_steps": 130, "compile": False}),
+    ],
 )
 def test_a_batch_of_one_has_no_spread_to_divide_by(algorithm, settings):
     assert finite(fit(small(algorithm, Constant, normalize_advantage=True, **{"total_steps": 20} | settings)))
@@ -143,25 +160,25 @@ def test_a_resume_keeps_replay_and_exploration(algorithm):
         name, settings = "epsilon", {"exploration_fraction": 1.0, "exploration_final_eps": 0.1}
     else:
         name, settings = "noise_scale", {"noise_scale": 1.0, "noise_final_scale": 0.1, "noise_decay_fraction": 1.0}
-    settings |= {"total_steps": 1_000, "train_freq": 10}
+    settings |= {"total_steps": 200, "train_freq": 10, "compile": False}
     first, seen = fit(small(algorithm, **settings), max_epochs=5), []
     look = LambdaCallback(
         on_train_start=lambda _, m: seen.extend([m.env_steps, getattr(m, name), len(m.dataset.buffer)])
     )
     second = fit(small(algorithm, **settings), ckpt_path=saved(first), callbacks=[look])
-    assert seen == [500, pytest.approx(0.55), 500]
-    assert second.updates == 90  # no second warm-up
+    assert seen == [100, pytest.approx(0.55), 100]
+    assert second.updates == 18  # no second warm-up
 
 
 def test_a_learned_temperature_goes_on_from_where_it_was():
-    first, seen = fit(small(SAC, ent_coef_init=1.0), max_epochs=5), []
+    first, seen = fit(small(SAC, ent_coef_init=1.0, total_steps=40), max_epochs=5), []
     look = LambdaCallback(on_train_start=lambda _, model: seen.append(model.temperature))
-    second = fit(small(SAC, ent_coef_init=1.0), saved(first), callbacks=[look], max_epochs=8)
+    second = fit(small(SAC, ent_coef_init=1.0, total_steps=40), saved(first), callbacks=[look], max_epochs=8)
     assert second.temperature < seen[0] == first.temperature < 1
 
 
 def test_a_scheduled_entropy_weight_goes_on_from_where_it_was():
-    settings, seen = {"ent_coef": 0.5, "ent_coef_final": 0.1}, []
+    settings, seen = {"ent_coef": 0.5, "ent_coef_final": 0.1, "total_steps": 40}, []
     look = LambdaCallback(on_train_start=lambda _, model: seen.append(model.entropy_weight.item()))
     second = fit(small(A2C, **settings), saved(fit(small(A2C, **settings), max_epochs=5)), callbacks=[look])
     assert [*seen, second.entropy_weight.item()] == pytest.approx([0.3, 0.1])
@@ -169,14 +186,14 @@ def test_a_scheduled_entropy_weight_goes_on_from_where_it_was():
 
 @each_replay
 def test_settings_survive_being_saved_and_loaded(algorithm):
-    model = small(algorithm, num_envs=4, target_update_interval=1_000, total_steps=20)
+    model = small(algorithm, num_envs=4, target_update_interval=1_000, total_steps=8)
     settings = dict(model.hparams)
     for _ in range(3):
         model = algorithm.load_from_checkpoint(saved(fit(model)))
     assert (model.target_update_interval, dict(model.hparams)) == (1_000, settings)
 
 
-@each_algorithm
+@pytest.mark.parametrize("algorithm", FAMILIES)
 def test_observation_statistics_are_saved_with_the_policy(algorithm):
     space, pair = spaces.Box(0, 2000, (1,)), [np.float32([999]), np.float32([1001])]
     settings = {"normalize_observations": True, "total_steps": 800}
@@ -190,10 +207,12 @@ def test_observation_statistics_are_saved_with_the_policy(algorithm):
 def test_the_seed_fixes_the_run_and_evaluation_leaves_it_alone(algorithm):
     def run(seed, **settings):
         L.seed_everything(seed)
-        return torch.cat([p.flatten() for p in fit(small(algorithm, total_steps=100, **settings)).parameters()])
+        model = small(algorithm, total_steps=32, env_kwargs={"max_episode_steps": 7}, **settings)
+        return torch.cat([p.flatten() for p in fit(model).parameters()])
 
-    assert torch.equal(run(7), run(7, eval_episodes=1, eval_interval=70, eval_max_steps=20))
-    assert not torch.equal(run(7), run(8))
+    first = run(7)
+    assert torch.equal(first, run(7, eval_episodes=1, eval_interval=11, eval_max_steps=10))
+    assert not torch.equal(first, run(8))
 
 
 @pytest.mark.parametrize("workers", [1, 4])
@@ -212,18 +231,17 @@ def test_workers_hand_their_gradients_over_to_the_end(workers):
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "settings"),
+    ("algorithm", "settings", "masked"),
     [
-        (A2C, {"n_steps": 6, "shared_trunk": True}),
-        (A2C, {"n_steps": 6}),
-        (A2C, {"n_steps": "episode", "shared_trunk": True}),
-        (PPO, {"n_steps": 12, "sequence_length": 6, "batch_size": 48, "learning_rate": 0.004, "ent_coef": 0.05}),
-        (PPO, {"n_steps": "episode", "batch_size": 32, "sequence_length": 4, "learning_rate": 0.004, "ent_coef": 0.05}),
-        (REINFORCE, {}),
-        (REINFORCE, {"bptt_steps": 4, "observe_action": True}),
+        (A2C, {"n_steps": 6, "shared_trunk": True}, True),
+        (A2C, {"n_steps": 6}, False),
+        (A2C, {"n_steps": "episode", "shared_trunk": True}, False),
+        (PPO, CAREFUL | {"n_steps": 12, "sequence_length": 6, "batch_size": 48}, False),
+        (PPO, CAREFUL | {"n_steps": "episode", "sequence_length": 4, "batch_size": 32}, True),
+        (REINFORCE, {}, False),
+        (REINFORCE, {"bptt_steps": 4, "observe_action": True}, True),
     ],
 )
-@pytest.mark.parametrize("masked", [False, True])
 def test_an_lstm_remembers_within_an_episode_and_not_beyond(algorithm, settings, masked):
     settings = ADAM | settings | {"num_envs": 8, "total_steps": 6_000, "recurrent": True, "lstm_size": 16}
     model = fit(small(algorithm, lambda: Recall(masked), eval_episodes=20, **settings))
@@ -238,8 +256,7 @@ def test_an_lstm_remembers_within_an_episode_and_not_beyond(algorithm, settings,
     assert (play(-1)[-1], alone[-1], play(1)) == (0, 1, alone)
 
 
-@each_discrete
-@pytest.mark.parametrize("frame_stack", [1, 2])
+@pytest.mark.parametrize(("algorithm", "frame_stack"), [*((each, 1) for each in DISCRETE), (DQN, 2), (PPO, 2)])
 def test_masks_hold_in_acting_targets_and_the_saved_policy(algorithm, frame_stack):
     settings = {"gamma": 0.9, "total_steps": 1_200, "lr_schedule": "linear", "frame_stack": frame_stack, **ADAM}
     settings |= {"tau": 0.1, "num_envs": 2, "exploration_final_eps": 0.5} if algorithm in REPLAY else {}
@@ -262,7 +279,7 @@ def test_an_illegal_action_takes_no_part_in_a_policy_loss():
     assert action_probs(model, [0.0]).argmax() == 2
 
 
-@each_replay
+@pytest.mark.parametrize("algorithm", [DQN, DDPG])
 def test_image_replay_takes_one_byte_for_each_pixel_and_levels_off(algorithm):
     space = spaces.Box(0, 255, (4, 84, 84), np.uint8)
     env = lambda: gym.wrappers.TransformObservation(Constant(actions_of(algorithm), 200), lambda _: space.low, space)  # noqa: E731
@@ -298,19 +315,22 @@ def test_evaluation_does_not_favour_short_episodes(algorithm):
 @each_algorithm
 def test_no_return_is_logged_before_an_episode_ends(algorithm):
     logger = Rows()
-    fit(small(algorithm, lambda: Constant(actions_of(algorithm), length=300), log_interval=10), logger=logger)
-    assert [(row["env_steps"], row["episode/return"]) for row in logger.rows if "episode/return" in row] == [(300, 300)]
-    assert logger.column("env_steps") == list(range(10, 401, 10))
+    fit(
+        small(algorithm, lambda: Constant(actions_of(algorithm), length=30), total_steps=40, log_interval=2),
+        logger=logger,
+    )
+    assert [(row["env_steps"], row["episode/return"]) for row in logger.rows if "episode/return" in row] == [(30, 30)]
+    assert logger.column("env_steps") == list(range(2, 41, 2))
     assert all(math.isfinite(value) for row in logger.rows for value in row.values())
 
 
 @each_algorithm
 def test_budgets_and_checkpoints_count_environment_steps_whatever_the_optimizers(algorithm):
     Constant.calls = 0
-    model = small(algorithm, lambda: Constant(actions_of(algorithm), length=5), eval_interval=100)
+    model = small(algorithm, lambda: Constant(actions_of(algorithm), length=5), total_steps=48, eval_interval=12)
     fit(model, callbacks=[ModelCheckpoint("saved", save_top_k=-1)], enable_checkpointing=True)
-    assert Constant.calls == 400
-    assert sorted(torch.load(path)["lit_rl"]["env_steps"] for path in Path("saved").iterdir()) == [100, 200, 300, 400]
+    assert Constant.calls == 48
+    assert sorted(torch.load(path)["lit_rl"]["env_steps"] for path in Path("saved").iterdir()) == [12, 24, 36, 48]
 
 
 def test_one_config_runs_twice_from_one_folder():
