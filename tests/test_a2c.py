@@ -51,12 +51,13 @@ def test_rollouts_join_up_and_mark_where_episodes_start():
 @pytest.mark.parametrize("recurrent", [False, True])
 def test_every_kind_of_return_looks_past_a_time_limit(n_steps, recurrent):
     settings = {"n_steps": n_steps, "recurrent": recurrent, "lstm_size": 8, "gae_lambda": 0.9, "gamma": 0.5}
-    model = small(A2C, lambda: Constant(length=3, terminate=False), total_steps=1_400, **settings, **ADAM)
+    settings |= {"total_steps": 100 * (3 if n_steps == "episode" else n_steps), "compile": False}  # 100 updates
+    model = small(A2C, lambda: Constant(length=3, terminate=False), **settings, **ADAM)
     assert learned_value(fit(model), [0.0]) == pytest.approx(2, abs=0.05)  # 1.75 if the limit were terminal
 
 
 def test_one_update_for_each_whole_episode():
-    model = fit(small(A2C, Counter, n_steps="episode"))
+    model = fit(small(A2C, Counter, n_steps="episode", total_steps=100))
     assert model.updates == model.reporter.episodes.count
 
 
@@ -71,9 +72,23 @@ def test_learning_sees_the_memory_that_acting_had(shared_trunk):
 
 
 def test_without_an_lstm_the_cue_is_lost():
-    model = fit(small(A2C, Recall, n_steps=6, num_envs=8, total_steps=8_000, eval_episodes=100, **ADAM))
+    model = fit(
+        small(
+            A2C,
+            Recall,
+            n_steps=6,
+            num_envs=8,
+            total_steps=8_000,
+            eval_interval=8_000,
+            eval_episodes=100,
+            compile=False,
+            **ADAM,
+        )
+    )
     assert model.reporter.latest["eval/return"] < 0.7
 
 
 def test_the_entropy_weight_moves_to_its_final_value():
-    assert fit(small(A2C, ent_coef=0.5, ent_coef_final=0.1), max_epochs=5).entropy_weight == pytest.approx(0.3)
+    assert fit(
+        small(A2C, total_steps=40, ent_coef=0.5, ent_coef_final=0.1), max_epochs=5
+    ).entropy_weight == pytest.approx(0.3)

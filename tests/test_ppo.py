@@ -78,7 +78,7 @@ def test_advantages_are_those_of_the_whole_rollout():
 
 
 def test_a_minibatch_of_one_step_still_teaches():
-    model = small(PPO, lambda: Target(spaces.Discrete(3), 2), batch_size=1)
+    model = small(PPO, lambda: Target(spaces.Discrete(3), 2), batch_size=1, total_steps=100)
     assert load_policy(saved(fit(model)))([0.0]) == 2
     assert standardized(tensor([1.0, 5.0, 99.0]), tensor([True, True, False]))[:2].tolist() == [-1, 1]
 
@@ -89,7 +89,9 @@ def test_target_kl_leaves_a_rollout_early():
 
 
 def test_the_clip_range_moves_to_its_final_value():
-    assert fit(small(PPO, clip_range=0.3, clip_range_final=0.1), max_epochs=5).clip_now == pytest.approx(0.2)
+    assert fit(
+        small(PPO, total_steps=80, clip_range=0.3, clip_range_final=0.1), max_epochs=5
+    ).clip_now == pytest.approx(0.2)
 
 
 @pytest.mark.parametrize(("total_steps", "n_steps"), [(10**6, 2_048), (2_000, 100)])

@@ -49,8 +49,8 @@ class Minibatch(NamedTuple):
 
     obs: Observation
     action: Tensor
-    log_prob: Tensor  # the action's, before any update on this rollout
-    value: Tensor  # likewise
+    log_prob: Tensor  # the action's, under the policy that played it
+    value: Tensor  # the critic's, before any update on this rollout
     advantage: Tensor  # the λ-return less that value
     weight: Tensor  # each step's share of the loss: 0 on padding
     memory: Tensor  # [B, M], the policy's before the first step

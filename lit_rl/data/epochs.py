@@ -49,8 +49,11 @@ class Epochs:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def begin(self, rollout: Rollout, agree: Callable[[int], int]) -> None:
-        """`agree` takes the number of minibatches that this rollout calls for, and gives the number to make."""
+    def begin(self, rollout: Rollout, agree: Callable[[int], int], played: Tensor | None = None) -> None:
+        """`agree` takes the number of minibatches that this rollout calls for, and gives the number to make.
+
+        `played` holds the actions' log-probabilities, [T, N], unless the present weights chose them all.
+        """
         real = rollout.weight.numpy() > 0
         steps, envs = real.shape
         first_rows = np.arange(real.size).reshape(real.shape)[:: self.length][real[:: self.length]]
@@ -62,21 +65,28 @@ class Epochs:
         counted = (rows < steps * envs) & real.take(rows, mode="clip")
         self.weights = (counted / counted.sum((1, 2), keepdims=True)).astype(np.float32)
         self.rows = np.where(counted, rows, rows[:, :1, :1])
-        self.rollout = self._appraise(self.agent.place(rollout))
+        self.rollout = self._prepare(self.agent.place(rollout), played)
 
-    def _appraise(self, rollout: Rollout) -> Minibatch:
-        steps, envs = rollout.reward.shape
-        span = self.length if self.agent.memory_size else math.ceil(ROWS_AT_ONCE / envs)
+    def appraise(self, stretch: Stretch) -> tuple[Tensor, ...]:
+        """Each step's log-probability and value, and the memory at the start of each run, as acting would have them."""
+        obs, action, memory, continues = self.agent.place(stretch)
+        span = self.length if self.agent.memory_size else math.ceil(ROWS_AT_ONCE / action.shape[1])
+        pieces = []
+        with torch.autocast(action.device.type, enabled=False):  # Acting is in full precision.
+            for at in (slice(start, start + span) for start in range(0, len(action), span)):
+                seen, wipes = tuple(leaf[at] for leaf in obs), None if continues is None else continues[at]
+                log_prob, value, after = self.agent.appraise(Stretch(seen, action[at], memory, wipes))
+                pieces.append((log_prob, value, memory[None]))
+                memory = after
+        return tuple(map(torch.cat, zip(*pieces, strict=True)))
+
+    def _prepare(self, rollout: Rollout, played: Tensor | None) -> Minibatch:
         # The observation after the last step is wanted for its value alone, so any action will do there.
         action = torch.cat([rollout.action, rollout.action[:1]])
         continues = rollout.continues if self.agent.memory_size else None
-        memory, pieces = rollout.memory, []
-        for at in (slice(start, start + span) for start in range(0, steps + 1, span)):
-            obs, wipes = tuple(leaf[at] for leaf in rollout.obs), None if continues is None else continues[at]
-            log_prob, value, after = self.agent.appraise(Stretch(obs, action[at], memory, wipes))
-            pieces.append((log_prob, value, memory[None].to(after)))
-            memory = after
-        log_prob, value, memory = map(torch.cat, zip(*pieces, strict=True))
+        log_prob, value, memory = self.appraise(Stretch(rollout.obs, action, rollout.memory, continues))
+        if played is not None:
+            log_prob[:-1] = played
         real = rollout.weight > 0
         advantage = rollout_advantage(rollout.reward, rollout.discount, value, real, self.agent.gae_lambda)
         whole = Minibatch(rollout.obs, action, log_prob, value, advantage, rollout.weight, memory, continues)

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from lit_rl.data.batches import Minibatch, Rollout
+from lit_rl.data.batches import Minibatch, Rollout, Stretch
 from lit_rl.data.collector import Collector, Step
 from lit_rl.data.datasets import Agent, ExperienceDataset, Gather
 from lit_rl.data.epochs import Epochs
@@ -16,27 +16,48 @@ from lit_rl.data.history import MAX_EPISODE_STEPS
 from lit_rl.data.step_log import StepLog
 from lit_rl.envs.observations import Arrays, select
 from lit_rl.errors import ConfigError
+from lit_rl.nn.preprocess import Preprocessor
 
 
-class Critic(Agent, Protocol):
+class Actor(Agent, Protocol):
+    preprocess: Preprocessor
+
+
+class Critic(Actor, Protocol):
     def value_of(self, obs: Arrays, memory: np.ndarray) -> np.ndarray: ...
 
 
 class OnPolicyDataset(ExperienceDataset):
-    """Keeps steps until they make a rollout. That is one batch, unless `epochs` is set to deal it out in several."""
+    """Keeps steps until they make a rollout. That is one batch, unless `epochs` is set to deal it out in several.
 
+    Observations are kept as they were normalised for acting, so the losses see the policy that played.
+    """
+
+    agent: Actor
     saved: tuple[str, ...]  # the attributes that a checkpoint holds besides
+    first_leaf: int  # the log's column at which the observation starts
 
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: Actor) -> None:
         super().__init__(agent)
         self.log = StepLog()
         self.epochs: Epochs | None = None
+        self.played: torch.Tensor | None = None  # as `Epochs.begin` takes it, for the latest rollout
 
     @abstractmethod
     def has_rollout(self) -> bool: ...
 
     @abstractmethod
     def take_rollout(self) -> Rollout: ...
+
+    def join(self, ranks: int, gather: Gather) -> None:
+        """Checkpoints of release 0.1.0 hold only raw observations. By this time their statistics are loaded too."""
+        super().join(ranks, gather)
+        normalize, columns = self.agent.preprocess.with_normalized, self.log.columns
+        if columns:
+            columns[self.first_leaf :] = normalize(tuple(columns[self.first_leaf :]))
+        if self.epochs and (rollout := self.epochs.rollout) is not None:
+            obs = normalize(tuple(leaf.numpy(force=True) for leaf in rollout.obs))
+            self.epochs.rollout = rollout._replace(obs=tuple(torch.from_numpy(x).to(rollout.value.device) for x in obs))
 
     def ready(self) -> bool:
         return bool(self.epochs) or self.has_rollout()
@@ -45,7 +66,8 @@ class OnPolicyDataset(ExperienceDataset):
         if self.epochs is None:
             return self.take_rollout()
         if not self.epochs:
-            self.epochs.begin(self.take_rollout(), agree=lambda count: max(self.gather(count)))
+            rollout = self.take_rollout()
+            self.epochs.begin(rollout, lambda count: max(self.gather(count)), self.played)
         return self.epochs.take()
 
     def learned(self, results: dict[str, torch.Tensor]) -> None:
@@ -64,7 +86,7 @@ class OnPolicyDataset(ExperienceDataset):
         self.log.set_state(state["log"])
         if self.epochs is not None:
             self.epochs.set_state(state.get("epochs", {}))
-        for name in self.saved:
+        for name in state.keys() & self.saved:  # Release 0.1.0 saved fewer of them.
             setattr(self, name, copy.deepcopy(state[name]))
 
 
@@ -73,6 +95,7 @@ class RolloutDataset(OnPolicyDataset):
 
     agent: Critic
     saved = ("first_memory", "last_obs", "last_memory")
+    first_leaf = 5
 
     def __init__(self, agent: Critic, n_steps: int) -> None:
         super().__init__(agent)
@@ -93,7 +116,8 @@ class RolloutDataset(OnPolicyDataset):
                 row, env = slice(index, index + 1), step.ended[index]
                 value = self.agent.value_of(select(step.final_obs, row), step.final_memory[row])
                 cut_value[env] = step.discount[env] * value.item()
-        self.log.append(step.action, step.reward, step.discount, continues, cut_value, *step.obs)
+        obs = self.agent.preprocess.with_normalized(step.obs)
+        self.log.append(step.action, step.reward, step.discount, continues, cut_value, *obs)
         assert self.collector is not None
         self.last_obs, self.last_memory = step.next_obs, self.collector.memory.copy()
 
@@ -106,8 +130,9 @@ class RolloutDataset(OnPolicyDataset):
 
     def take_rollout(self) -> Rollout:
         action, reward, discount, continues, cut_value, *obs = self.log.read()
+        last_obs = self.agent.preprocess.with_normalized(self.last_obs)
         rollout = Rollout(
-            obs=tuple(_join(leaf, last[None]) for leaf, last in zip(obs, self.last_obs, strict=True)),
+            obs=tuple(_join(leaf, last[None]) for leaf, last in zip(obs, last_obs, strict=True)),
             action=torch.from_numpy(action),
             reward=self.agent.scale_reward(torch.from_numpy(reward.astype(np.float32))) + torch.from_numpy(cut_value),
             discount=torch.from_numpy(discount.astype(np.float32) * continues),
@@ -128,13 +153,17 @@ class EpisodeDataset(OnPolicyDataset):
     Among several ranks, one that has its episodes stops acting until all have theirs.
     """
 
-    saved = ("first_steps", "finished")
+    saved = ("first_steps", "finished", "log_probs", "first_memory", "last_memory")
+    first_leaf = 3
 
-    def __init__(self, agent: Agent, episodes_per_batch: int) -> None:
+    def __init__(self, agent: Actor, episodes_per_batch: int) -> None:
         super().__init__(agent)
         self.episodes_per_batch = episodes_per_batch
         self.first_steps = np.zeros(agent.num_envs, np.int64)  # of the episodes under way
         self.finished: list[Arrays] = []  # in chunks: each one's environment, first step, length and final observation
+        # For `epochs`: those of the log's steps before the latest rollout, and the policy's memory then and now.
+        self.log_probs = np.zeros((0, agent.num_envs), np.float32)
+        self.first_memory = self.last_memory = np.zeros((agent.num_envs, agent.memory_size), np.float32)
         self._all_have_theirs = True
 
     def join(self, ranks: int, gather: Gather) -> None:
@@ -160,7 +189,9 @@ class EpisodeDataset(OnPolicyDataset):
         self.first_steps[:] = self.log.end
 
     def add(self, step: Step) -> None:
-        self.log.append(step.action, step.reward, step.discount, *step.obs)
+        self.log.append(step.action, step.reward, step.discount, *self.agent.preprocess.with_normalized(step.obs))
+        if self.epochs is not None and self.collector is not None:
+            self.last_memory = self.collector.memory.copy()
         if len(step.ended):
             first = self.first_steps[step.ended]
             self.finished.append((step.ended, first, self.log.end - first, *step.final_obs))
@@ -184,10 +215,15 @@ class EpisodeDataset(OnPolicyDataset):
         # A power of two keeps the number of shapes, and so of compiled graphs, small.
         steps = np.arange(max(8, 1 << (int(length.max()) - 1).bit_length()) + 1)[:, None]
         action, reward, discount, *obs = self.log.read(first + steps % length, env)
-        for leaf, final in zip(obs, final_obs, strict=True):
+        for leaf, final in zip(obs, self.agent.preprocess.with_normalized(tuple(final_obs)), strict=True):
             leaf[length, np.arange(count)] = final
         self.finished = [rest] if len(rest[0]) else []
-        self.log.start = int(rest[1].min(initial=self.first_steps.min()))
+        oldest = int(rest[1].min(initial=self.first_steps.min()))
+        if self.epochs is not None and self.agent.num_envs > 1:  # Only then can an episode span an update.
+            log_probs = np.concatenate([self.log_probs, self._appraise_new_steps(self.epochs, *finished[:2])])
+            self.played = torch.from_numpy(log_probs[first + steps[:-1] % length - self.log.start, env])
+            self.log_probs, self.first_memory = log_probs[oldest - self.log.start :], self.last_memory
+        self.log.start = oldest
         self._compare()
         return Rollout(
             obs=tuple(map(torch.from_numpy, obs)),
@@ -197,6 +233,20 @@ class EpisodeDataset(OnPolicyDataset):
             weight=torch.from_numpy((steps[:-1] < length).astype(np.float32) / count),
             memory=torch.zeros(count, self.agent.memory_size),
         )
+
+    def _appraise_new_steps(self, epochs: Epochs, env: np.ndarray, first: np.ndarray) -> np.ndarray:
+        """The log-probabilities of all steps since the last rollout, while the weights are still those that played.
+
+        `env` and `first` say where the finished episodes began.
+        """
+        steps = np.arange(self.log.start + len(self.log_probs), self.log.end)
+        if not len(steps):
+            return self.log_probs[:0]
+        continues = steps[:, None] != self.first_steps
+        continues[first[first >= steps[0]] - steps[0], env[first >= steps[0]]] = False
+        action, _, _, *obs = map(torch.from_numpy, self.log.read(steps))
+        stretch = Stretch(tuple(obs), action, torch.from_numpy(self.first_memory), torch.from_numpy(continues).float())
+        return epochs.appraise(stretch)[0].numpy(force=True)
 
 
 def _join(*arrays: np.ndarray) -> torch.Tensor:

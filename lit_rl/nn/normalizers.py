@@ -1,6 +1,7 @@
 """Running normalisation of observations and rewards. The statistics are part of a module's state dict."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,6 +9,24 @@ from torch import Tensor, nn
 
 CLIP = 10.0  # in standard deviations
 EPSILON = 1e-8
+
+Moments = tuple[int, np.ndarray, np.ndarray]  # the count, mean and variance of some values
+
+
+def merged(first: Moments, second: Moments) -> Moments:
+    """The moments of both sets of values together, by Chan's parallel formula."""
+    (count, mean, var), (more, their_mean, their_var) = first, second
+    weight, shift = more / max(count + more, 1), their_mean - mean
+    return count + more, mean + weight * shift, (1 - weight) * (var + weight * shift * shift) + weight * their_var
+
+
+def without(whole: Moments, part: Moments) -> Moments:
+    """The inverse of `merged`: the moments of the values that are not in `part`, of which there must be some."""
+    (count, mean, var), (fewer, their_mean, their_var) = whole, part
+    weight = (count - fewer) / count
+    shift = (mean - their_mean) / weight
+    rest_var = (var - (1 - weight) * (their_var + weight * shift * shift)) / weight
+    return count - fewer, their_mean + shift, np.maximum(rest_var, 0.0)
 
 
 class RunningMoments(nn.Module):
@@ -19,16 +38,20 @@ class RunningMoments(nn.Module):
         super().__init__()
         self.count, self.mean, self.var = 0, np.zeros(shape), np.ones(shape)
 
+    @property
+    def moments(self) -> Moments:
+        return self.count, self.mean, self.var
+
+    def set_moments(self, moments: Moments) -> None:
+        vars(self).update(count=moments[0], mean=moments[1], var=moments[2])  # A module's `__setattr__` is slow.
+
     def update(self, batch: np.ndarray) -> None:
-        """Merge in a batch, [N, *shape], by Chan's parallel formula."""
+        """Merge in a batch, [N, *shape]."""
         if self.gather is not None:
             batch = self.gather(batch)
-        self.count += len(batch)
-        weight, centred = len(batch) / self.count, batch - self.mean
-        shift = centred.sum(0) / len(batch)
-        batch_var = np.square(centred - shift).sum(0) / len(batch)
-        self.mean = self.mean + weight * shift
-        self.var = (1 - weight) * (self.var + weight * shift * shift) + weight * batch_var
+        count = len(batch)
+        mean = batch.sum(0, dtype=np.float64) / count
+        self.set_moments(merged(self.moments, (count, mean, np.square(batch - mean).sum(0) / count)))
 
     def get_extra_state(self) -> Tensor:
         return torch.from_numpy(np.stack([np.full_like(self.mean, self.count), self.mean, self.var]))
@@ -49,13 +72,24 @@ class ObservationNormalizer(RunningMoments):
         self.register_buffer("shift", torch.zeros(shape))
         self.register_buffer("scale", torch.ones(shape))
 
-    def update(self, batch: np.ndarray) -> None:
-        super().update(batch)
+    def set_moments(self, moments: Moments) -> None:
+        super().set_moments(moments)
         self.shift.copy_(torch.from_numpy(np.asarray(self.mean)))
         self.scale.copy_(torch.from_numpy(np.asarray((self.var + EPSILON) ** -0.5)))
 
     def forward(self, obs: Tensor) -> Tensor:
-        return ((obs - self.shift) * self.scale).clamp(-CLIP, CLIP)
+        return _standardize(obs, self.shift, self.scale)
+
+    @np.errstate(over="ignore")  # The clip deals with it.
+    def on_array(self, obs: np.ndarray) -> np.ndarray:
+        """What `forward` gives, to the bit."""
+        shift = self.shift.numpy(force=True)
+        return _standardize(obs.astype(shift.dtype, copy=False), shift, self.scale.numpy(force=True))
+
+
+def _standardize(obs: Any, shift: Any, scale: Any) -> Any:
+    scaled = (obs - shift) * scale
+    return scaled.clamp(-CLIP, CLIP) if isinstance(scaled, Tensor) else scaled.clip(-CLIP, CLIP)
 
 
 class RewardNormalizer(RunningMoments):

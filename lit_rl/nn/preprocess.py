@@ -38,8 +38,26 @@ class Preprocessor(nn.Module):
         for index, normalizer in self._normalizers:
             normalizer.update(frames[index])
 
+    def with_normalized(self, obs: Arrays) -> Arrays:
+        """Observations that `forward` will always normalise by the present statistics, however those move later.
+
+        A normalised copy of each Box follows the raw leaves, ahead of any action mask. Copies already there are kept.
+        """
+        if not self._normalizers or self._has_normalized(obs):
+            return obs
+        count = len(self.shapes)
+        return (*obs[:count], *[each.on_array(obs[index]) for index, each in self._normalizers], *obs[count:])
+
+    def _has_normalized(self, obs: Arrays | Observation) -> bool:
+        return len(obs) > len(self.shapes) + bool(self.layout.mask_size)
+
     def forward(self, obs: Observation, dtype: torch.dtype) -> Observation:
-        leaves = tuple(convert(leaf, dtype) for convert, leaf in zip(self.converters, obs, strict=False))
+        copies = obs[len(self.shapes) :] if self._has_normalized(obs) else ()
+        given = {index: copy for (index, _), copy in zip(self._normalizers, copies, strict=False)}
+        leaves = tuple(
+            given[index].to(dtype) if index in given else convert(obs[index], dtype)
+            for index, convert in enumerate(self.converters)
+        )
         if not self.layout.mask_size:
             return leaves
         return (*leaves, obs[-1][..., -1, :] if self.stacked else obs[-1])
