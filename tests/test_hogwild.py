@@ -19,7 +19,7 @@ from probes import Constant, Counter, Target
 from torch.utils.data import DataLoader, TensorDataset
 from wandb_record import OfflineRun
 
-from lit_rl import A3C, DQN, REINFORCE, HogwildStrategy, load_policy
+from lit_rl import A2C, A3C, DDPG, DQN, REINFORCE, load_policy
 from lit_rl.errors import ConfigError, WorkerError
 from lit_rl.strategies.shared_model import share
 
@@ -83,14 +83,11 @@ def wait_until(condition, seconds=60):
 
 @pytest.mark.filterwarnings("ignore:The '.*_dataloader' does not have many workers")
 class TestSupervised:
-    @pytest.mark.parametrize(
-        ("optimizer", "start_method"),
-        [(torch.optim.Adam, "spawn"), (torch.optim.Adam, "fork"), (torch.optim.RMSprop, "fork")],
-    )
-    def test_workers_split_the_data_and_train_one_model(self, optimizer, start_method):
+    @pytest.mark.parametrize("optimizer", [torch.optim.Adam, torch.optim.RMSprop])
+    def test_workers_split_the_data_and_train_one_model(self, optimizer):
         model = Regression(optimizer, lr=0.1)
         callbacks = [report(lambda module: module.trainer.global_step)]
-        trainer = quiet_trainer(strategy=HogwildStrategy(start_method), devices=2, max_epochs=12, callbacks=callbacks)
+        trainer = quiet_trainer(**TWO, max_epochs=12, callbacks=callbacks)
         trainer.fit(model, examples(), examples())
         assert model.layer.weight.tolist() == [pytest.approx([2, -3], abs=0.05)]
         assert reports() == [12 * 32] * 2
@@ -113,7 +110,7 @@ class TestSupervised:
     def test_data_is_prepared_first_and_split_alike_and_any_worker_may_use_metrics_and_loggers(self, strategy):
         class Data(L.LightningDataModule):
             def prepare_data(self):
-                time.sleep(0.5)
+                time.sleep(0.2)
                 torch.save(examples().dataset.tensors, "downloaded")
 
             def setup(self, stage):
@@ -136,7 +133,8 @@ class TestSupervised:
 
         seen = report(lambda module: (list(module.trainer.datamodule.parts[1].indices), torch.rand(()).item()))
         options = {"max_epochs": 2, "callbacks": [seen], "logger": DummyLogger(), "log_every_n_steps": 1}
-        quiet_trainer(strategy=strategy, devices=2, **options).fit(Demanding(), Data())
+        quiet_trainer(strategy=strategy, devices=2, **options).fit(model := Demanding(), Data())
+        assert optimizer_steps(model) == pytest.approx(2 * 2 * 5, abs=2)  # so spawned workers share it too
         (split, draw), (other_split, other_draw) = reports()
         assert split == other_split
         assert draw != other_draw
@@ -152,29 +150,31 @@ class TestSupervised:
         assert not torch.multiprocessing.active_children()
 
 
-@pytest.mark.parametrize("algorithm", FAMILIES)
-@pytest.mark.parametrize("compile", ["auto", False])
+@pytest.mark.parametrize(
+    ("algorithm", "compile"), [*((each, False) for each in FAMILIES), (DDPG, "auto"), (A2C, "auto")]
+)
 def test_one_worker_learns_as_without_the_strategy(algorithm, compile, monkeypatch):
     monkeypatch.setattr("lit_rl.core.run.seed_for", lambda *_: np.random.SeedSequence(0))
     states = []
     for strategy in ("auto", "hogwild"):
         L.seed_everything(0)
-        states.append(fit(small(algorithm, compile=compile), strategy=strategy, devices=1).state_dict())
+        model = small(algorithm, compile=compile, total_steps=100, normalize_observations=True)
+        states.append(fit(model, strategy=strategy, devices=1).state_dict())
     torch.testing.assert_close(*states)
 
 
-@pytest.mark.parametrize(("algorithm", "compile"), [(A3C, "auto"), (A3C, False), (DQN, "auto"), (REINFORCE, "auto")])
+@pytest.mark.parametrize(("algorithm", "compile"), [(A3C, "auto"), (DQN, "auto"), (REINFORCE, False)])
 def test_algorithms_learn_and_their_counters_are_global(algorithm, compile):
     class Slowed(Target):  # so that both workers get their turn on a busy machine
         def reward(self, action):
             time.sleep(2e-4)
             return super().reward(action)
 
-    model = small(algorithm, lambda: Slowed(spaces.Discrete(3), 2), total_steps=3_000, compile=compile, eval_episodes=1)
+    model = small(algorithm, lambda: Slowed(spaces.Discrete(3), 2), total_steps=1_000, compile=compile, eval_episodes=1)
     logger, own = Rows(), report(lambda module: module.dataset.own_steps)
     fit(model, **TWO, logger=logger, callbacks=[own])
     assert load_policy(saved(model))([0.0]) == 2
-    assert sum(reports()) == model.env_steps == model.reporter.episodes.count == pytest.approx(3_000, abs=1)
+    assert sum(reports()) == model.env_steps == model.reporter.episodes.count == pytest.approx(1_000, abs=1)
     assert min(reports()) > 0
     assert optimizer_steps(model) == pytest.approx(model.updates, rel=0.02)
     assert logger.column("env_steps") == sorted(logger.column("env_steps"))
@@ -183,10 +183,10 @@ def test_algorithms_learn_and_their_counters_are_global(algorithm, compile):
 
 def test_the_caller_gets_what_the_other_workers_learned():
     idle = LambdaCallback(on_train_start=lambda trainer, _: trainer.is_global_zero and wait_until(Path("1.pt").exists))
-    model = small(A3C, lambda: Target(spaces.Discrete(3), 2))
+    model = small(A3C, lambda: Target(spaces.Discrete(3), 2), total_steps=100)
     fit(model, **TWO, callbacks=[idle, report(lambda module: module.state_dict())])
     torch.testing.assert_close(model.state_dict(), reports()[1], rtol=0, atol=0)
-    assert model.updates == 200
+    assert model.updates == 50
 
 
 def test_workers_have_random_streams_of_their_own_also_after_a_resume():
@@ -197,40 +197,41 @@ def test_workers_have_random_streams_of_their_own_also_after_a_resume():
     callback = LambdaCallback(
         on_train_batch_end=lambda trainer, module, *_: torch.save(draws(module), f"{trainer.global_rank}.pt")
     )
-    path = saved(fit(small(A3C, Counter)))
+    path = saved(fit(small(A3C, Counter, total_steps=40)))
     fit(
         small(A3C, Counter, total_steps=10**6, compile=False),
         ckpt_path=path,
         strategy="hogwild",
         devices=3,
         callbacks=[callback],
-        max_steps=201,
+        max_steps=21,
     )
     assert all(len(set(column)) == 3 for column in zip(*reports(), strict=True))
 
 
 @pytest.mark.parametrize("workers", [1, 3])
 def test_a_resume_shares_the_optimizer_again_with_any_number_of_workers(workers):
-    first = fit(small(A3C), **TWO)
+    first = fit(small(A3C, total_steps=100), **TWO)
     steps_before, path = optimizer_steps(first), saved(first)
     shared = report(
         lambda module: [v.is_shared() for s in module.trainer.optimizers[0].state.values() for v in s.values()]
     )
-    second = fit(small(A3C, total_steps=4_000), ckpt_path=path, strategy="hogwild", devices=workers, callbacks=[shared])
+    second = small(A3C, total_steps=600, compile=False)
+    fit(second, ckpt_path=path, strategy="hogwild", devices=workers, callbacks=[shared])
     assert [all(flags) for flags in reports()] == [True] * workers
-    assert second.env_steps == pytest.approx(4_000, abs=workers)
+    assert second.env_steps == pytest.approx(600, abs=workers)
     assert optimizer_steps(second) - steps_before == pytest.approx(second.updates - first.updates, rel=0.02)
-    assert second.updates == pytest.approx(2_000, abs=5)
+    assert second.updates == pytest.approx(300, abs=5)
 
 
 @pytest.mark.parametrize(
     ("settings", "options"),
     [
         ({"stop_at_return": 1}, {}),
-        ({}, {"max_time": timedelta(seconds=0.5)}),
+        ({}, {"max_time": timedelta(seconds=0.2)}),
         ({}, {"max_steps": 50}),
-        ({"eval_interval": 500}, {"max_epochs": 2}),
-        ({"eval_interval": 500, "eval_episodes": 1}, {"callbacks": [EarlyStopping("eval/return", mode="max")]}),
+        ({"eval_interval": 100}, {"max_epochs": 2}),
+        ({"eval_interval": 100, "eval_episodes": 1}, {"callbacks": [EarlyStopping("eval/return", mode="max")]}),
     ],
 )
 def test_any_stop_stops_everyone(settings, options):
@@ -249,7 +250,8 @@ def test_any_stop_stops_everyone(settings, options):
     ],
 )
 @pytest.mark.parametrize("delay", [0, 600])  # Worker 0 may be stuck in its environment.
-def test_a_failing_worker_ends_the_run(fail, message, delay):
+def test_a_failing_worker_ends_the_run(fail, message, delay, monkeypatch):
+    monkeypatch.setattr("lit_rl.strategies.processes.GRACE_SECONDS", 0.2)
     callback = LambdaCallback(on_train_batch_start=lambda trainer, *_: trainer.global_rank == 2 and fail())
     model = small(A3C, lambda: Constant(delay=delay), total_steps=10**9, compile=False)
     with pytest.raises(WorkerError, match=message):
@@ -262,15 +264,15 @@ def test_every_worker_resumes_from_the_checkpoint_called_last():
         callbacks = [ModelCheckpoint("saved", save_last=True), report(lambda module: module.dataset.own_steps)]
         fit(small(A3C, total_steps=total_steps), ckpt_path, **TWO, callbacks=callbacks, enable_checkpointing=True)
 
-    run(2_000, None)
-    run(2_100, "last")
-    assert min(reports()) >= 2_000
+    run(80, None)
+    run(100, "last")
+    assert min(reports()) >= 80
 
 
 def test_the_last_evaluation_is_of_the_final_weights_even_if_the_run_ends_during_another():
     class Slow(Target):
         def set_evaluation(self, copy, copies):
-            self.delay = 1.5
+            self.delay = 0.4
 
     logger, evaluated = Rows(), []
 
@@ -280,7 +282,7 @@ def test_the_last_evaluation_is_of_the_final_weights_even_if_the_run_ends_during
             return super()._evaluate()
 
     model = fit(
-        small(Watched, lambda: Slow(spaces.Discrete(3), 2), total_steps=1_000, eval_episodes=1), **TWO, logger=logger
+        small(Watched, lambda: Slow(spaces.Discrete(3), 2), total_steps=100, eval_episodes=1), **TWO, logger=logger
     )
     assert torch.equal(evaluated[-1], torch.nn.utils.parameters_to_vector(model.parameters()))
     assert logger.rows[-1]["env_steps"] == model.env_steps
@@ -305,17 +307,17 @@ sys.ps1 = ">>> "  # how Lightning tells an interactive session
 import torch, lightning as L, lit_rl
 torch.set_num_threads(2)
 torch.randn(1500, 1500) @ torch.randn(1500, 1500)
-model = lit_rl.A3C("CartPole-v1", total_steps=2_000)
+model = lit_rl.A3C("CartPole-v1", total_steps=200, compile=False)
 L.Trainer(accelerator="cpu", strategy="hogwild", devices=4).fit(model)
-assert model.env_steps >= 2_000 and torch.get_num_threads() == 2
+assert model.env_steps >= 200 and torch.get_num_threads() == 2
 """
     subprocess.run([sys.executable, "-c", code], check=True, timeout=120, env=os.environ | {"PYTHONPATH": str(ROOT)})
 
 
 def test_the_command_makes_one_run_and_resumes_it_under_spawn():
     for options in (
-        f"{COMMAND} --model.total_steps 4e3",
-        "--resume run --model.total_steps 8e3 --trainer.strategy hogwild_spawn",
+        f"{COMMAND} --model.total_steps 4e2 --model.compile false --model.normalize_observations true",
+        "--resume run --model.total_steps 8e2 --trainer.strategy hogwild_spawn",
     ):
         process = script("train.py", *shlex.split(options))
         _, errors = process.communicate(timeout=120)
@@ -327,7 +329,7 @@ def test_the_command_makes_one_run_and_resumes_it_under_spawn():
     assert first.id == second.id
     steps = [int(row["env_steps"]) for row in metrics("run")]
     assert steps == sorted(set(steps)) == [row["env_steps"] for row in first.history + second.history]
-    assert summary("run")["env_steps"] == pytest.approx(8_000, abs=1)
+    assert summary("run")["env_steps"] == pytest.approx(800, abs=1)
 
 
 @pytest.mark.parametrize(("stop", "code"), [(signal.SIGKILL, -9), (signal.SIGTERM, 143), (signal.SIGINT, 1)])

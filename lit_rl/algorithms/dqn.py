@@ -63,7 +63,7 @@ class DQN(EpsilonGreedy):
         return only_legal(self.q(obs), self.legal(obs)).argmax(-1)
 
     def on_env_step(self, step: Step) -> None:
-        if self.dataset.just_passed(self.target_update_interval) and self.q_target is not None:
+        if (self._team or self.dataset).just_passed(self.target_update_interval) and self.q_target is not None:
             follow(self.q_target, self.q, self.tau)
 
     def update_steps(self) -> list[UpdateStep]:

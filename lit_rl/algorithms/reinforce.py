@@ -9,6 +9,7 @@ from torch import Tensor
 from lit_rl import checks
 from lit_rl.core.module import RLModule
 from lit_rl.core.steps import Descend, Follow, Loss, UpdateStep
+from lit_rl.core.team import keep_local
 from lit_rl.data.batches import Rollout
 from lit_rl.data.rollouts import EpisodeDataset
 from lit_rl.envs.action_kinds import ANY_ACTIONS
@@ -77,7 +78,7 @@ class REINFORCE(RLModule):
         self.memory_size = 2 * lstm_size
         shape = lstm_size, checks.optional(checks.count, "bptt_steps", bptt_steps)
         self.policy = Actor(Tower(self.trunk(), *shape), self.actions, checks.finite("log_std_init", log_std_init))
-        self.lagged_policy = frozen_copy(self.policy) if lagged_policy else None
+        self.lagged_policy = keep_local(frozen_copy(self.policy)) if lagged_policy else None
         self.value = Critic(Tower(self.trunk(), *shape)) if baseline == "learned" else None
         # Not the batch's own mean: a lone episode that pays only at its end would then teach nothing.
         self.mean_return = MovingMean() if baseline == "mean" else None
@@ -120,8 +121,7 @@ class REINFORCE(RLModule):
             if self.normalize_advantage:
                 advantage = unit_variance(advantage, real)
         policy = self.policy.head(self.policy(obs, batch.memory)[0], self.legal(obs))
-        entropy = policy.entropy()
-        gain = policy.log_prob(batch.action) * advantage + self.ent_coef * entropy
+        gain = policy.log_prob(batch.action) * advantage + self.ent_coef * (entropy := policy.entropy())
         return {"loss": -(gain * batch.weight).sum(), "entropy": masked_mean(entropy, real)}
 
     def value_loss(self, batch: Rollout) -> Loss:

@@ -2,14 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
 from lit_rl.core.reporting import Reporter
 from lit_rl.data.collector import Episode
 from lit_rl.data.datasets import ExperienceDataset
+
+M = TypeVar("M", bound=nn.Module)
+
+
+def keep_local(network: M) -> M:
+    """Mark a network that no optimizer steps as each worker's own, so that it holds still while it is evaluated."""
+    vars(network)["worker_local"] = True
+    return network
 
 
 class SharedModel(ABC):
@@ -47,13 +55,23 @@ class Team:
     ) -> None:
         self.strategy, self.dataset, self.reporter, self.record = strategy, dataset, reporter, record
         self._steps_before, self._updates_sent = dataset.env_steps, reporter.updates
+        self._passed = (0, 0)  # `env_steps` just before and just after this worker's latest step was counted
         strategy.on_message, dataset.count_steps = self._receive, self.count_steps
 
     def count_steps(self, steps: int) -> int:
         """Add to this worker's steps, and return everyone's."""
         tallies = self.strategy.tallies
+        before = self._steps_before + sum(tallies.tolist())
         tallies[self.strategy.rank] += steps
-        return self._steps_before + sum(tallies.tolist())
+        self._passed = before, self._steps_before + sum(tallies.tolist())
+        return self._passed[1]
+
+    def just_passed(self, interval: int) -> bool:
+        """Whether it was this worker's latest step that took `env_steps` to or past a multiple of `interval`.
+
+        No multiple is missed. Two workers claim the same one only if they count their steps at the same instant.
+        """
+        return self._passed[0] // interval < self._passed[1] // interval
 
     def catch_up(self) -> None:
         self.dataset.env_steps = self.count_steps(0)

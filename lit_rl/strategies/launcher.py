@@ -2,16 +2,15 @@
 
 import logging
 import os
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from multiprocessing.connection import Connection
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import torch
 from lightning.fabric.utilities.seed import _collect_rng_states, _set_rng_states
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import Checkpoint, EarlyStopping, LearningRateMonitor, ModelSummary, ProgressBar, Timer
 from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.strategies.launchers.launcher import _Launcher
@@ -21,34 +20,30 @@ from lit_rl.core.processor import limit_threads
 from lit_rl.errors import ConfigError
 from lit_rl.strategies.processes import Workers
 
-if TYPE_CHECKING:
-    from lit_rl.strategies.hogwild import HogwildStrategy
-
 # These write, show or decide for the whole run, so only worker 0 has them, as it has any with `worker_zero_only`.
 _WORKER_ZERO_CALLBACKS = (Checkpoint, EarlyStopping, LearningRateMonitor, ModelSummary, ProgressBar, Timer)
 
 
-class _Link(Callback):
-    """Calls the strategy at those points of a fit for which strategies have no hook, ahead of all other callbacks."""
+class Launched(Protocol):
+    """What the launcher needs of its strategy."""
 
-    def __init__(self, strategy: "HogwildStrategy") -> None:
-        self.strategy = strategy
+    workers: Workers | None
 
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.strategy.share_model(trainer)
-
-    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
-        self.strategy.poll(trainer)
-
-    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.strategy.finish(stop=trainer.should_stop)  # One that has merely reached its limits lets the others do so.
+    @property
+    def world_size(self) -> int: ...
+    def choose_start_method(self) -> str: ...
+    def attach(self, cells: torch.Tensor) -> None: ...
+    def release(self) -> None: ...
 
 
 class HogwildLauncher(_Launcher):
-    """Lightning's own launcher would run worker 0 in a child too, and the caller would lose its counters and state."""
+    """Lightning's own launcher would run worker 0 in a child too, and the caller would lose its counters and state.
 
-    def __init__(self, strategy: "HogwildStrategy") -> None:
-        self.strategy = strategy
+    `link` runs in every worker, ahead of all other callbacks.
+    """
+
+    def __init__(self, strategy: Launched, link: Callback) -> None:
+        self.strategy, self.link = strategy, link
 
     @property
     def is_interactive_compatible(self) -> bool:
@@ -64,10 +59,9 @@ class HogwildLauncher(_Launcher):
         ckpt_path = trainer._checkpoint_connector._select_ckpt_path(trainer.state.fn, ckpt_path, True, True)
         fit = partial(function, *model_and_data, ckpt_path, weights_only)
 
-        strategy, link, workers = self.strategy, _Link(self.strategy), Workers()
-        can_fork = sys.platform == "linux" and strategy.root_device.type == "cpu" and not torch.cuda.is_initialized()
-        start_method = strategy.start_method or ("fork" if can_fork else "spawn")
-        cells = torch.zeros(1 + strategy.world_size, dtype=torch.int64).share_memory_()
+        strategy, link, workers = self.strategy, self.link, Workers(stopping=lambda: trainer.received_sigterm)
+        start_method = strategy.choose_start_method()
+        cells = torch.zeros(1 + 2 * strategy.world_size, dtype=torch.int64).share_memory_()
         strategy.attach(cells)
         trainer.callbacks.insert(0, link)
         with limit_threads(1):

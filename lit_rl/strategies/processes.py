@@ -1,5 +1,6 @@
 """Starting worker processes, hearing from them, and making sure that none outlives the run or dies unnoticed."""
 
+import logging
 import os
 import signal
 import threading
@@ -13,18 +14,27 @@ from typing import Any
 
 import cloudpickle
 import torch
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from lit_rl.errors import LitRLError, WorkerError
+
+log = logging.getLogger("lit_rl")
 
 # How long the caller has to notice a failure by itself before it is interrupted, and workers to stop before a kill.
 GRACE_SECONDS = 2.0
 POLL_SECONDS = 0.05
+START_SECONDS = 600.0  # that a worker may take longer than worker 0 to get ready
 
 
 class Workers:
-    """The other workers, as seen from worker 0."""
+    """The other workers, as seen from worker 0.
 
-    def __init__(self) -> None:
+    Args:
+        stopping: Whether a signal is ending the run. It may have reached the workers too, so their end is no failure.
+    """
+
+    def __init__(self, stopping: Callable[[], bool]) -> None:
+        self.stopping = stopping
         self.inbox: deque[Any] = deque()
         self.failure: str | None = None
         self._ready: set[int] = set()
@@ -62,33 +72,48 @@ class Workers:
         for rank, process in self._processes.items():
             process.join(max(deadline - time.monotonic(), 0))
             process.kill()
-            process.join()
+            process.join(GRACE_SECONDS)
             self._connections[rank].close()
         if self._handler is not None:
             signal.signal(signal.SIGUSR2, self._handler)
 
     def check(self) -> None:
-        if self.failure is not None:
+        if self.failure is not None and not self.stopping():
             raise WorkerError(self.failure) from None
 
     def broadcast(self, value: Any) -> None:
         """Wait until every worker has called `receive`, and send each the value. Tensors in it are shared."""
-        self._wait_for(self._ready)
+        if late := self._wait_for(self._ready, START_SECONDS, lambda: None):
+            if self.stopping():
+                raise SIGTERMException
+            raise WorkerError(f"Worker {late[0]} had not started after {START_SECONDS:.0f} seconds.")
         self._ready.clear()
         self._send(value)
 
-    def join(self) -> None:
-        self._wait_for(self._done)
+    def join(self, patience: float, progress: Callable[[], Any]) -> None:
+        """Wait for the workers to end. Kill them once `progress` has not changed for `patience` seconds."""
+        for rank in self._wait_for(self._done, patience, progress):
+            if not self.stopping():
+                log.warning("Worker %d has hung for %.0f seconds, so the run ends without it.", rank, patience)
+            self._done.add(rank)
+            self._processes[rank].kill()
 
     def _send(self, value: Any) -> None:
         for connection in self._connections.values():
             with suppress(BrokenPipeError, ConnectionResetError):  # The watcher says what became of that worker.
                 connection.send(value)
 
-    def _wait_for(self, ranks: set[int]) -> None:
-        while len(ranks) < len(self._processes):
+    def _wait_for(self, ranks: set[int], patience: float, progress: Callable[[], Any]) -> list[int]:
+        """Returns the workers that have not joined `ranks` in time, or before a signal."""
+        since, seen = time.monotonic(), progress()
+        while late := [rank for rank in self._processes if rank not in ranks]:
             self.check()
+            if (now := progress()) != seen:
+                since, seen = time.monotonic(), now
+            if self.stopping() or time.monotonic() > since + patience:
+                break
             time.sleep(POLL_SECONDS / 10)
+        return late
 
     def _watch(self) -> None:
         """Keeps the pipes empty, so that no worker waits for worker 0, and looks out for failures."""
@@ -131,7 +156,8 @@ def send(connection: Connection, message: Any) -> None:
 
 
 def _run(work: Any, rank: int, connection: Connection, shared: torch.Tensor, parent: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for worker 0, which then stops the others.
+    for number in (signal.SIGINT, signal.SIGHUP):  # They are for worker 0, which saves and then stops the others.
+        signal.signal(number, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
     try:

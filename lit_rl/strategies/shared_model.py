@@ -1,7 +1,7 @@
 """One set of weights and optimizer state in shared memory, which each worker's optimizers step without locks."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -17,6 +17,10 @@ from lit_rl.errors import ConfigError
 Shares = list[tuple[Tensor, dict[str, Tensor]]]
 
 
+def shared_copy(tensor: Tensor) -> Tensor:
+    return tensor.detach().to("cpu", copy=True).share_memory_()
+
+
 def share(optimizers: Sequence[Optimizer]) -> list[Shares]:
     """Copies of the optimizers' weights and state, in shared memory."""
     import resource  # which Windows lacks
@@ -25,9 +29,7 @@ def share(optimizers: Sequence[Optimizer]) -> list[Shares]:
     with suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
 
-    @cache  # A parameter may be in several optimizers.
-    def copy(tensor: Tensor) -> Tensor:
-        return tensor.detach().to("cpu", copy=True).share_memory_()
+    copy = cache(shared_copy)  # A parameter may be in several optimizers.
 
     def state_of(optimizer: Optimizer, group: dict[str, Any], parameter: Tensor) -> dict[str, Tensor]:
         state = initial_state(optimizer, group, parameter) | optimizer.state.get(parameter, {})
@@ -43,11 +45,11 @@ class SharedStep:
     """Redirects an optimizer's `step` to the shared weights, and pulls them into the local ones afterwards.
 
     Outside `step` the optimizer holds the local parameters, so clipping, gradient scaling, schedulers and checkpoints
-    work as they always do.
+    work as they always do. `after` is called at the end of each step.
     """
 
-    def __init__(self, optimizer: Optimizer, shares: Shares) -> None:
-        local = parameters_of(optimizer)
+    def __init__(self, optimizer: Optimizer, shares: Shares, after: Callable[[], None]) -> None:
+        local, self._after = parameters_of(optimizer), after
         self.shared_of = {parameter: weights for parameter, (weights, _) in zip(local, shares, strict=True)}
         self._shared_state = defaultdict(dict, shares)
         for parameter, (_, state) in zip(local, shares, strict=True):
@@ -82,3 +84,4 @@ class SharedStep:
         for group, local in zip(optimizer.param_groups, parameters, strict=True):
             group["params"] = local
         self.pull()
+        self._after()
