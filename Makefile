@@ -2,6 +2,7 @@
 PYTHON ?= python3
 CONFIG ?= configs/dqn/cartpole.yaml
 BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet $(PIP_ARGS) --constraint constraints.txt --editable
 
 .PHONY: train test lint benchmark gpu reproduce
 
@@ -27,11 +28,13 @@ gpu: .venv/has-test .venv/has-bench
 reproduce: .venv/has-envs
 	$(BIN)/python scripts/reproduce.py $(ARGS)
 
-.venv/has-core: pyproject.toml constraints.txt
+$(BIN)/pip:
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+
+.venv/has-core: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) .
 	touch $@
 
-.venv/has-%: .venv/has-core
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[$*]"
-	touch $@
+.venv/has-%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) ".[$*]"
+	touch $@ .venv/has-core
