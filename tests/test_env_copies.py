@@ -22,7 +22,7 @@ from helpers import Rows, fit, lit_rl, saved, small
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from lit_rl import DQN, PPO, SAC, load_policy
-from lit_rl.core.playback import play_episode
+from lit_rl.core.playback import Playback
 from lit_rl.core.policy import Policy
 from lit_rl.envs.arguments import Snapshot
 from lit_rl.errors import ConfigError, WorkerError
@@ -185,6 +185,9 @@ class Wanders(Steps):
             self.when = None
         return super().reset(**kwargs)
 
+    def set_evaluation(self, copy, copies):
+        assert Path("assets/map" if self.when == "reset" else "map").exists()
+
     def step(self, action):
         assert Path("map").exists()
         return super().step(action)
@@ -253,7 +256,7 @@ class Masker(gym.Wrapper):
 )
 def test_an_action_masks_method_is_honoured(algorithm, env, wrappers):
     model = fit(tiny(env, algorithm, wrappers=wrappers, eval_episodes=1))
-    assert [action for action, _ in play_episode(Policy(model), model.make_env(), 0)] == [None, 0, 1, 2, 0]
+    assert [action for action, _ in Playback(Policy(model), model.make_env()).play(0)] == [None, 0, 1, 2, 0]
 
 
 def test_an_action_must_be_legal_by_the_method_and_by_info():

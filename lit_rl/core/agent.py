@@ -72,7 +72,8 @@ class Agent(LightningModule, ABC):
         eval_interval: Environment steps between evaluations, which make one epoch. A tenth of `total_steps` by default.
         eval_episodes: Episodes in each evaluation. 0 turns evaluation off.
         eval_num_envs: How many environments evaluation steps together. `num_envs` by default.
-        eval_max_steps: Where evaluation cuts an episode. By default at the environment's time limit, or else 10,000.
+        eval_max_steps: Where evaluation cuts an episode. By default at the environment's time limit, or else at
+            twice the longest training episode, and at least 10,000.
         log_interval: Environment steps between rows of metrics. A hundredth of `total_steps` by default, up to 10,000.
     """
 

@@ -6,6 +6,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import VectorEnv
 
+from lit_rl.envs.folder import Folder, InFolder
 from lit_rl.errors import ConfigError
 
 # The key in an episode's last `info` of a dict: numbers to average into metrics, and text for a table.
@@ -36,4 +37,5 @@ def saved_kwargs(env: gym.Env) -> dict[str, Any]:
 def set_evaluation(env: gym.Env | VectorEnv, copy: int, copies: int) -> None:
     """Tell an environment that it is for evaluation, and which of how many it is."""
     if hasattr(env.unwrapped, "set_evaluation"):
-        env.unwrapped.set_evaluation(copy, copies)
+        folder = env.folder if isinstance(env, InFolder) else Folder()
+        folder.run(env.unwrapped.set_evaluation, copy, copies)

@@ -11,6 +11,7 @@ from lit_rl.envs.carryover import layers
 from lit_rl.envs.episode_info import clean_summary
 from lit_rl.envs.masks import MASK, read_mask
 from lit_rl.envs.observations import ObservationLayout
+from lit_rl.envs.scorekeeper import Scorekeeper
 from lit_rl.errors import ConfigError
 from lit_rl.seeds import env_seeds
 
@@ -28,6 +29,7 @@ class Member(gym.Wrapper):
     def __init__(self, env: gym.Env, index: int, layout: ObservationLayout, actions: Actions) -> None:
         super().__init__(env)
         self.index, self.layout, self.actions = index, layout, actions
+        self._scorekeeper = Scorekeeper(env)
         self._plain_box = (layout.space.shape, layout.space.dtype) if isinstance(layout.space, gym.spaces.Box) else None
         self._ever_reset = False
 
@@ -43,7 +45,7 @@ class Member(gym.Wrapper):
                 obs, info = self.env.reset(seed=seed, options=options)
             except SystemExit as stop:
                 raise failures.exit_error(stop) from None
-        return self.layout.conform(obs), self._mask(info)
+        return self.layout.conform(obs), self._mask(info) | self._scorekeeper.after_reset()
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         try:
@@ -58,7 +60,8 @@ class Member(gym.Wrapper):
         if terminated or truncated:
             # Nothing is learned from a terminal observation, and some environments give a made-up category there.
             obs = self.layout.conform(obs, check_categories=not terminated)
-            return obs, reward, bool(terminated), bool(truncated), self._mask(info) | clean_summary(info)
+            ending = clean_summary(info, self._scorekeeper.score())
+            return obs, reward, bool(terminated), bool(truncated), self._mask(info) | ending
         if type(obs) is not np.ndarray or (obs.shape, obs.dtype) != self._plain_box:
             obs = self.layout.conform(obs)
         return obs, reward, False, False, self._mask(info) if info or self.layout.mask_size else {}

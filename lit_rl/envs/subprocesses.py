@@ -34,7 +34,8 @@ class SubprocessEnvs(AsyncVectorEnv):
     """
 
     def __init__(self, build: Callable[[int], gym.Env], count: int, blank: Blank, stream: int = 0) -> None:
-        self.parent_pipes, self.processes = [], []
+        self.parent_pipes: list[Any] = []
+        self.processes: list[Any] = []
         self._watchdog: Any = None
         self._started: list[Any] = []  # the processes that the environments started as they opened
         entropy = int(torch.randint(2**62, (), generator=torch.default_generator.clone_state()))

@@ -6,12 +6,12 @@ from functools import partial
 
 import gymnasium as gym
 from gymnasium.vector import VectorEnv
-from gymnasium.wrappers import TimeLimit
 
 from lit_rl.envs import failures, hooks
 from lit_rl.envs.batched import TaskVectorEnv
 from lit_rl.envs.in_process import InProcessEnvs
 from lit_rl.envs.make import EnvFactory
+from lit_rl.envs.step_limit import StepLimit
 from lit_rl.envs.subprocesses import SubprocessEnvs
 from lit_rl.envs.worker import Blank
 from lit_rl.errors import ConfigError
@@ -50,7 +50,7 @@ def make_vector(
                     raise ConfigError(f"All copies of the environment need one {name}, but have {first} and {own}.")
             if evaluation:
                 hooks.set_evaluation(env, index, num_envs)
-            enrolled = enrol(env if max_steps is None else TimeLimit(env, max_steps), index)
+            enrolled = enrol(StepLimit(env, max_steps) if evaluation else env, index)
             on_failure.pop_all()
         return enrolled
 

@@ -106,7 +106,7 @@ def _settle(pipe: Any) -> None:
 
 def _reset(env: gym.Env, seed: int | None, options: dict[str, Any] | None) -> tuple[Any, ...]:
     if seed is not None:  # so that an evaluation depends on its seed alone, as it does in the trainer's process
-        seed_globals(*env_seeds(np.random.SeedSequence(seed, spawn_key=(0,)), 1))
+        seed_globals(env_seeds(np.random.SeedSequence(seed, spawn_key=(0,)), 1)[0])
     return env.reset(seed=seed, options=options)
 
 
