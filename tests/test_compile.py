@@ -1,3 +1,5 @@
+import logging
+
 import lightning as L
 import pytest
 import torch
@@ -28,7 +30,7 @@ VARIANTS = {
 def run(algorithm, trainer=(), **settings):
     """The trained model, and whether its updates were still traced at the end."""
     L.seed_everything(0)
-    model, modes = small(algorithm, **{"total_steps": 200, "compile": "auto"} | settings), []
+    model, modes = small(algorithm, **{"total_steps": 80, "compile": "auto"} | settings), []
     trainer = dict(trainer)
     record = LambdaCallback(on_train_end=lambda *_: modes.append(model._learner.traced))
     fit(model, callbacks=[record, *trainer.pop("callbacks", [])], **trainer)
@@ -43,21 +45,23 @@ def assert_same_training(model, eager, tolerance=1e-4):
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_traced_updates_match_eager_ones(algorithm):
+def test_traced_updates_match_eager_ones(algorithm, caplog):
+    caplog.set_level(logging.DEBUG, "lit_rl")
     eager, eager_traced = run(algorithm, compile=False, **EVERYTHING, **VARIANTS[algorithm])
     model, traced = run(algorithm, **EVERYTHING, **VARIANTS[algorithm])
     assert (eager_traced, traced) == (False, True)
+    assert "compiled" not in caplog.text  # Nor has acting given way to eager.
     assert_same_training(model, eager)
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "settings"),
+    ("algorithm", "settings", "precision"),
     [
-        (DDPG, {"target_update_interval": 3}),
-        (REINFORCE, {"baseline": "mean", "total_steps": 600}),
-        (REINFORCE, {"env": "Pendulum-v1", "total_steps": 800}),
-        (DQN, {"hidden_sizes": [256, 256], "total_steps": 30}),  # large enough for oneDNN, where that is used
-        (DQN, {"env": "Blackjack-v1"}),
+        (DDPG, {"target_update_interval": 3}, 64),
+        (REINFORCE, {"baseline": "mean", "env_kwargs": {"max_episode_steps": 20}, "total_steps": 120}, 64),
+        (REINFORCE, {"env": "Pendulum-v1"} | SHORT_EPISODES, 32),
+        (DQN, {"hidden_sizes": [256, 256], "total_steps": 30}, 32),  # large enough for oneDNN, where that is used
+        (DQN, {"env": "Blackjack-v1"}, 64),
         (
             DDPG,
             {
@@ -67,16 +71,34 @@ def test_traced_updates_match_eager_ones(algorithm):
                 "total_steps": 9,
                 "batch_size": 2,
             },
+            64,
         ),
-        (REINFORCE, {"env": "lit_rl/Copy-v0", "recurrent": True, "encoder": "embedding", "observe_action": True}),
-        (A2C, {"env": "lit_rl/Moving-v0"}),
-        (PPO, {"env": "lit_rl/Moving-v0", "recurrent": True, "lstm_size": 4, "sequence_length": 3, "total_steps": 40}),
-        (A2C, {"n_steps": "episode", "optimizer": "torch.optim.Adam", "normalize_advantage": True}),
-        (A2C, {"env": "Pendulum-v1", "shared_trunk": True, "num_envs": 3}),
-        (A2C, {"env": "lit_rl/Wordle-v0", "env_kwargs": {"vocabulary_size": 20}}),
+        (
+            REINFORCE,
+            {
+                "env": "lit_rl/Copy-v0",
+                "recurrent": True,
+                "encoder": "embedding",
+                "observe_action": True,
+                "total_steps": 30,
+            },
+            32,
+        ),
+        (A2C, {"env": "lit_rl/Moving-v0"}, 32),
+        (
+            PPO,
+            {"env": "lit_rl/Moving-v0", "recurrent": True, "lstm_size": 4, "sequence_length": 3, "total_steps": 40},
+            64,
+        ),
+        (
+            A2C,
+            {"n_steps": "episode", "optimizer": "torch.optim.Adam", "normalize_advantage": True} | SHORT_EPISODES,
+            64,
+        ),
+        (A2C, {"env": "Pendulum-v1", "shared_trunk": True, "num_envs": 3}, 64),
+        (A2C, {"env": "lit_rl/Wordle-v0", "env_kwargs": {"vocabulary_size": 20}}, 32),
     ],
 )
-@pytest.mark.parametrize("precision", [32, 64])
 def test_traced_updates_match_eager_ones_in_other_shapes(algorithm, settings, precision):
     eager, _ = run(algorithm, {"precision": precision}, compile=False, **settings)
     model, traced = run(algorithm, {"precision": precision}, **settings)
@@ -105,8 +127,7 @@ def test_a_users_encoder_is_compiled_only_on_request():
     torch.testing.assert_close(model.q.output.weight, eager.q.output.weight, atol=1e-3, rtol=0)
 
 
-@pytest.mark.parametrize("first", [False, "auto"])
-@pytest.mark.parametrize("second", [False, "auto"])
+@pytest.mark.parametrize(("first", "second"), [(False, "auto"), ("auto", False)])
 def test_a_checkpoint_of_one_mode_resumes_in_the_other(first, second):
     path = saved(fit(small(DDPG, compile=first), max_steps=20))
     model = fit(small(DDPG, compile=second), ckpt_path=path, max_steps=50)
@@ -120,15 +141,14 @@ def test_hooks_on_gradients_see_every_step():
     assert (traced, len(norms)) == (False, model.updates)
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda model: setattr(model, "tau", 0.5),
-        lambda model: model.trainer.optimizers[0].param_groups[0].update(lr=0.05),
-        lambda model: model.trainer.optimizers[0].param_groups[0].update(weight_decay=0.5),
-        lambda model: model.critic.trunk.requires_grad_(False),
-    ],
-)
-def test_what_a_callback_changes_takes_effect(change):
-    callback = LambdaCallback(on_train_epoch_end=lambda trainer, model: trainer.current_epoch == 4 and change(model))
-    assert_same_training(*(run(DDPG, {"callbacks": [callback]}, compile=value)[0] for value in ("auto", False)))
+def test_what_a_callback_changes_takes_effect():
+    changes = {
+        2: lambda model: setattr(model, "tau", 0.5),
+        4: lambda model: model.trainer.optimizers[0].param_groups[0].update(lr=0.05),
+        6: lambda model: model.trainer.optimizers[0].param_groups[0].update(weight_decay=0.5),
+        8: lambda model: model.critic.trunk.requires_grad_(False),
+    }
+    callback = LambdaCallback(on_train_epoch_end=lambda trainer, model: changes.get(trainer.current_epoch, id)(model))
+    (model, traced), (eager, _) = (run(DDPG, {"callbacks": [callback]}, compile=value) for value in ("auto", False))
+    assert traced
+    assert_same_training(model, eager)

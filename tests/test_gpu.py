@@ -94,7 +94,7 @@ def test_resumes_exactly_and_also_on_the_cpu(algorithm):
     assert fit(small(algorithm, total_steps=200), path).updates == whole.updates
 
 
-def test_a_changed_setting_turns_updates_eager():
+def test_a_changed_setting_takes_effect():
     change = LambdaCallback(on_train_epoch_end=lambda _, model: setattr(model, "tau", 0.5))
     assert_same_training(*(run(DDPG, GPU | {"callbacks": [change]}, compile=value)[0] for value in (True, False)))
 

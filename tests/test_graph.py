@@ -3,15 +3,18 @@
 import math
 import random
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial, wraps
 
 import numpy as np
 import pytest
 import torch
+from helpers import fit, small
 from threadpoolctl import threadpool_info
 from torch.nn.functional import conv2d, linear, mse_loss
 
+from lit_rl import DQN
 from lit_rl.core import graph_passes, graph_plan, kernels, processor
-from lit_rl.core.graph import Graph
+from lit_rl.core.graph import Graph, UntraceableError
 from lit_rl.core.processor import limit_threads
 
 
@@ -34,7 +37,9 @@ from lit_rl.core.processor import limit_threads
         lambda x, w: (x.long() > 0.5) & ((x * 99).to(torch.uint8) >= 3) | (x.view(torch.int32) == 0),
         lambda x, w: torch.linalg.vector_norm(x) + torch.linalg.vector_norm(x.t(), 1) + x.div(w, rounding_mode="floor"),
         lambda x, w: ((x * 99).long() >> 1) + torch.rsub(x, 1, alpha=2) + x[:, :0].sum(-1) + x.sum().cumsum(0),
-        lambda x, w: torch.cat([x[x > 0], w[0]]).sum() + (x > w).nonzero().sum() + x[x > 9].sum(),
+        lambda x, w: torch.mul(torch.add(x, w, out=(y := x * 2)), y.t().clone(), out=y).sin() + y,
+        lambda x, w: (y := x * 2).t() + torch.max(x + w, 0, out=(y[0], x[0].long()))[0] + y,
+        lambda x, w: (y := (x @ w).t() * 2).detach().unsqueeze_(0).sum(0) + y[0],
         lambda x, w: torch.cat([(x.repeat(16, 16).view(-1) * 2)[1:].relu(), w[0, :1]]),
         lambda x, w: (
             conv2d(x[None, None].to(memory_format=torch.channels_last, copy=True), w.view(4, 1, 2, 2))
@@ -55,6 +60,42 @@ def test_each_kernel_gives_what_torch_does(function):
         weight += 1
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x[x > 0],
+        lambda x: x.nonzero(),
+        lambda x: x.unique(),
+        lambda x: x * 2 if x.sum() > 0 else x,
+        lambda x: torch.from_numpy(x.numpy() + 1),
+        lambda x: torch.add(x, 1, out=torch.empty(0)),
+    ],
+)
+def test_a_function_that_a_graph_would_get_wrong_is_refused(function):
+    weight = torch.ones(4)
+    with pytest.raises(UntraceableError):
+        Graph(lambda x: [function(x * weight.add_(1))], [weight])(torch.randn(4))
+    assert weight.tolist() == [1] * 4
+
+
+def test_an_update_and_acting_run_on_the_kernels(monkeypatch):
+    def counted(operator, kernel):
+        @wraps(kernel)
+        def build(*args, **kwargs):
+            return [*kernel(*args, **kwargs), partial(ran.add, operator.overloadpacket.__name__)]
+
+        return build
+
+    ran = set()
+    for operator, kernel in kernels.KERNELS.items():
+        monkeypatch.setitem(kernels.KERNELS, operator, counted(operator, kernel))
+    model = fit(small(DQN, compile="auto", total_steps=4, exploration_initial_eps=1.0, exploration_final_eps=1.0))
+    assert ran >= {"addmm", "mm", "relu", "threshold_backward", "mse_loss", "mse_loss_backward", "sum", "cat"}
+    ran.clear()
+    model.greedy((np.zeros((1, 4), np.float32),))
+    assert ran == {"addmm", "relu", "argmax"}
+
+
 # Each takes square matrices and gives one. Some give views or write in place, and some have no kernel.
 OPERATIONS = [
     lambda a, b: a + b,
@@ -65,6 +106,7 @@ OPERATIONS = [
     lambda a, b: a[:1].expand_as(b) - b,
     lambda a, b: a.add_(b.sin()),
     lambda a, b: a.relu_(),
+    lambda a, b: torch.sub(b * 0.5, 1, out=a),
     lambda a, b: a.copy_(b * 0.5),
     lambda a, b: a - b[0, 0],
     lambda a, b: a.softmax(-1),

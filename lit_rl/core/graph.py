@@ -1,5 +1,6 @@
 """Running a function of tensors as one traced graph, without Python modules, autograd or guards in the way."""
 
+import random
 import threading
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -10,14 +11,22 @@ import numpy as np
 import torch
 from torch import Tensor, fx
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.overrides import TorchFunctionMode
 
 from lit_rl.core import graph_passes
 from lit_rl.core.cuda_graph import CudaGraph
+from lit_rl.core.graph_aliases import is_operator, overwritten
 from lit_rl.core.graph_plan import plan
 
 Runner = Callable[..., list[Tensor]]
 
 TRACING = ContextVar("tracing", default=False)
+
+_READS_VALUES = "it reads a tensor's values into Python, as `item`, `if`, `one_hot` or a batch norm without momentum do"
+
+
+class UntraceableError(Exception):
+    """A graph would not do what its function does. The message says why, and the state is as it was."""
 
 
 class Graph:
@@ -25,7 +34,7 @@ class Graph:
 
     The function must be a pure function of its inputs and of `state`, which it may change in place. Python values and
     branches are read only while tracing. If `state` is on a GPU, the graph becomes a CUDA graph. A call may
-    overwrite the tensors that the last one gave.
+    overwrite the tensors that the last one gave. A call that has to trace may raise `UntraceableError`.
 
     Args:
         function: Takes tensors and returns a list of them.
@@ -36,7 +45,7 @@ class Graph:
     def __init__(self, function: Runner, state: Sequence[Tensor], arrays: bool = False) -> None:
         self.function, self.arrays = function, arrays
         self.state = list({id(tensor): tensor for tensor in state}.values())
-        self._runners: dict[torch.Size, Runner] = {}
+        self._runners: dict[tuple[Any, ...], Runner] = {}
         self._address = 0
         self._turn = threading.Lock()  # All calls work in the same memory.
 
@@ -45,16 +54,19 @@ class Graph:
         with self._turn:
             if (address := self.state[0].data_ptr()) != self._address:  # as after a move to shared memory
                 self._address, self._runners = address, {}
-            if (shape := inputs[0].shape) not in self._runners:
-                self._runners[shape] = self._build(inputs)
+            if (runner := self._runners.get(form := (inputs[0].shape, inputs[0].dtype))) is None:
+                with torch.inference_mode(False):
+                    runner = self._runners[form] = self._build(inputs)
             with torch._C._InferenceMode(True):  # `torch.inference_mode` without its Python wrapper
-                return self._runners[shape](*inputs)
+                return runner(*inputs)
 
     def _build(self, inputs: Sequence[Tensor]) -> Runner:
         state = [tensor.detach() for tensor in self.state]
         device = state[0].device
         inputs = [torch.as_tensor(each).to(device) for each in inputs]
         module = self._trace(inputs)
+        graph_passes.replace_in_place_views(module.graph)
+        _require_fixed_shapes(module.graph)
         graph_passes.simplify(module.graph)
         graph_passes.share_conversions(module.graph)
         with torch.autocast(device.type, enabled=False):  # The trace has its casts.
@@ -69,26 +81,62 @@ class Graph:
     def _trace(self, inputs: Sequence[Tensor]) -> fx.GraphModule:
         """Tracing runs the function for real, so it is given copies of the state, which other processes may share."""
         originals = [tensor.data for tensor in self.state]
+        copies, generators = [each.clone() for each in originals], (random.getstate(), np.random.get_state())
         device, token = inputs[0].device, TRACING.set(True)
         try:
-            for tensor in self.state:
-                tensor.data = tensor.data.clone()
+            for tensor, copy in zip(self.state, copies, strict=True):
+                tensor.data = copy
             with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
-                module = make_fx(lambda _, tensors: self.function(*tensors))(self.state, [x.clone() for x in inputs])
+                module = make_fx(lambda _, tensors: self._run_watched(tensors))(self.state, [x.clone() for x in inputs])
+            if not all(map(Tensor.is_set_to, self.state, copies)):
+                raise UntraceableError("it assigns to a tensor's `data`, or reshapes a weight or buffer in place")
+        except UntraceableError:
+            raise
+        except Exception as error:  # If the fault is the function's own, running it eagerly shows that best.
+            reason = f"tracing it fails with {type(error).__name__}: {str(error).partition(chr(10))[0].rstrip('.')}"
+            raise UntraceableError(_READS_VALUES if "_local_scalar_dense" in str(error) else reason) from error
         finally:
             TRACING.reset(token)
             for tensor, original in zip(self.state, originals, strict=True):
                 tensor.data = original
+            drew = _undo_draws(*generators)
+        if drew:
+            raise UntraceableError("it draws from `random` or `np.random`, and a graph would keep the first numbers")
         module.graph.set_codegen(fx.graph.CodeGen())  # plain positional arguments, not two lists
         return module
 
-
-def is_traceable(module: torch.nn.Module) -> bool:
-    """Whether a module is all lit_rl's and torch's code, with no hooks: then no Python state hides in it."""
-    return all(
-        type(part).__module__.startswith(("lit_rl.", "torch.nn.")) and not _has_hooks(part) for part in module.modules()
-    )
+    def _run_watched(self, inputs: list[Tensor]) -> list[Tensor]:
+        with _NoValues():
+            return self.function(*inputs)
 
 
-def _has_hooks(module: Any) -> bool:
-    return bool(module._forward_hooks or module._forward_pre_hooks or module._backward_hooks)
+class _NoValues(TorchFunctionMode):
+    """Refuses the ways of reading a tensor that `make_fx` does not see, whose results would become constants."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (Tensor.tolist, Tensor.numpy, Tensor.__array__, torch.equal, Tensor.equal, torch.allclose):
+            raise UntraceableError(_READS_VALUES)
+        return func(*args, **(kwargs or {}))
+
+
+def _undo_draws(python: Any, numpy: Any) -> bool:
+    """Put the global generators back into these states. Returns whether they had left them."""
+    drew = random.getstate() != python or not all(map(np.array_equal, np.random.get_state(), numpy))
+    if drew:
+        random.setstate(python)
+        np.random.set_state(numpy)
+    return drew
+
+
+def _require_fixed_shapes(graph: fx.Graph) -> None:
+    """Shapes reach a graph as constants, such as the count by which the gradient of `x[mask].mean()` divides."""
+    for node in filter(is_operator, graph.nodes):
+        varies = torch.Tag.dynamic_output_shape in node.target.tags
+        if node.target is torch.ops.aten.index.Tensor:
+            varies = any(index and index.meta["val"].dtype in (torch.bool, torch.uint8) for index in node.args[1])
+        if varies:
+            raise UntraceableError(f"the shape that {node.target} gives depends on a tensor's values, as in `x[mask]`")
+    for node in graph.nodes:
+        reshapes = is_operator(node) and torch.Tag.inplace_view in node.target.tags
+        if reshapes or ((out := overwritten(node)) and out.meta["val"].shape != node.meta["val"].shape):
+            raise UntraceableError(f"it resizes a tensor in place, in {node.name}")

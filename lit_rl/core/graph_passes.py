@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
+from lit_rl.core.graph_aliases import is_operator, only_read, writes
 from lit_rl.core.processor import ONEDNN_FROM, SMALL, is_amd, mkl_is_slow, numpy_multiplications
 
 aten = torch.ops.aten
@@ -17,6 +18,22 @@ _FOLDABLE = (
     *(aten.scalar_tensor.default, aten.stack.default),
 )
 _CONVERSIONS = (aten.view.default, aten.permute.default, aten._to_copy.default, aten.clone.default)
+_OUT_OF_PLACE = {
+    aten.as_strided_.default: aten.as_strided.default,
+    aten.detach_.default: aten.detach.default,
+    aten.squeeze_.default: aten.squeeze.default,
+    aten.squeeze_.dim: aten.squeeze.dim,
+    aten.squeeze_.dims: aten.squeeze.dims,
+    aten.t_.default: aten.t.default,
+    aten.transpose_.default: aten.transpose.int,
+    aten.unsqueeze_.default: aten.unsqueeze.default,
+}
+
+
+def replace_in_place_views(graph: fx.Graph) -> None:
+    """`squeeze_` and its like would change their operand for good. In a trace, all later uses are of their result."""
+    for node in graph.nodes:
+        node.target = _OUT_OF_PLACE.get(node.target, node.target)
 
 
 def simplify(graph: fx.Graph) -> None:
@@ -28,7 +45,7 @@ def simplify(graph: fx.Graph) -> None:
             node.replace_all_uses_with(node.args[0].args[0])
         elif node.target is aten.view.default and _is_padded_sum(node.args[0], node):  # a bias's gradient
             node.target, node.args = aten.sum.dim_IntList, node.args[0].args[:2]
-    graph.eliminate_dead_code()
+    _drop_unused(graph)
 
 
 def share_conversions(graph: fx.Graph) -> None:
@@ -36,7 +53,7 @@ def share_conversions(graph: fx.Graph) -> None:
     constant: set[fx.Node] = set()  # within one call
     first: dict[tuple[Any, ...], fx.Node] = {}
     for node in list(graph.nodes):
-        if not isinstance(node.target, torch._ops.OpOverload) or not _only_read(node):
+        if not is_operator(node) or not only_read(node):
             continue
         source = node.args[0]
         if node.target in _CONVERSIONS and source in constant:
@@ -45,7 +62,7 @@ def share_conversions(graph: fx.Graph) -> None:
             constant.add(node)
         elif node.target is aten.mul_.Tensor and source.target is aten._to_copy.default and len(source.users) == 1:
             constant.add(node)  # pixels, scaled to [0, 1]
-    graph.eliminate_dead_code()
+    _drop_unused(graph)
 
 
 def _is_padded_sum(node: fx.Node, view: fx.Node) -> bool:
@@ -70,10 +87,10 @@ def precompute(graph: fx.Graph, state: list[Tensor]) -> list[Tensor]:
 
     for node in list(graph.nodes):
         inputs = node.all_input_nodes
-        if node.target is aten.ones_like.default and not node.kwargs.get("dtype") and _only_read(node):
+        if node.target is aten.ones_like.default and not node.kwargs.get("dtype") and only_read(node):
             like = inputs[0].meta["val"]  # where backward starts
             node.replace_all_uses_with(as_constant(torch.ones(like.shape, dtype=like.dtype, device=like.device)))
-        elif node.target in _FOLDABLE and constants.issuperset(inputs) and _only_read(node):
+        elif node.target in _FOLDABLE and constants.issuperset(inputs) and only_read(node):
             value = node.target(*fx.map_arg(node.args, known.__getitem__), **node.kwargs)
             node.replace_all_uses_with(as_constant(value))
         elif node.target is aten._foreach_add_.Scalar and len(node.args[0]) == 1 and not node.users:
@@ -82,18 +99,12 @@ def precompute(graph: fx.Graph, state: list[Tensor]) -> list[Tensor]:
             like = inputs[0].meta["val"]
             number = as_constant(torch.tensor(node.args[1], dtype=like.dtype, device=like.device))
             node.target, node.args, node.kwargs = aten._foreach_add_.Tensor, (node.args[0], number), {"alpha": 1}
-    graph.eliminate_dead_code()
+    _drop_unused(graph)
     return [known[node] for node in graph.find_nodes(op="placeholder") if node in known]
 
 
-def _only_read(node: fx.Node) -> bool:
-    """Whether nothing can write to a node's result: not its users, not through a view, and not the graph's caller."""
-    return all(
-        isinstance(user.target, torch._ops.OpOverload)
-        and not user.target._schema.is_mutable
-        and (not user.target.is_view or _only_read(user))
-        for user in node.users
-    )
+def _drop_unused(graph: fx.Graph) -> None:
+    graph.eliminate_dead_code(lambda node: node.is_impure() or writes(node))
 
 
 def keep_lstm_workspace(graph: fx.Graph) -> None:

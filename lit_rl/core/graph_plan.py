@@ -15,12 +15,11 @@ import torch
 from torch import Tensor, fx
 
 from lit_rl.core import kernels
+from lit_rl.core.graph_aliases import is_view, overwritten, owner_of, writes
 from lit_rl.core.kernels import binding
 from lit_rl.core.processor import SMALL, numpy_multiplications
 
 aten = torch.ops.aten
-
-_UNMARKED_VIEWS = (aten._unsafe_view.default, aten.unsafe_split.Tensor, aten.unsafe_split_with_sizes.default)
 
 
 def plan(module: fx.GraphModule, state: list[Tensor], arrays: bool) -> Callable[..., list[Any]]:
@@ -28,7 +27,6 @@ def plan(module: fx.GraphModule, state: list[Tensor], arrays: bool) -> Callable[
 
     With `arrays`, those and the results are arrays. Otherwise the next call may overwrite the results.
     """
-    _forget_varying_shapes(module.graph)
     planner = _Planner(module, state, arrays)
     for node in module.graph.nodes:
         planner.add(node)
@@ -49,11 +47,11 @@ class _Planner:
     def __init__(self, module: fx.GraphModule, state: list[Tensor], arrays: bool) -> None:
         self.arrays, self.multiplications = arrays, numpy_multiplications()
         self.fixed: dict[fx.Node, Any] = dict(zip(module.graph.nodes, state, strict=False))
-        self.fixed |= {node: getattr(module, node.target) for node in module.graph.find_nodes(op="get_attr")}
+        self.fixed |= {node: getattr(module, node.target).detach() for node in module.graph.find_nodes(op="get_attr")}
         self.loose: dict[fx.Node, fx.Node] = {}
         self.graph, self.given = fx.Graph(), list[Any]()
         self.calls: list[Callable[[], Any]] = []  # those since the new graph's last node
-        self.last_use = {_owner(used): node for node in module.graph.nodes for used in node.all_input_nodes}
+        self.last_use = {owner_of(used): node for node in module.graph.nodes for used in node.all_input_nodes}
         self.pieces = dict(self._find_pieces(module.graph))
         self.held: dict[fx.Node, Tensor] = {}
         self.spare: defaultdict[int, list[Tensor]] = defaultdict(list)  # by size; the last is warmest in the cache
@@ -82,20 +80,20 @@ class _Planner:
     def _add_fixed(self, node: Any) -> None:
         """Give the result a fixed place, as all operands have, unless it is large and has no kernel."""
         args, kwargs = fx.map_arg((node.args, node.kwargs), self.fixed.__getitem__)
-        if _is_view(node):  # On an alias, since `squeeze_` and its like would change the operand for good.
-            first = args[0].detach() if isinstance(args[0], Tensor) else args[0]
-            self.fixed[node] = node.target(first, *args[1:], **kwargs)
+        operand = overwritten(node)
+        if is_view(node):
+            self.fixed[node] = node.target(*args, **kwargs)
         elif _is_small(node) and not _value(node).numel():  # such as the memory of a policy that has none
             self._place(node)
         elif kernels.suits(node, self.multiplications):
             alike = node.target in kernels.POINTWISE and all(_alike(each, node) for each in node.all_input_nodes)
             if alike and node not in self.pieces:  # so that the result may take an operand's place
                 self._release(node)
-            out = self.fixed[node] = args[0] if _is_in_place(node) else self._place(node)
+            out = self.fixed[node] = self.fixed[operand] if operand else self._place(node)
             arrays = fx.map_arg(node.args, lambda each: self.fixed[each].detach().numpy())
             self.calls += kernels.KERNELS[node.target](out.numpy(), *arrays, **kernels.options(node))
-        elif _is_in_place(node):
-            self.fixed[node] = args[0]
+        elif operand or (writes(node) and not node.target._schema.returns):
+            self.fixed[node] = self.fixed[operand] if operand else None
             self.calls.append(partial(binding(node.target), *args, **kwargs))
         elif _is_small(node):
             fill, compute = self._place(node).copy_, partial(binding(node.target), *args, **kwargs)
@@ -110,7 +108,7 @@ class _Planner:
         self._settle(node, self.graph.call_function(target, args, kwargs))
 
     def _settle(self, node: fx.Node, value: fx.Node) -> None:
-        if _is_small(node) and _owner(node) is node:
+        if _is_small(node) and owner_of(node) is node:
             self._call(self._place(node).copy_, value)
         else:
             self.loose[node] = value
@@ -136,7 +134,7 @@ class _Planner:
         for whole in graph.find_nodes(op="call_function", target=aten.cat.default):
             joined, start = _value(whole), 0
             for part in cast(list[fx.Node], whole.args[0]) if joined is not None and joined.ndim == 1 else ():
-                made, size = _value(owner := _owner(part)), _value(part).numel()
+                made, size = _value(owner := owner_of(part)), _value(part).numel()
                 fits = made.dtype == joined.dtype and made.numel() == size
                 if fits and self.last_use[owner] is whole and owner.target is not aten.cat.default:
                     yield owner, (whole, start)
@@ -144,13 +142,13 @@ class _Planner:
 
     def _release(self, node: fx.Node) -> None:
         """Let later values have the places of those that `node` is the last to read."""
-        for owner in map(_owner, node.all_input_nodes):
+        for owner in map(owner_of, node.all_input_nodes):
             if self.last_use[owner] is node and owner in self.held:
                 self.spare[self.held[owner].numel()].append(self.held.pop(owner))
 
     def _operand(self, node: fx.Node) -> fx.Node:
         if node not in self.loose:
-            self.held.pop(_owner(node), None)  # for good, since what torch gives back may be a view of it
+            self.held.pop(owner_of(node), None)  # for good, since what torch gives back may be a view of it
             self.loose[node] = self._give(self.fixed[node])
         return self.loose[node]
 
@@ -175,18 +173,6 @@ class _Planner:
             self.calls = []
 
 
-def _forget_varying_shapes(graph: fx.Graph) -> None:
-    """What comes of `x[mask]` or its like may have another shape at the next call, so it can have no place."""
-    varying: set[fx.Node] = set()
-    for node in graph.nodes:
-        varies = torch.Tag.dynamic_output_shape in getattr(node.target, "tags", ())
-        if node.target is aten.index.Tensor:
-            varies = any(index and getattr(_value(index), "dtype", None) is torch.bool for index in node.args[1])
-        if varies or varying.intersection(node.all_input_nodes):
-            varying.add(node)
-            node.meta.pop("val", None)
-
-
 def _run(calls: list[Callable[[], Any]]) -> None:
     for call in calls:
         call()
@@ -199,31 +185,13 @@ def _value(node: fx.Node) -> Any:
 
 def _is_small(node: fx.Node) -> bool:
     value = _value(node)
-    return isinstance(value, Tensor) and value.is_contiguous() and value.numel() <= SMALL and not _is_in_place(node)
+    return isinstance(value, Tensor) and value.is_contiguous() and value.numel() <= SMALL and not overwritten(node)
 
 
 def _alike(operand: fx.Node, node: fx.Node) -> bool:
     return bool(_value(operand).is_contiguous() and _value(operand).shape in (_value(node).shape, ()))
 
 
-def _is_view(node: Any) -> bool:
-    if isinstance(node.target, torch._ops.OpOverload):
-        return node.target.is_view or node.target in _UNMARKED_VIEWS or torch.Tag.inplace_view in node.target.tags
-    return node.target is operator.getitem and _is_view(node.args[0])
-
-
-def _is_in_place(node: Any) -> bool:
-    writes = isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
-    return bool(writes and node.target.overloadpacket.__name__.endswith("_"))
-
-
 def _is_sole_reader(node: Any) -> bool:
     source = node.args[0]
     return source.target in kernels.PRODUCTS and len(source.users) == 1
-
-
-def _owner(node: Any) -> fx.Node:
-    """The node that made the memory in which this one's result lies."""
-    while (_is_view(node) or _is_in_place(node)) and isinstance(node.args[0], fx.Node):
-        node = node.args[0]
-    return node

@@ -1,6 +1,9 @@
 """Running a network on the collector's arrays."""
 
+import inspect
+import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, cast
 
 import numpy as np
@@ -8,10 +11,10 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
-from lit_rl.core.compilation import may_trace
-from lit_rl.core.graph import Graph
+from lit_rl.core.agent_graph import AgentGraph
+from lit_rl.core.compilation import RETRACES, explain, traces_acting
+from lit_rl.core.graph import UntraceableError
 from lit_rl.envs.observations import Arrays
-from lit_rl.nn.preprocess import Preprocessor
 
 
 def to_device(tensor: Tensor, module: LightningModule) -> Tensor:
@@ -21,50 +24,94 @@ def to_device(tensor: Tensor, module: LightningModule) -> Tensor:
 
 
 class Inference:
-    """`function(preprocessed observation)` from arrays to an array, without gradients, and traced if allowed.
+    """`function(preprocessed observation)` from arrays to an array, without gradients.
 
     With a memory, the function takes that too and also returns the new one, which then replaces the old in place.
+
+    Args:
+        turn: The lock of all the module's graphs, since tracing swaps its weights for copies. None means eager.
     """
 
-    def __init__(
-        self, module: LightningModule, preprocess: Preprocessor, function: Callable[..., Any], trace: bool
-    ) -> None:
+    def __init__(self, module: Any, function: Callable[..., Any], turn: "threading.RLock | None" = None) -> None:
+        self.module, self.function, self._turn = module, function, turn or nullcontext()
+        self.device_type = module.device.type
+        self.graph: AgentGraph | None = None
+        self._traces_left = 1 + RETRACES if turn else 0
+        self._renew()
+
+    def _renew(self) -> None:
+        module, self.graph = self.module, None
+        if self._traces_left and traces_acting(module, module.compile_setting):
+            self._traces_left -= 1
+            self.graph = AgentGraph(self._run, module, arrays=self.device_type == "cpu")
+
+    @torch.no_grad()
+    def _run(self, *tensors: Tensor) -> list[Tensor]:
+        module, preprocess = self.module, self.module.preprocess
         leaves = len(preprocess.shapes) + bool(preprocess.layout.mask_size)
-
-        @torch.no_grad()
-        def run(*tensors: Tensor) -> list[Tensor]:
-            placed = [to_device(tensor, module) for tensor in tensors]
-            result = function(preprocess(tuple(placed[:leaves]), module.dtype), *(memory := placed[leaves:]))
-            return list(result) if memory else [result]
-
-        self.device_type, self.arrays = module.device.type, trace and module.device.type == "cpu"
-        self.run = Graph(run, [*module.parameters(), *module.buffers()], self.arrays) if trace else run
+        placed = [to_device(tensor, module) for tensor in tensors]
+        result = self.function(preprocess(tuple(placed[:leaves]), module.dtype), *(memory := placed[leaves:]))
+        return list(result) if memory else [result]
 
     def __call__(self, obs: Arrays, memory: np.ndarray | None) -> np.ndarray:
         if torch.is_autocast_enabled(self.device_type):  # Act in full precision, as the saved policy will.
             with torch.autocast(self.device_type, enabled=False):
                 return self(obs, memory)
         inputs: Any = obs if memory is None else (*obs, memory)
-        if self.arrays:
-            results: Any = self.run(*inputs)
-        else:
-            results = [result.numpy(force=True) for result in self.run(*map(torch.from_numpy, inputs))]
+        results = (self.graph and self._replay(inputs)) or _on_arrays(self._run, inputs)
         if memory is not None and memory.size:
             memory[:] = results[1]
         return results[0]
 
+    def _replay(self, inputs: Arrays) -> list[Any] | None:
+        """The graph's results, unless the function has to run eagerly."""
+        learner = getattr(self.module, "_learner", None)
+        checked = learner is not None and learner.runs_no_user_code and self.module._current_fx_name == "training_step"
+        with self._turn:
+            if not checked and self.graph is not None and not self.graph.is_current():
+                self._renew()
+            if (graph := self.graph) is not None:
+                try:
+                    return graph(*inputs) if graph.arrays else _on_arrays(graph, inputs)
+                except UntraceableError as reason:
+                    explain(self.module, "Acting", reason)
+                    self.graph = None
+        return None
+
+
+def _on_arrays(function: Callable[..., list[Tensor]], inputs: Arrays) -> list[np.ndarray]:
+    return [result.numpy(force=True) for result in function(*map(torch.from_numpy, inputs))]
+
 
 class InferenceCache:
-    """One `Inference` for each function that a module has run."""
+    """One `Inference` for each of a module's networks and methods that it has run.
+
+    Any other function runs eagerly and is not kept: it may be new at each call, and may read anything.
+    """
 
     def __init__(self) -> None:
-        self._known: dict[str, Inference] = {}
+        self._known: dict[Callable[..., Any], Inference] = {}
+        self._turn = threading.RLock()
 
     def get(self, module: Any, function: Callable[..., Any]) -> Inference:
-        if (inference := self._known.get(function.__name__)) is None:
-            trace = may_trace(module, module.compile_setting)
-            inference = self._known[function.__name__] = Inference(module, module.preprocess, function, trace)
-        return inference
+        if function.__hash__ is not None and (inference := self._known.get(function)) is not None:
+            return inference
+        if not _belongs_to(module, function):
+            return Inference(module, function)
+        with self._turn:
+            return self._known.setdefault(function, Inference(module, function, self._turn))
 
     def clear(self) -> None:
         self._known.clear()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return InferenceCache, ()
+
+
+def _belongs_to(module: torch.nn.Module, function: Any) -> bool:
+    """Whether a function is a part of the module, or a method of such a part's class."""
+    if inspect.ismethod(function):
+        if getattr(type(function.__self__), function.__name__, None) is not function.__func__:
+            return False
+        function = function.__self__
+    return isinstance(function, torch.nn.Module) and any(function is part for part in module.modules())

@@ -281,5 +281,5 @@ def binding(target: Any) -> Any:
     """torch's own quickest way to call an operator."""
     if not isinstance(target, torch._ops.OpOverload):
         return target
-    name = target.overloadpacket.__name__
-    return getattr(torch, name) if target.namespace == "aten" and name in _FUNCTIONS else target
+    name, has_out = target.overloadpacket.__name__, any(each.is_out for each in target._schema.arguments)
+    return getattr(torch, name) if target.namespace == "aten" and name in _FUNCTIONS and not has_out else target

@@ -7,8 +7,17 @@ import torch
 from torch import Tensor, nn
 from torch.optim import LBFGS, SGD, Adam, AdamW, Optimizer, RMSprop
 from torch.optim.adam import adam
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
+from lit_rl.core.traceable import is_ours
 from lit_rl.errors import ConfigError, blamed_on_settings
+
+# The optimizers that a graph can step, and the options of theirs that it cannot.
+_UNSUPPORTED_OPTIONS: dict[type, tuple[str, ...]] = {
+    Adam: ("amsgrad", "differentiable"),
+    AdamW: ("amsgrad", "differentiable"),
+    RMSprop: ("momentum", "centered", "weight_decay", "maximize", "differentiable"),
+}
 
 
 def make_optimizer(build: Callable[..., Optimizer], parameters: Iterable[nn.Parameter], lr: float) -> Optimizer:
@@ -19,11 +28,36 @@ def make_optimizer(build: Callable[..., Optimizer], parameters: Iterable[nn.Para
     if isinstance(optimizer, LBFGS):
         raise ConfigError("LBFGS needs to evaluate one loss many times, which an update does not offer. Use Adam.")
     for group in optimizer.param_groups:
-        # Only on the CPU: under a GPU's gradient scaler, a fused optimizer would have us clip scaled gradients.
-        if type(optimizer) in (Adam, AdamW) and group["fused"] is None and not group["foreach"]:
-            group["fused"] = all(parameter.device.type == "cpu" for parameter in group["params"])
+        # On a GPU, `None` lets torch choose.
+        on_cpu = all(parameter.is_cpu for parameter in group["params"])
+        if on_cpu and type(optimizer) in (Adam, AdamW) and group["fused"] is None and not group["foreach"]:
+            group["fused"] = True
+    unfuse_if_strided(optimizer)
+    # Or a gradient scaler would leave the unscaling to a fused step, which comes after the clipping.
+    vars(optimizer).pop("_step_supports_amp_scaling", None)
     optimizer.register_load_state_dict_pre_hook(_keep_settings)
+    optimizer.register_load_state_dict_post_hook(unfuse_if_strided)
     return optimizer
+
+
+def unfuse_if_strided(optimizer: Optimizer) -> None:
+    """A fused step on the CPU ignores strides, and pairs the wrong elements where two tensors differ in layout."""
+    if not _is_contiguous(optimizer):
+        for group in optimizer.param_groups:
+            if group.get("fused"):
+                group["fused"] = None
+
+
+def _is_contiguous(optimizer: Optimizer) -> bool:
+    state = [value for each in optimizer.state.values() if isinstance(each, dict) for value in each.values()]
+    return all(each.is_contiguous() for each in (*parameters_of(optimizer), *state) if isinstance(each, Tensor))
+
+
+def step_hooks(optimizer: Optimizer) -> list[Callable[..., Any]]:
+    own = (optimizer._optimizer_step_pre_hooks, optimizer._optimizer_step_post_hooks)
+    return [
+        hook for each in (_global_optimizer_pre_hooks, _global_optimizer_post_hooks, *own) for hook in each.values()
+    ]
 
 
 def _keep_settings(optimizer: Optimizer, saved: dict[str, Any]) -> dict[str, Any]:
@@ -63,16 +97,28 @@ class GraphOptimizer:
     step is then a few operations, and not a few for each tensor.
 
     Args:
-        alone: Whether no other optimizer has any of its parameters.
+        alone: Whether its parameters may move: no other optimizer has them, and nothing else uses their memory.
         shared_of: Shared weights to step in place of the local parameters, which then become copies of them.
     """
 
     @staticmethod
-    def supports(optimizer: Optimizer) -> bool:
-        group, *others = optimizer.param_groups
-        if type(optimizer) is RMSprop:
-            return not others and not any(group[key] for key in ("momentum", "centered", "weight_decay", "maximize"))
-        return type(optimizer) in (Adam, AdamW) and not others and not group["amsgrad"]
+    def obstacle(optimizer: Optimizer) -> str | None:
+        """Why a graph cannot stand in for an optimizer's step, if so."""
+        (group, *others), name = optimizer.param_groups, type(optimizer).__name__
+        if type(optimizer) not in _UNSUPPORTED_OPTIONS:
+            return f"{name} is not Adam, AdamW or RMSprop"
+        options = [key for key in _UNSUPPORTED_OPTIONS[type(optimizer)] if group[key]]
+        settings = [value for key, value in group.items() if key != "params"] + [*group.get("betas", ())]
+        problems = {
+            f"the option {', '.join(options)}": options,
+            "several groups of parameters": others,
+            "a tensor among its settings": any(isinstance(value, Tensor) for value in settings),
+            "a hook on its step": not all(map(is_ours, step_hooks(optimizer))),
+            "its step wrapped, as by a scheduler": "step" in vars(optimizer),
+            "weights or state that are not contiguous": not _is_contiguous(optimizer),
+            "only frozen weights": not any(parameter.requires_grad for parameter in group["params"]),
+        }
+        return next((f"{name} has {problem}" for problem, found in problems.items() if found), None)
 
     def __init__(self, optimizer: Optimizer, alone: bool, shared_of: Mapping[Tensor, Tensor]) -> None:
         self.optimizer, self.shared_of = optimizer, shared_of
@@ -86,6 +132,7 @@ class GraphOptimizer:
             state["step"] = state["step"].to(parameter.device)
         states = [optimizer.state[parameter] for parameter in self.parameters]
         self.blocks: dict[str, Tensor] = {}
+        self._steps_as_one = False
         # Shared weights must stay where they are.
         if alone and not shared_of and len({float(state["step"]) for state in states}) == 1:
             self.blocks = {name: _join([state[name] for state in states]) for name in states[0]}
@@ -95,27 +142,42 @@ class GraphOptimizer:
         states = [self.optimizer.state[parameter] for parameter in self.parameters]
         return [self.lr, *self.blocks.values(), *(value for state in states for value in state.values())]
 
+    def is_current(self) -> bool:
+        """A step of whole blocks goes by one count of steps, so that must be every parameter's."""
+        if isinstance(self.optimizer.param_groups[0]["lr"], Tensor):
+            return False
+        return not (self._steps_as_one and self.lr.is_cpu) or len(set(self.blocks["step"].tolist())) == 1
+
     def read_learning_rate(self) -> None:
-        if self.group["lr"] != self._lr:
-            self._lr = self.group["lr"]
+        if (lr := self.optimizer.param_groups[0]["lr"]) != self._lr:  # Loading a state replaces the group.
+            self._lr = lr
             self.lr.fill_(self._lr)
 
     @torch.no_grad()
-    def step(self, gradients: Sequence[Tensor | None], adjust: Callable[[list[Tensor]], list[Tensor]]) -> None:
-        """There is a gradient, or None, for each of `parameters`. `adjust` clips them, however they are grouped."""
+    def step(
+        self, gradients: Sequence[Tensor | None], adjust: Callable[[list[Tensor]], list[Tensor]]
+    ) -> dict[Tensor, Tensor]:
+        """There is a gradient, or None, for each of `parameters`. `adjust` clips them, however they are grouped.
+
+        Returns each parameter's adjusted gradient.
+        """
         rule = self._rmsprop if isinstance(self.optimizer, RMSprop) else self._adam
         graded = {p: gradient for p, gradient in zip(self.parameters, gradients, strict=True) if gradient is not None}
         if self.blocks and len(graded) == len(self.parameters):
-            joined = torch.cat([gradient.reshape(-1) for gradient in graded.values()])
+            self._steps_as_one = True
+            (joined,) = adjust([torch.cat([gradient.reshape(-1) for gradient in graded.values()])])
             state = {name: [block] for name, block in self.blocks.items()} | {"step": [self.blocks["step"][0]]}
             self.blocks["step"][1:].add_(1)
-            return rule(gradients=adjust([joined]), **state)
+            rule(gradients=[joined], **state)
+            return dict(zip(graded, joined.split([parameter.numel() for parameter in graded]), strict=True))
         states = [self.optimizer.state[parameter] for parameter in graded]
         weights = [self.shared_of.get(parameter, parameter) for parameter in graded]
         by_name = {name: [state[name] for state in states] for name in states[0]}
-        rule(weights, [gradient.contiguous() for gradient in adjust(list(graded.values()))], **by_name)
+        adjusted = [gradient.contiguous() for gradient in adjust(list(graded.values()))]
+        rule(weights, adjusted, **by_name)
         if self.shared_of:
             torch._foreach_copy_(list(graded), weights)
+        return dict(zip(graded, adjusted, strict=True))
 
     def _adam(self, weights: list[Tensor], gradients: list[Tensor], **state: list[Tensor]) -> None:
         settings = ("eps", "weight_decay", "decoupled_weight_decay", "amsgrad", "maximize")

@@ -21,7 +21,7 @@ ONEDNN_FROM = 1_250_000  # oneDNN repays the 10 µs more that it takes to start.
 
 def is_amd() -> bool:
     """There MKL, torch's default library, takes a generic path, which is slow on thin matrices and has no AVX-512."""
-    return "AMD" in torch.cpu.get_capabilities()["cpu_name"]
+    return "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
 
 
 def mkl_is_slow() -> bool:

@@ -11,7 +11,9 @@ from torch.optim import Optimizer
 
 from lit_rl.core import loop, ranks
 from lit_rl.core.agent import Agent
-from lit_rl.core.graph import Graph
+from lit_rl.core.agent_graph import AgentGraph
+from lit_rl.core.compilation import explain
+from lit_rl.core.graph import UntraceableError
 from lit_rl.core.optimizers import GraphOptimizer, parameters_of
 from lit_rl.core.steps import Descend, Follow, UpdateStep
 from lit_rl.core.team import SharedModel
@@ -29,9 +31,12 @@ class Update:
         steps: What one update does.
     """
 
+    traced = False
+
     def __init__(self, module: Agent, steps: Sequence[UpdateStep]) -> None:
         self.module, self.distributed = module, ranks.is_ddp(module.trainer)
         self.buffers = ranks.learned_buffers(module) if self.distributed else []
+        self.count_steps = loop.step_counter(module.trainer)
         optimizers = iter(loop.lightning_optimizers(module.trainer))
         pairs = [(step, next(optimizers) if isinstance(step, Descend) else None) for step in steps]
         # Steps that are due together form a stage.
@@ -63,6 +68,8 @@ class Update:
         for parameter in parameters:
             parameter.grad = None
         inputs = [parameter for parameter in parameters if parameter.requires_grad]
+        if not inputs:  # The whole network is frozen.
+            return self.count_steps(1)
         if self.distributed:  # as `manual_backward` does, but for waking torch's reducer
             precision = self.module.trainer.precision_plugin
             precision.backward(precision.pre_backward(loss, self.module), self.module, None, inputs=inputs)
@@ -83,38 +90,67 @@ def _replace_gradients(parameters: list[Tensor], change: Callable[[list[Tensor]]
 
 
 class GraphUpdate(Update):
-    """The same update with each stage as one graph: losses, gradients, clipping, optimizer and target networks."""
+    """The same update with each stage as one graph: losses, gradients, clipping, optimizer and target networks.
+
+    If a stage cannot be traced, the update is eager from there on.
+    """
 
     def __init__(self, module: Agent, steps: Sequence[UpdateStep]) -> None:
         super().__init__(module, steps)
-        strategy = module.trainer.strategy
+        self.traced, self._eager = True, Update(module, steps)
+        strategy, raws = module.trainer.strategy, module.trainer.optimizers
         shared_of = strategy.shared_of if isinstance(strategy, SharedModel) else {}
-        stepped = [parameter for raw in module.trainer.optimizers for parameter in parameters_of(raw)]
-        apart = len(set(stepped)) == len(stepped)
-        self.optimizers = {raw: GraphOptimizer(raw, apart, shared_of) for raw in module.trainer.optimizers}
-        state = [*module.parameters(), *module.buffers(), *shared_of.values()]
-        state += [tensor for optimizer in self.optimizers.values() for tensor in optimizer.tensors()]
-        self.graphs = [Graph(partial(self._stage, index), state) for index in range(len(self.stages))]
+        movable = _are_apart(module, raws)
+        self.optimizers = {raw: GraphOptimizer(raw, movable, shared_of) for raw in raws}
+        state = [*shared_of.values(), *(tensor for each in self.optimizers.values() for tensor in each.tensors())]
+        self.graphs = [AgentGraph(partial(self._stage, index), module, state) for index in range(len(self.stages))]
         self.descents = [sum(isinstance(step, Descend) for step, _ in stage) for _, stage in self.stages]
         self.metric_names: dict[int, list[str]] = {}
-        self.count_steps = loop.step_counter(module.trainer)
+        # A callback that runs between updates may read `grad`. For no other is it worth the time.
+        self._sets_gradients = bool(loop.user_hooks(module.trainer, loop.BATCH_HOOKS))
+        self._graded: dict[int, list[Tensor]] = {}
+        self._gradients: dict[Tensor, Tensor] = {}
+        module.zero_grad()
 
     def run_stage(self, index: int, batch: Batch) -> Metrics:
+        if not self.traced:
+            return self._eager.run_stage(index, batch)
         for optimizer in self.optimizers.values():
             optimizer.read_learning_rate()
         self._batch = batch
-        values = self.graphs[index](*flatten(batch))
+        try:
+            values = self.graphs[index](*flatten(batch))
+        except UntraceableError as reason:
+            explain(self.module, "The update", reason)
+            self.traced = False
+        if not self.traced:
+            return self._eager.run_stage(index, batch)
         self.count_steps(self.descents[index])
-        return dict(zip(self.metric_names[index], values, strict=True))
+        names = self.metric_names[index]
+        if self._sets_gradients:
+            for parameter, gradient in zip(self._graded[index], values[len(names) :], strict=True):
+                parameter.grad = gradient.clone().view_as(parameter)
+        return dict(zip(names, values, strict=False))
 
     def _stage(self, index: int, *tensors: Tensor) -> list[Tensor]:
+        gradients = self._gradients = {}
         metrics = super().run_stage(index, unflatten(tensors, like=self._batch))
-        self.metric_names[index] = list(metrics)
-        return list(metrics.values())
+        self.metric_names[index], self._graded[index], self._gradients = list(metrics), list(gradients), {}
+        return [*metrics.values(), *(gradients.values() if self._sets_gradients else ())]
 
     def descend(self, loss: Tensor, optimizer: LightningOptimizer) -> None:
         stepper = self.optimizers[optimizer.optimizer]
-        stepper.step(torch.autograd.grad(loss, stepper.parameters, allow_unused=True), self._adjust)
+        self._gradients |= stepper.step(torch.autograd.grad(loss, stepper.parameters, allow_unused=True), self._adjust)
 
     def _adjust(self, gradients: list[Tensor]) -> list[Tensor]:
         return self.module.clip(ranks.average(gradients, self.buffers) if self.distributed else gradients)
+
+
+def _are_apart(module: Agent, optimizers: Sequence[Optimizer]) -> bool:
+    """Whether each stepped parameter has one optimizer, and memory that no other tensor or process is known to use."""
+    stepped = [parameter for optimizer in optimizers for parameter in parameters_of(optimizer)]
+    others = {*module.parameters(), *module.buffers()}.difference(stepped)
+    storages = {tensor.untyped_storage().data_ptr() for tensor in others}
+    return len({parameter.data_ptr() for parameter in stepped}) == len(stepped) and not any(
+        each.untyped_storage().data_ptr() in storages or (each.is_cpu and each.is_shared()) for each in stepped
+    )

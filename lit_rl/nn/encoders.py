@@ -1,7 +1,7 @@
 """Encoders turn a preprocessed observation into one feature vector, [..., size]."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -23,6 +23,19 @@ class Encoder(nn.Module):
         super().__init__()
         self.shapes = preprocessor.shapes
 
+    def leaves_of(self, obs: Any) -> Observation:
+        """An observation with one leaf may also come as that tensor alone."""
+        if isinstance(obs, tuple | list) and len(obs) >= len(self.shapes):
+            return tuple(obs)
+        (shape, *others), given = self.shapes, getattr(obs, "shape", "")
+        if isinstance(obs, Tensor) and not others and obs.shape[max(obs.ndim - len(shape), 0) :] == shape:
+            return (obs,)
+        raise ConfigError(
+            f"A network takes preprocessed observations: a tuple of tensors whose shapes end in "
+            f"{', '.join(str(list(each)) for each in self.shapes)}. It got a {type(obs).__name__}"
+            f"{given and f' of shape {list(given)}'}. For raw observations, use a policy from load_policy."
+        )
+
     def batch_shape(self, obs: Observation) -> torch.Size:
         return obs[0].shape[: obs[0].ndim - len(self.shapes[0])]
 
@@ -43,6 +56,7 @@ class LeafEncoder(Encoder):
         self.measure()
 
     def forward(self, obs: Observation) -> Tensor:
+        obs = self.leaves_of(obs)
         batch, flat = self.batch_shape(obs), []
         for at, (leaf, shape) in enumerate(zip(obs, self.shapes, strict=False)):
             if str(at) in self.parts:
@@ -70,22 +84,42 @@ class CustomEncoder(Encoder):
     """A user's module, which sees floats with one batch axis, nested as the observation space is.
 
     It is in training mode only while gradients are taken, so dropout and batch norm leave acting and targets alone.
+    A part that was put in evaluation mode by itself, such as a frozen backbone, stays so until its own `train`.
     """
 
     def __init__(self, preprocessor: Preprocessor, build: Callable[[spaces.Space], nn.Module]) -> None:
         super().__init__(preprocessor)
         self.space = preprocessor.layout.seen
+        self._frozen: list[nn.Module] = []  # as they were when the whole encoder was last in training mode
         boxes = [spaces.Box(-np.inf, np.inf, shape) for shape in self.shapes]
         with blamed_on_settings("The encoder does not work on these observations"):
             self.module = build(nest(self.space, boxes, spaces.Dict, spaces.Tuple))
-            self.measure()
+            self.train().measure()
         self.action_scores = getattr(self.module, "action_scores", 0)
 
+    def train(self, mode: bool = True) -> Self:
+        if self.training:
+            self._frozen = [part for part in self.module.modules() if not part.training]
+        super().train(mode)
+        for part in self._frozen:
+            part.training = False
+        return self
+
+    def _in_evaluation_mode(self, inputs: Any) -> Tensor:
+        modes = [(part, part.training) for part in self.module.modules()]
+        self.module.eval()
+        try:
+            return self.module(inputs)
+        finally:
+            self.module.train(modes[0][1])  # which the user's class may override
+            for part, mode in modes:
+                part.training = mode
+
     def forward(self, obs: Observation) -> Tensor:
+        obs = self.leaves_of(obs)
         leaves = [leaf.reshape(-1, *shape) for leaf, shape in zip(obs, self.shapes, strict=False)]
-        self.module.train(self.training and torch.is_grad_enabled())
-        features = self.module(nest(self.space, leaves))
-        self.module.train(self.training)
+        encode = self.module if self.training and torch.is_grad_enabled() else self._in_evaluation_mode
+        features = encode(nest(self.space, leaves))
         if features.shape[:-1] != leaves[0].shape[:1]:
             raise ConfigError(
                 f"encoder must return [batch, features], but gave {list(features.shape)} for a batch of "

@@ -1,0 +1,73 @@
+"""Which modules a graph can stand in for. A graph holds tensor operations alone, and runs none of their Python code."""
+
+import inspect
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+# The layers that `auto` traces: those whose traced updates the tests hold to eager ones.
+LAYERS = frozenset(
+    getattr(nn, name)
+    for name in """
+    Sequential ModuleList ModuleDict Identity Flatten Unflatten Linear Conv1d Conv2d
+    MaxPool1d MaxPool2d AvgPool1d AvgPool2d AdaptiveAvgPool2d LSTMCell
+    BatchNorm1d BatchNorm2d GroupNorm LayerNorm RMSNorm Dropout Dropout2d
+    ELU GELU Hardtanh LeakyReLU Mish PReLU ReLU ReLU6 SELU SiLU Sigmoid Softmax Softplus Tanh
+    """.split()
+)
+
+_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+_LIBRARIES = {"lit_rl", "torch", "lightning", *sys.stdlib_module_names}
+_BUILDERS = ("encoder", "build_optimizer")  # An agent calls these only to build things.
+
+
+def global_module_hooks() -> list[dict[int, Any]]:
+    return [getattr(torch.nn.modules.module, f"_global{name}") for name in _HOOKS]
+
+
+def hooks_on(module: nn.Module) -> Iterator[str]:
+    """The hooks that calling a module would run, in words."""
+    if any(global_module_hooks()):
+        yield "there is a global hook on modules"
+    for name, part in module.named_modules():
+        if any(getattr(part, hooks) for hooks in _HOOKS):
+            yield f"{name or type(part).__name__} has a hook"
+
+
+def is_ours(kind: Any) -> bool:
+    """Whether lit_rl defines a class or a function."""
+    return (getattr(kind, "__module__", None) or "").startswith("lit_rl.")
+
+
+def is_known(module: nn.Module) -> bool:
+    """Whether a module runs only lit_rl's code and `LAYERS`, on plain tensors: then no Python state hides in it."""
+    parts = list(module.modules())
+    return (
+        all(map(_is_known_class, set(map(type, parts))))
+        and all(type(tensor) in (nn.Parameter, Tensor) for tensor in (*module.parameters(), *module.buffers()))
+        and not any(_adds_code(part, name, value) for part in parts for name, value in vars(part).items())
+    )
+
+
+def _is_known_class(kind: type) -> bool:
+    methods = (each for base in kind.__mro__ for each in vars(base).values() if inspect.isfunction(each))
+    return (is_ours(kind) or kind in LAYERS) and all(map(_is_from_a_library, methods))
+
+
+def _is_from_a_library(function: Any) -> bool:
+    """By its globals, which `functools.wraps` does not copy."""
+    return function.__globals__.get("__name__", "").partition(".")[0] in _LIBRARIES
+
+
+def _adds_code(part: nn.Module, name: str, value: Any) -> bool:
+    """Whether an instance's attribute replaces one of its methods, or is a function of the user's."""
+    if not callable(value) or name in _BUILDERS:
+        return False
+    if (method := getattr(type(part), name, None)) is not None:  # Lightning's ddp leaves the same method there.
+        return getattr(value, "__func__", None) is not method or value.__self__ is not part
+    if name.startswith("_") or inspect.isbuiltin(value) or is_ours(type(value)):
+        return False
+    return not (hasattr(value, "__globals__") and _is_from_a_library(value))
