@@ -4,7 +4,7 @@ import copy
 import logging
 import random
 from contextlib import ExitStack
-from functools import partial
+from functools import partial, partialmethod
 
 import numpy as np
 import pytest
@@ -278,6 +278,22 @@ def test_acting_follows_a_change_outside_a_fit(change):
     assert before != pytest.approx(expected, abs=1e-3)
 
 
+def test_an_evaluation_plays_the_weights_that_a_callback_has_just_put_in(monkeypatch):
+    def prefer(trainer, model):
+        model.q.output.bias.data = 100 * torch.eye(2)[trainer.current_epoch % 2]
+
+    def spy(model, obs, memory=None):
+        actions = greedy(model, obs, memory)
+        played.update((model.current_epoch, action) for action in actions if model.evaluating)
+        return actions
+
+    played, greedy = set(), DQN.greedy
+    monkeypatch.setattr(DQN, "greedy", partialmethod(spy))
+    callbacks = [LambdaCallback(on_train_epoch_end=prefer)]
+    assert run(DQN, {"callbacks": callbacks}, eval_episodes=1, eval_interval=6, **TINY)[1]
+    assert played == {(0, 0), (1, 1)}
+
+
 def test_each_function_gets_its_own_output_and_only_methods_are_kept():
     model = small(DQN, compile="auto")
     model.q_target.output.bias += 1
@@ -306,10 +322,11 @@ def convolutions(space, layout=torch.channels_last):
 def test_channels_last_weights_learn_as_contiguous_ones(strategy):
     settings = TINY | {"optimizer": partial(torch.optim.Adam, eps=1e-3, fused=True)}
     plain = partial(convolutions, layout=torch.contiguous_format)
-    expected, _ = run(DQN, {"strategy": strategy(), "devices": 1}, compile=False, encoder=plain, **settings)
+    expected, traced = run(DQN, {"strategy": strategy(), "devices": 1}, encoder=plain, **settings)
     model, _ = run(DQN, {"strategy": strategy(), "devices": 1}, encoder=convolutions, **settings)
     if torch.distributed.is_initialized():
         torch.distributed.destroy_process_group()
+    assert traced
     assert_same_training(model, expected)
 
 

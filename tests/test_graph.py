@@ -67,7 +67,6 @@ def test_each_kernel_gives_what_torch_does(function):
         lambda x: x.nonzero(),
         lambda x: x.unique(),
         lambda x: x * 2 if x.sum() > 0 else x,
-        lambda x: torch.from_numpy(x.numpy() + 1),
         lambda x: torch.add(x, 1, out=torch.empty(0)),
     ],
 )

@@ -1,11 +1,18 @@
 """A graph of a function that runs an agent's networks."""
 
+import random
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor, fx, nn
+from torch.overrides import TorchFunctionMode
 
-from lit_rl.core.graph import Graph, Runner, UntraceableError
+from lit_rl.core.graph import READS_VALUES, Graph, Runner, UntraceableError
 from lit_rl.core.snapshot import Snapshot
+from lit_rl.core.traceable import is_known
 
 
 class AgentGraph(Graph):
@@ -15,6 +22,7 @@ class AgentGraph(Graph):
         self, function: Runner, agent: nn.Module, more_state: Sequence[Tensor] = (), arrays: bool = False
     ) -> None:
         loose = [value for part in agent.modules() for value in vars(part).values() if isinstance(value, Tensor)]
+        function = function if is_known(agent) else partial(_run_watched, function)
         super().__init__(function, [*agent.parameters(), *agent.buffers(), *loose, *more_state], arrays)
         self.agent = agent
         self._unread = {child for child in agent.children() if any(True for _ in child.parameters())}
@@ -38,3 +46,25 @@ class AgentGraph(Graph):
         self._unread = {child for child in self._unread if read.isdisjoint((*child.parameters(), *child.buffers()))}
         self._snapshot = Snapshot(self.agent, skipped=self._unread)
         return module
+
+
+def _run_watched(function: Runner, *inputs: Tensor) -> list[Tensor]:
+    """Run a user's code, and refuse the Python values that a trace would take for constants without noticing."""
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        with _NoValues():
+            results = function(*inputs)
+    finally:
+        if drew := random.getstate() != python or not all(map(np.array_equal, np.random.get_state(), numpy)):
+            random.setstate(python)
+            np.random.set_state(numpy)
+    if drew:
+        raise UntraceableError("it draws from `random` or `np.random`, and a graph would keep the first numbers")
+    return results
+
+
+class _NoValues(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (Tensor.tolist, Tensor.numpy, Tensor.__array__, torch.equal, Tensor.equal, torch.allclose):
+            raise UntraceableError(READS_VALUES)
+        return func(*args, **(kwargs or {}))

@@ -1,6 +1,5 @@
 """Running a function of tensors as one traced graph, without Python modules, autograd or guards in the way."""
 
-import random
 import threading
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -11,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor, fx
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.overrides import TorchFunctionMode
 
 from lit_rl.core import graph_passes
 from lit_rl.core.cuda_graph import CudaGraph
@@ -22,7 +20,7 @@ Runner = Callable[..., list[Tensor]]
 
 TRACING = ContextVar("tracing", default=False)
 
-_READS_VALUES = "it reads a tensor's values into Python, as `item`, `if`, `one_hot` or a batch norm without momentum do"
+READS_VALUES = "it reads a tensor's values into Python, as `item`, `if`, `one_hot` or a batch norm without momentum do"
 
 
 class UntraceableError(Exception):
@@ -81,51 +79,26 @@ class Graph:
     def _trace(self, inputs: Sequence[Tensor]) -> fx.GraphModule:
         """Tracing runs the function for real, so it is given copies of the state, which other processes may share."""
         originals = [tensor.data for tensor in self.state]
-        copies, generators = [each.clone() for each in originals], (random.getstate(), np.random.get_state())
+        copies = [each.clone() for each in originals]
         device, token = inputs[0].device, TRACING.set(True)
         try:
             for tensor, copy in zip(self.state, copies, strict=True):
                 tensor.data = copy
             with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
-                module = make_fx(lambda _, tensors: self._run_watched(tensors))(self.state, [x.clone() for x in inputs])
+                module = make_fx(lambda _, tensors: self.function(*tensors))(self.state, [x.clone() for x in inputs])
             if not all(map(Tensor.is_set_to, self.state, copies)):
                 raise UntraceableError("it assigns to a tensor's `data`, or reshapes a weight or buffer in place")
         except UntraceableError:
             raise
         except Exception as error:  # If the fault is the function's own, running it eagerly shows that best.
             reason = f"tracing it fails with {type(error).__name__}: {str(error).partition(chr(10))[0].rstrip('.')}"
-            raise UntraceableError(_READS_VALUES if "_local_scalar_dense" in str(error) else reason) from error
+            raise UntraceableError(READS_VALUES if "_local_scalar_dense" in str(error) else reason) from error
         finally:
             TRACING.reset(token)
             for tensor, original in zip(self.state, originals, strict=True):
                 tensor.data = original
-            drew = _undo_draws(*generators)
-        if drew:
-            raise UntraceableError("it draws from `random` or `np.random`, and a graph would keep the first numbers")
         module.graph.set_codegen(fx.graph.CodeGen())  # plain positional arguments, not two lists
         return module
-
-    def _run_watched(self, inputs: list[Tensor]) -> list[Tensor]:
-        with _NoValues():
-            return self.function(*inputs)
-
-
-class _NoValues(TorchFunctionMode):
-    """Refuses the ways of reading a tensor that `make_fx` does not see, whose results would become constants."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in (Tensor.tolist, Tensor.numpy, Tensor.__array__, torch.equal, Tensor.equal, torch.allclose):
-            raise UntraceableError(_READS_VALUES)
-        return func(*args, **(kwargs or {}))
-
-
-def _undo_draws(python: Any, numpy: Any) -> bool:
-    """Put the global generators back into these states. Returns whether they had left them."""
-    drew = random.getstate() != python or not all(map(np.array_equal, np.random.get_state(), numpy))
-    if drew:
-        random.setstate(python)
-        np.random.set_state(numpy)
-    return drew
 
 
 def _require_fixed_shapes(graph: fx.Graph) -> None:

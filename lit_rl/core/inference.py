@@ -37,6 +37,7 @@ class Inference:
         self.device_type = module.device.type
         self.graph: AgentGraph | None = None
         self._traces_left = 1 + RETRACES if turn else 0
+        self._evaluated_at: int | None = None
         self._renew()
 
     def _renew(self) -> None:
@@ -65,10 +66,8 @@ class Inference:
 
     def _replay(self, inputs: Arrays) -> list[Any] | None:
         """The graph's results, unless the function has to run eagerly."""
-        learner = getattr(self.module, "_learner", None)
-        checked = learner is not None and learner.runs_no_user_code and self.module._current_fx_name == "training_step"
         with self._turn:
-            if not checked and self.graph is not None and not self.graph.is_current():
+            if self._may_have_changed() and self.graph is not None and not self.graph.is_current():
                 self._renew()
             if (graph := self.graph) is not None:
                 try:
@@ -77,6 +76,16 @@ class Inference:
                     explain(self.module, "Acting", reason)
                     self.graph = None
         return None
+
+    def _may_have_changed(self) -> bool:
+        """Not inside a Lightning step or an evaluation, where only lit_rl's code runs. So a fit seldom has to check."""
+        module = self.module
+        if (learner := getattr(module, "_learner", None)) is None or not learner.runs_no_user_code:
+            return True
+        if module._current_fx_name == "training_step":
+            return False
+        last, self._evaluated_at = self._evaluated_at, module.env_steps if module.evaluating else None
+        return last is None or last != self._evaluated_at
 
 
 def _on_arrays(function: Callable[..., list[Tensor]], inputs: Arrays) -> list[np.ndarray]:

@@ -8,11 +8,12 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from lit_rl.core.traceable import global_module_hooks, is_ours
+from lit_rl.core.traceable import HOOKS, global_module_hooks, is_ours
 from lit_rl.nn.normalizers import RunningMoments
 
 _CONTAINERS = (dict, list, set)
-_PARTS = ("training", "_parameters", "_buffers", "_modules")
+_PARTS = ("training", "_parameters", "_buffers", "_modules", *HOOKS)
+_UNUSED_BY_CALLS = vars(nn.Module()).keys() - set(_PARTS)  # such as the hooks on `state_dict`
 
 
 class Snapshot:
@@ -38,7 +39,7 @@ class Snapshot:
         self.add(self._attributes, _settings_of(agent))
         for part in {part for child in agent.children() if child not in skipped for part in child.modules()}:
             # Running statistics change at each step, and reach a graph only through buffers.
-            self.add(vars(part), (*_PARTS, *_hooks_of(part)) if isinstance(part, RunningMoments) else None)
+            self.add(vars(part), _PARTS if isinstance(part, RunningMoments) else None)
         for hooks in global_module_hooks():
             self.add_container(hooks)
 
@@ -51,8 +52,8 @@ class Snapshot:
             select = operator.itemgetter(*items)
             self._selections.append((mapping, select, select(mapping)))
             self._add_tensors(mapping, items)
-        for value in items.values():
-            if isinstance(value, _CONTAINERS):
+        for name, value in items.items():
+            if isinstance(value, _CONTAINERS) and name not in _UNUSED_BY_CALLS:
                 self.add_container(value)
 
     def add_container(self, container: Any) -> None:
@@ -96,17 +97,12 @@ class Snapshot:
             mapping.update(zip(select({name: name for name in mapping}), values, strict=True))
 
 
-def _hooks_of(module: nn.Module) -> list[str]:
-    return [name for name in vars(module) if name.endswith("_hooks")]
-
-
 def _settings_of(agent: nn.Module) -> list[str]:
     """The attributes that losses and acting may read. Learning rates reach a graph through the optimizers."""
     public = [name for name in vars(agent) if name[0] != "_" and not name.endswith(("learning_rate", "forward"))]
     if is_ours(type(agent)):
         return [
             *_PARTS,
-            *_hooks_of(agent),
             *(name for name in public if not isinstance(vars(agent)[name], _CONTAINERS)),
         ]
     # Most private attributes are the fit's own bookkeeping, but not those that the user's classes name.
@@ -115,4 +111,4 @@ def _settings_of(agent: nn.Module) -> list[str]:
     ]
     methods = [inspect.unwrap(each) for kind in users for each in vars(kind).values() if inspect.isfunction(each)]
     named = {name for method in methods if inspect.isfunction(method) for name in method.__code__.co_names}
-    return [*_PARTS, *_hooks_of(agent), *public, *(name for name in vars(agent) if name[0] == "_" and name in named)]
+    return [*_PARTS, *public, *(name for name in vars(agent) if name[0] == "_" and name in named)]

@@ -19,13 +19,13 @@ LAYERS = frozenset(
     """.split()
 )
 
-_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 _LIBRARIES = {"lit_rl", "torch", "lightning", *sys.stdlib_module_names}
 _BUILDERS = ("encoder", "build_optimizer")  # An agent calls these only to build things.
 
 
 def global_module_hooks() -> list[dict[int, Any]]:
-    return [getattr(torch.nn.modules.module, f"_global{name}") for name in _HOOKS]
+    return [getattr(torch.nn.modules.module, f"_global{name}") for name in HOOKS]
 
 
 def hooks_on(module: nn.Module) -> Iterator[str]:
@@ -33,7 +33,7 @@ def hooks_on(module: nn.Module) -> Iterator[str]:
     if any(global_module_hooks()):
         yield "there is a global hook on modules"
     for name, part in module.named_modules():
-        if any(getattr(part, hooks) for hooks in _HOOKS):
+        if any(getattr(part, hooks) for hooks in HOOKS):
             yield f"{name or type(part).__name__} has a hook"
 
 
