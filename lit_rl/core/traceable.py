@@ -20,7 +20,7 @@ LAYERS = frozenset(
 )
 
 HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
-_LIBRARIES = {"lit_rl", "torch", "lightning", *sys.stdlib_module_names}
+_LIBRARIES = {"lit_rl", "torch", "lightning", "numpy", *sys.stdlib_module_names}
 _BUILDERS = ("encoder", "build_optimizer")  # An agent calls these only to build things.
 
 
