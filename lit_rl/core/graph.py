@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, fx
+from torch._guards import TracingContext, tracing
+from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from lit_rl.core import graph_passes
@@ -84,7 +86,9 @@ class Graph:
         try:
             for tensor, copy in zip(self.state, copies, strict=True):
                 tensor.data = copy
-            with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
+            generators = torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type)
+            # Without one fake mode for the whole trace, make_fx builds one for each node, in a third of its time.
+            with generators, tracing(TracingContext(FakeTensorMode())):
                 module = make_fx(lambda _, tensors: self.function(*tensors))(self.state, [x.clone() for x in inputs])
             if not all(map(Tensor.is_set_to, self.state, copies)):
                 raise UntraceableError("it assigns to a tensor's `data`, or reshapes a weight or buffer in place")
