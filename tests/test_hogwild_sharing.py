@@ -38,7 +38,7 @@ def in_worker(rank, action):
     return lambda trainer, module, *_: trainer.global_rank == rank and action(module)
 
 
-@pytest.mark.parametrize(("algorithm", "compile"), [(SAC, False), (DQN, "auto"), (REINFORCE, False)])
+@pytest.mark.parametrize(("algorithm", "compile"), [(SAC, "auto"), (DQN, False), (REINFORCE, False)])
 def test_the_caller_gets_all_that_another_worker_learned(algorithm, compile):
     def sit_out(module):
         wait_for("saved")
