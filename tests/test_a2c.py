@@ -56,6 +56,16 @@ def test_every_kind_of_return_looks_past_a_time_limit(n_steps, recurrent):
     assert learned_value(fit(model), [0.0]) == pytest.approx(2, abs=0.05)  # 1.75 if the limit were terminal
 
 
+def test_steps_that_are_held_take_a_new_gamma():
+    model = small(A2C, lambda: Constant(length=2, terminate=False), n_steps=4, gamma=0.5, total_steps=4)
+    model.value_of = lambda *_: np.array([8.0])
+    model.dataset.stop_at = 2
+    assert not list(model.dataset)
+    model.dataset.change_discounts(0.25)
+    batch = model.dataset.take_rollout()
+    assert (batch.discount.ravel().tolist(), batch.reward.ravel().tolist()) == ([0.25, 0], [1, 1 + 8 / 4])
+
+
 def test_one_update_for_each_whole_episode():
     model = fit(small(A2C, Counter, n_steps="episode", total_steps=100))
     assert model.updates == model.reporter.episodes.count

@@ -94,6 +94,16 @@ def test_the_clip_range_moves_to_its_final_value():
     ).clip_now == pytest.approx(0.2)
 
 
+def test_each_rollout_follows_the_settings_of_its_time():
+    model = small(PPO, Counter, n_steps=4, batch_size=4, n_epochs=1, total_steps=100)
+    batches = iter(model.train_dataloader())
+    assert len(next(batches).weight) == 4
+    model.n_steps, model.batch_size, model.clip_range = 6, 3, 0.5
+    assert (len(next(batches).weight), model.env_steps) == (3, 10)
+    model.follow_schedules()
+    assert model.clip_now == 0.5
+
+
 @pytest.mark.parametrize(("total_steps", "n_steps"), [(10**6, 2_048), (2_000, 100)])
 def test_the_default_rollout_fits_the_run(total_steps, n_steps):
     assert PPO(Constant, num_envs=2, total_steps=total_steps).n_steps == n_steps

@@ -112,7 +112,7 @@ class A2C(RLModule):
         self.entropy_weight.fill_(linear(self.ent_coef, final, self.progress))
 
     def make_dataset(self) -> OnPolicyDataset:
-        return RolloutDataset(self, self.n_steps) if self.n_steps else EpisodeDataset(self, self.num_envs)
+        return RolloutDataset(self) if self.n_steps else EpisodeDataset(self, self.num_envs)
 
     def update_steps(self) -> list[UpdateStep]:
         return [Descend("total", self.net, self.loss)]

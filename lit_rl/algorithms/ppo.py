@@ -78,13 +78,13 @@ class PPO(A2C):
 
     def make_dataset(self) -> OnPolicyDataset:
         dataset = super().make_dataset()
-        dataset.epochs = Epochs(self, self.n_steps)
+        dataset.epochs = Epochs(self)
         return dataset
 
     def follow_schedules(self) -> None:
         super().follow_schedules()
-        if self.clip_range_final is not None:
-            self.clip_now.fill_(linear(self.clip_range, self.clip_range_final, self.progress))
+        final = self.clip_range if self.clip_range_final is None else self.clip_range_final
+        self.clip_now.fill_(linear(self.clip_range, final, self.progress))
 
     @torch.no_grad()
     def appraise(self, stretch: Stretch) -> tuple[Tensor, Tensor, Tensor]:

@@ -19,6 +19,7 @@ class Appraiser(Protocol):
     rng: np.random.Generator
     num_envs: int
     memory_size: int
+    n_steps: int | None
     gae_lambda: float
     batch_size: int
     n_epochs: int
@@ -35,11 +36,15 @@ class Epochs:
     For a policy with a memory, runs of `length` steps are shuffled. Otherwise single steps are.
     """
 
-    def __init__(self, agent: Appraiser, n_steps: int | None) -> None:
-        self.agent, steps = agent, n_steps or agent.batch_size
+    def __init__(self, agent: Appraiser) -> None:
+        self.agent = agent
+        self._choose_shape()
+        self.clear()
+
+    def _choose_shape(self) -> None:
+        agent, steps = self.agent, self.agent.n_steps or self.agent.batch_size
         self.length = min(agent.sequence_length, agent.batch_size, steps) if agent.memory_size else 1
         self.runs = min(agent.batch_size // self.length, math.ceil(steps / self.length) * agent.num_envs)
-        self.clear()
 
     def clear(self) -> None:
         self.rollout: Minibatch | None = None  # all its steps in a row, but `memory` only where a run starts
@@ -54,6 +59,7 @@ class Epochs:
 
         `played` holds the actions' log-probabilities, [T, N], unless the present weights chose them all.
         """
+        self._choose_shape()
         real = rollout.weight.numpy() > 0
         steps, envs = real.shape
         first_rows = np.arange(real.size).reshape(real.shape)[:: self.length][real[:: self.length]]

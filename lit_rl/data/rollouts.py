@@ -24,6 +24,8 @@ class Actor(Agent, Protocol):
 
 
 class Critic(Actor, Protocol):
+    n_steps: Any
+
     def value_of(self, obs: Arrays, memory: np.ndarray) -> np.ndarray: ...
 
 
@@ -59,6 +61,12 @@ class OnPolicyDataset(ExperienceDataset):
             obs = normalize(tuple(leaf.numpy(force=True) for leaf in rollout.obs))
             self.epochs.rollout = rollout._replace(obs=tuple(torch.from_numpy(x).to(rollout.value.device) for x in obs))
 
+    def change_discounts(self, gamma: float) -> None:
+        """Give the steps that are not yet in a rollout a new gamma."""
+        if self.log.columns:
+            discount = self.log.columns[2]
+            discount[discount > 0] = gamma
+
     def ready(self) -> bool:
         return bool(self.epochs) or self.has_rollout()
 
@@ -91,15 +99,14 @@ class OnPolicyDataset(ExperienceDataset):
 
 
 class RolloutDataset(OnPolicyDataset):
-    """`n_steps` steps of every environment, whatever episodes they belong to."""
+    """The agent's `n_steps` steps of every environment, whatever episodes they belong to."""
 
     agent: Critic
     saved = ("first_memory", "last_obs", "last_memory")
     first_leaf = 5
 
-    def __init__(self, agent: Critic, n_steps: int) -> None:
+    def __init__(self, agent: Critic) -> None:
         super().__init__(agent)
-        self.n_steps = n_steps
         self.last_obs: Arrays = ()
         self.first_memory = self.last_memory = np.zeros((agent.num_envs, agent.memory_size), np.float32)
         self._all, self._none = np.ones(agent.num_envs, np.float32), np.zeros(agent.num_envs, np.float32)
@@ -122,11 +129,18 @@ class RolloutDataset(OnPolicyDataset):
         self.last_obs, self.last_memory = step.next_obs, self.collector.memory.copy()
 
     def has_rollout(self) -> bool:
-        return len(self.log) >= self.n_steps
+        return len(self.log) >= self.agent.n_steps
 
     @property
     def batch_size(self) -> int:  # type: ignore[override]
-        return self.n_steps * self.agent.num_envs if self.epochs is None else self.epochs.runs * self.epochs.length
+        epochs = self.epochs
+        return self.agent.n_steps * self.agent.num_envs if epochs is None else epochs.runs * epochs.length
+
+    def change_discounts(self, gamma: float) -> None:
+        if self.log.columns:
+            _, _, discount, _, cut_value, *_ = self.log.columns
+            cut_value[discount > 0] *= gamma / discount[discount > 0]
+        super().change_discounts(gamma)
 
     def take_rollout(self) -> Rollout:
         action, reward, discount, continues, cut_value, *obs = self.log.read()

@@ -74,22 +74,21 @@ class ObservationNormalizer(RunningMoments):
 
     def set_moments(self, moments: Moments) -> None:
         super().set_moments(moments)
-        self.shift.copy_(torch.from_numpy(np.asarray(self.mean)))
-        self.scale.copy_(torch.from_numpy(np.asarray((self.var + EPSILON) ** -0.5)))
+        shift, scale = self._shift_and_scale()
+        shift.copy_(torch.from_numpy(np.asarray(self.mean)))
+        scale.copy_(torch.from_numpy(np.asarray((self.var + EPSILON) ** -0.5)))
 
     def forward(self, obs: Tensor) -> Tensor:
-        return _standardize(obs, self.shift, self.scale)
+        return ((obs - self.shift) * self.scale).clamp(-CLIP, CLIP)
 
     @np.errstate(over="ignore")  # The clip deals with it.
     def on_array(self, obs: np.ndarray) -> np.ndarray:
         """What `forward` gives, to the bit."""
-        shift = self.shift.numpy(force=True)
-        return _standardize(obs.astype(shift.dtype, copy=False), shift, self.scale.numpy(force=True))
+        shift, scale = [each.cpu().numpy() for each in self._shift_and_scale()]
+        return np.minimum(np.maximum((obs.astype(shift.dtype, copy=False) - shift) * scale, -CLIP), CLIP)
 
-
-def _standardize(obs: Any, shift: Any, scale: Any) -> Any:
-    scaled = (obs - shift) * scale
-    return scaled.clamp(-CLIP, CLIP) if isinstance(scaled, Tensor) else scaled.clip(-CLIP, CLIP)
+    def _shift_and_scale(self) -> Any:
+        return self._buffers["shift"], self._buffers["scale"]  # at each step, where a module's `__getattr__` is slow
 
 
 class RewardNormalizer(RunningMoments):
