@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,19 @@ import torch
 _ARRAY, _SCALAR, _DEQUE = "numpy.ndarray", "numpy.generic", "collections.deque"
 
 
+@dataclass
+class Packed:
+    """A part that has been through `pack` already."""
+
+    value: Any
+
+
 def pack(value: Any) -> Any:
     """Arrays become tensors over the same memory, so that even a large replay is not copied."""
+    if value is None or type(value) in (bool, int, float, str, bytes, torch.Tensor):
+        return value
+    if isinstance(value, Packed):
+        return value.value
     if isinstance(value, np.ndarray | np.generic):
         array = np.require(value, requirements=["C", "W"])
         return {_ARRAY if isinstance(value, np.ndarray) else _SCALAR: torch.from_numpy(array)}
@@ -21,8 +33,6 @@ def pack(value: Any) -> Any:
         return {_DEQUE: (pack(list(value)), value.maxlen)}
     if type(value) in (list, tuple):
         return type(value)(map(pack, value))
-    if value is None or type(value) in (bool, int, float, str, bytes, torch.Tensor):
-        return value
     raise TypeError(f"a checkpoint cannot store a {type(value).__qualname__}")
 
 

@@ -1,6 +1,7 @@
 """Resuming from a checkpoint, and loading a policy from one."""
 
 import json
+import shutil
 from functools import partial
 from pathlib import Path
 
@@ -8,23 +9,24 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from helpers import ALGORITHMS, FAMILIES, Rows, fit, saved, small
+from helpers import ALGORITHMS, FAMILIES, Rows, fit, lit_rl, metrics, saved, small, summary
 from lightning.pytorch.callbacks import ModelCheckpoint
 from probes import Constant, Counter, NormedEncoder
 from stored_checkpoints import FIXTURES, outputs
 
-from lit_rl import DQN, load_policy
+from lit_rl import A2C, DDPG, DQN, REINFORCE, load_policy
 from lit_rl.callbacks import RunCheckpoints
 from lit_rl.core.checkpoint import FORMAT
 from lit_rl.errors import ConfigError
 
 
 @pytest.mark.parametrize("algorithm", FAMILIES)
-@pytest.mark.parametrize("trigger", [{"every_n_train_steps": 20}, {"every_n_epochs": 1}])
+@pytest.mark.parametrize("trigger", [{"every_n_train_steps": ...}, {"every_n_epochs": 1}])
 @pytest.mark.parametrize("max_steps", [-1, 10**6])
 def test_a_run_goes_on_from_any_checkpoint_to_the_same_totals(algorithm, trigger, max_steps):
-    settings = {"env_kwargs": {"max_episode_steps": 5}, "total_steps": 200, "eval_interval": 50, "eval_episodes": 1}
-    settings |= {"compile": "auto" if algorithm is DQN else False}
+    settings = {"env_kwargs": {"max_episode_steps": 5}, "total_steps": 40, "eval_interval": 10, "eval_episodes": 1}
+    if "every_n_train_steps" in trigger:
+        trigger = {"every_n_train_steps": {DQN: 6, DDPG: 12, REINFORCE: 4, A2C: 5}[algorithm]}
     checkpoints = ModelCheckpoint("saved", save_top_k=-1, **trigger)
     whole = fit(small(algorithm, **settings), callbacks=[checkpoints], enable_checkpointing=True)
     paths = sorted(Path("saved").iterdir())
@@ -35,7 +37,7 @@ def test_a_run_goes_on_from_any_checkpoint_to_the_same_totals(algorithm, trigger
         assert (resumed.env_steps, resumed.updates) == (whole.env_steps, whole.updates)
         assert resumed.trainer.global_step == whole.trainer.global_step
         evaluations = [row["env_steps"] for row in logger.rows if "eval/return" in row]
-        assert evaluations == [steps for steps in (50, 100, 150, 200) if steps > state["evaluated_at"]]
+        assert evaluations == [steps for steps in (10, 20, 30, 40) if steps > state["evaluated_at"]]
 
 
 def test_a_resume_takes_new_settings():
@@ -78,7 +80,8 @@ def test_the_best_checkpoint_is_the_best_and_survives_a_resume():
 
     class Scripted(Constant):
         def reward(self, action):
-            return rewards.get(model.env_steps, 0.0)
+            rescoring = model.env_steps == 440 and model.reporter.latest["env_steps"] == 440
+            return 5.0 if rescoring else rewards.get(model.env_steps, 0.0)
 
     for total_steps, path in [(400, None), (800, "run/checkpoints/last.ckpt")]:
         model = small(DQN, Scripted, total_steps=total_steps, eval_interval=40, eval_episodes=1)
@@ -182,9 +185,22 @@ def test_stored_checkpoints_act_as_they_did_and_resume(path):
     policy = load_policy(path)
     np.testing.assert_allclose(outputs(policy), json.loads(path.with_suffix(".json").read_text()), atol=1e-5)
     stored = torch.load(path, weights_only=True)
-    model = fit(type(policy.module)(**stored["hyper_parameters"] | {"total_steps": 120}), ckpt_path=path)
+    model = fit(
+        type(policy.module)(**stored["hyper_parameters"] | {"total_steps": 120, "compile": False}), ckpt_path=path
+    )
     assert model.env_steps == 120
     assert model.updates > stored["lit_rl"]["training"]["parts"]["reporter"]["updates"] > 0
+
+
+def test_a_run_folder_of_the_first_release_evaluates_plots_and_resumes(capsys, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "disabled")
+    shutil.copytree(FIXTURES / "format2/run", "run")
+    rows = metrics("run")
+    assert lit_rl("evaluate", "run", "--episodes", 2) == lit_rl("plot", "run") == 0
+    assert lit_rl("train", "--resume", "run", "--model.total_steps", 400, "--model.compile", "false") == 0
+    assert "could not be restored" not in capsys.readouterr().err
+    assert [{name: row[name] for name in rows[0]} for row in metrics("run")[: len(rows)]] == rows
+    assert (summary("run")["env_steps"], summary("run")["updates"]) == (400, 185)
 
 
 def test_every_algorithm_has_a_stored_checkpoint_of_this_format():

@@ -137,7 +137,7 @@ def test_a_users_own_environment_encoder_optimizer_and_wrapper_come_from_the_wor
     assert last["state_dict"]["q.trunk.encoder.module.0.weight"].shape == (3, 1)
     assert lit_rl("evaluate", "run", "--json", "--episodes", "1e1", "--env", "my_things:Constant") == 0
     result = json.loads(capsys.readouterr().out)
-    assert result == {"episodes": 10, "return_mean": 4, "return_std": 0, "length_mean": 4}
+    assert result == {"episodes": 10, "episodes_cut": 0, "return_mean": 4, "return_std": 0, "length_mean": 4}
 
 
 def test_evaluation_depends_on_its_seed_alone(capsys):

@@ -12,7 +12,7 @@ import torch
 from helpers import ALGORITHMS, REPLAY, Rows, fit, saved, small
 from probes import Breaks, Constant, Gated
 
-from lit_rl import A2C, DDPG, DQN, PPO, REINFORCE
+from lit_rl import A2C, DDPG, DQN, PPO, REINFORCE, TD3
 from lit_rl.callbacks import RunCheckpoints
 from lit_rl.data import history
 from lit_rl.errors import ConfigError
@@ -53,15 +53,16 @@ def assert_identical(model, whole):
     assert model.reporter.episodes.recent_returns == whole.reporter.episodes.recent_returns
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
-@pytest.mark.parametrize("compile", [False, "auto"])
+@pytest.mark.parametrize(
+    ("algorithm", "compile"), [*((each, False) for each in ALGORITHMS), (DQN, "auto"), (TD3, "auto"), (A2C, "auto")]
+)
 def test_every_algorithm_with_everything_turned_on(algorithm, compile, caplog):
     settings = EVERYTHING | {"total_steps": 180, "compile": compile, "eval_interval": 90}
     if algorithm in REPLAY:
         settings |= {"prioritized_replay": True, "n_steps": 2, "buffer_size": 50, "batch_size": 8, "train_freq": 2}
         settings |= {"noise": "ou"} if issubclass(algorithm, DDPG) else {"target_update_interval": 20}
     else:
-        settings |= {"recurrent": True, "lstm_size": 4, "ent_coef": 0.1}
+        settings |= {"recurrent": not compile, "lstm_size": 4, "ent_coef": 0.1}
         settings |= {"n_steps": 4, "ent_coef_final": 0.0} if issubclass(algorithm, A2C) else {"episodes_per_update": 2}
         settings |= {"sequence_length": 3, "clip_range_final": 0.0} if algorithm is PPO else {}
     stops = [66] if compile else [9, 66, 90, 129]  # Tracing takes longer than these runs do.

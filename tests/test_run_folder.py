@@ -122,3 +122,7 @@ def test_what_is_not_a_run_cut_short_is_not_replaced():
         Path("run", name).write_bytes(before[Path("run", name)][0])
         assert train() == resume() == 2
         assert list(contents()) == [Path("run", name)]
+
+
+def test_a_time_limit_given_as_a_mapping_resumes():
+    assert train("--trainer.max_time", "{minutes: 5}") == resume("--model.total_steps", 50) == 0

@@ -20,7 +20,7 @@ from lit_rl.callbacks import RunCheckpoints, checkpoints
 from lit_rl.core import checkpoint_io
 from lit_rl.data import replay
 from lit_rl.errors import ConfigError, SaveError, scrub
-from lit_rl.redaction import hide, scrub_command
+from lit_rl.redaction import hide, hide_secrets, scrub_command
 
 QUICK = "--model DQN --model.env CartPole-v1 --model.eval_episodes 1 --seed_everything 0 --trainer.logger false"
 LAST = Path("run/checkpoints/last.ckpt")
@@ -77,7 +77,7 @@ def test_kills_and_signals_change_neither_the_weights_nor_the_rows():
 
 @pytest.mark.parametrize(("stop", "code"), [(signal.SIGTERM, 143), (signal.SIGINT, 1)])
 def test_a_signal_does_not_wait_for_an_evaluation(stop, code):
-    options = f"{QUICK} --run_dir run --model.total_steps 1000 --model.eval_episodes 1e8 --model.log_interval 99"
+    options = f"{QUICK} --run_dir run --model.total_steps 1000 --model.eval_episodes 1e6 --model.log_interval 99"
     process = script("train.py", *shlex.split(options))
     wait_until(LAST.exists, process)
     time.sleep(0.3)
@@ -136,7 +136,7 @@ def test_a_slow_save_in_the_background_still_holds_the_moment_at_which_it_began(
 
     def dawdle(saved):
         threads.add(threading.current_thread())
-        time.sleep(0.1)
+        time.sleep(0.04)
         if saved["lit_rl"]["env_steps"] == 240:
             write(saved, Path("kept.ckpt"))
 
@@ -158,7 +158,7 @@ def test_most_of_a_large_replay_is_saved_without_a_copy_and_is_held_until_it_is_
     dataset.hold_for(writer := Future())
     dataset.stop_at = 1_100
     (training := threading.Thread(target=list, args=[dataset])).start()
-    training.join(0.5)
+    training.join(0.2)
     assert training.is_alive()
     assert dataset.env_steps <= 1_000 + 21
     writer.set_result(None)
@@ -177,10 +177,13 @@ def test_a_failing_run_is_saved_before_anything_that_could_hang_or_raise():
     assert torch.load(LAST)["lit_rl"]["env_steps"] == 49
 
 
-def test_two_processes_cannot_write_one_folder(capsys):
+def test_two_processes_cannot_write_one_folder(capsys, monkeypatch):
+    monkeypatch.setattr(files, "LOCK_SECONDS", 0.1)
     process = script(
         "train.py",
-        *shlex.split(f"{QUICK} --run_dir run --model.total_steps 2e3 --model.env_kwargs.delay 0.01"),
+        *shlex.split(
+            f"{QUICK} --run_dir run --model.total_steps 500 --model.env_kwargs.delay 0.01 --model.compile false"
+        ),
         "--model.env",
         "probes:Constant",
     )
@@ -224,7 +227,7 @@ def test_a_metrics_file_that_a_crash_or_a_spreadsheet_has_touched(spoil, code, c
 
 
 @pytest.mark.parametrize("damaged", [False, True])
-def test_a_best_checkpoint_that_is_no_yardstick_is_set_aside(damaged):
+def test_a_best_checkpoint_that_is_damaged_or_from_another_environment_is_kept_aside(damaged):
     make = lambda length, **more: small(DQN, Constant, env_kwargs={"length": length}, eval_episodes=1, **more)  # noqa: E731
     fit_in_folder(make(9, total_steps=50))
     if damaged:
@@ -263,7 +266,7 @@ def test_no_secret_reaches_a_file_or_the_terminal(monkeypatch, capsys):
 
 def test_what_counts_as_a_secret():
     harmless = {"pad_token": "<pad>", "max_tokens": "9", "key": "C major", "url": "http://host:80/a@b", "token": 3}
-    assert hide(harmless) == harmless
+    assert hide_secrets(harmless) == harmless
     nested = {"a": [{"HF-Token": "x", "password": 1234}], "url": "https://host/?api_key=x"}
     assert hide(nested) == {
         "a": [{"HF-Token": "${LIT_RL_A_0_HF_TOKEN}", "password": "${LIT_RL_A_0_PASSWORD}"}],

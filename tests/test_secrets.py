@@ -12,6 +12,7 @@ from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from probes import Constant
 
 from lit_rl import DQN, errors, load_policy
+from lit_rl.callbacks import RunCheckpoints
 from lit_rl.core.policy import load_module
 from lit_rl.errors import ConfigError
 from lit_rl.redaction import hide, hide_secrets, reveal, scrub_command
@@ -220,3 +221,21 @@ def test_variables_are_expanded_inside_text(monkeypatch):
     assert leaks("run") == []
     with pytest.raises(ConfigError, match="variable LIT_RL_UNSET"):
         reveal({"file": "${LIT_RL_UNSET}/train.csv"})
+
+
+def test_a_run_folder_from_python_keeps_doubtful_settings_too():
+    model = small(DQN, f"{__name__}:Takes", total_steps=10, env_kwargs=DOUBTFUL)
+    fit(model, callbacks=[RunCheckpoints("run")], enable_checkpointing=True)
+    assert lit_rl("evaluate", "run", "--episodes", 1) == 0
+    DQN.load_from_checkpoint("run/checkpoints/last.ckpt")
+    assert all(kwargs == DOUBTFUL for kwargs in Takes.seen)
+    assert leaks("run") == ["config.yaml"]
+    assert stat.S_IMODE(Path("run/config.yaml").stat().st_mode) == 0o600
+
+
+def test_variables_name_the_environment_and_the_first_weights(monkeypatch):
+    monkeypatch.setenv("LIT_RL_ID", "Takes")
+    monkeypatch.setenv("LIT_RL_RUNS", str(Path.cwd()))
+    assert train({}) == 0
+    options = ["--model.env", __name__ + ":${LIT_RL_ID}", "--model.init_from", "${LIT_RL_RUNS}/run"]
+    assert train({}, *options, "--run_dir", "second") == lit_rl("evaluate", "second", "--episodes", 1) == 0

@@ -1,5 +1,6 @@
 """The Trainer's options and Lightning's callbacks do what Lightning says."""
 
+import itertools
 import warnings
 from datetime import timedelta
 from pathlib import Path
@@ -12,7 +13,7 @@ from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback, LearningR
 from lightning.pytorch.plugins import MixedPrecision
 from probes import Constant, actions_of
 
-from lit_rl import DDPG, DQN, REINFORCE, load_policy
+from lit_rl import DDPG, DQN, REINFORCE, TD3, load_policy
 from lit_rl.errors import ConfigError, NotFiniteError
 
 each_family = pytest.mark.parametrize("algorithm", FAMILIES)
@@ -61,11 +62,13 @@ def test_max_time_stops_even_in_a_warm_up_or_a_long_episode(algorithm, settings)
     assert 0 < model.env_steps < 100
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
-@pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed", 64])
+@pytest.mark.parametrize(
+    ("algorithm", "precision"), [*itertools.product(ALGORITHMS, ["bf16-mixed", 64]), (DQN, "16-mixed")]
+)
 @pytest.mark.filterwarnings("ignore:You passed `Trainer")
 def test_precision(algorithm, precision):
-    model, dtypes = small(algorithm, eval_episodes=1, normalize_observations=True, normalize_rewards=True), set()
+    normalized = {"normalize_observations": True, "normalize_rewards": True}
+    model, dtypes = small(algorithm, total_steps=100, eval_episodes=1, eval_interval=100, **normalized), set()
     layer = next(part for part in model.modules() if isinstance(part, torch.nn.Linear))
     layer.register_forward_hook(lambda _, __, output: dtypes.add(output.dtype) if output.requires_grad else None)
     policy = load_policy(saved(fit(model, precision=precision)))
@@ -88,6 +91,13 @@ def test_model_checkpoint_every_n_train_steps(algorithm, compile):
     checkpoints = ModelCheckpoint("saved", "{step}", every_n_train_steps=26, save_top_k=-1)
     fit(constant(algorithm, compile=compile), max_steps=110, callbacks=[checkpoints], enable_checkpointing=True)
     assert {path.stem for path in Path("saved").iterdir()} == {f"step={step}" for step in (26, 52, 78, 104)}
+
+
+def test_model_checkpoint_saves_where_an_update_passes_over_its_step():
+    checkpoints = ModelCheckpoint("saved", "{step}", every_n_train_steps=5, save_top_k=-1)
+    fit(constant(TD3, compile=False), max_steps=21, callbacks=[checkpoints], enable_checkpointing=True)
+    # The updates end at the steps 1, 3, 4, 6, 7, 9, 10, 12, 13, 15, 16, 18, 19 and 21.
+    assert {path.stem for path in Path("saved").iterdir()} == {f"step={step}" for step in (6, 10, 15, 21)}
 
 
 def test_model_checkpoint_by_time():

@@ -9,9 +9,12 @@ from pathlib import Path
 import pytest
 import wandb
 import yaml
-from helpers import lit_rl, metrics, script, summary
+from helpers import fit, lit_rl, metrics, script, small, summary
+from lightning.pytorch.loggers import WandbLogger
 from test_secrets import DOUBTFUL, MARK, SURE, _nothing_seen, leaks  # noqa: F401
 from wandb_record import OfflineRun
+
+from lit_rl import DQN
 
 OPTIONS = "--model DQN --model.env CartPole-v1 --model.num_envs 4 --model.total_steps 200 --model.compile false".split()
 OPTIONS += "--model.eval_episodes 1 --model.log_interval 20".split()
@@ -136,4 +139,12 @@ def test_no_secret_reaches_the_record_its_logs_or_an_artifact(monkeypatch):
     assert b"--model.env_kwargs.db_pass" in next(Path("run/wandb").glob("offline-run-*/*.wandb")).read_bytes()
     assert MARK not in repr(config)
     Path("run/config.yaml").unlink()
+    assert leaks(".") == []
+
+
+def test_a_stock_logger_gets_no_secret_from_a_scripts_command_line(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["mine.py", "--openai_key", MARK])
+    fit(small(DQN, "test_secrets:Takes", total_steps=10, env_kwargs=DOUBTFUL), logger=WandbLogger())
+    wandb.teardown()
+    assert b"--openai_key" in next(Path("wandb").glob("offline-run-*/*.wandb")).read_bytes()
     assert leaks(".") == []

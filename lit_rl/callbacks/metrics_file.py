@@ -44,7 +44,7 @@ class MetricsFile(Logger):
     """
 
     def __init__(self, run_dir: str | PathLike[str]) -> None:
-        self.path = Path(run_dir, METRICS)
+        self.path = Path(run_dir, METRICS).absolute()
         self._last_steps: float | None = None
         self._columns: list[str] = []
         self._pending: dict[str, float] = {}

@@ -72,6 +72,8 @@ class _Parser(LightningArgumentParser):
         if self.options is None:
             return text
         config = load_yaml(text, "The config")
+        if isinstance(limit := args[0].trainer.max_time, dict):  # which jsonargparse writes as text that Timer refuses
+            config["trainer"]["max_time"] = limit
         if config.get("model") and self.options.edits:
             settings = config["model"].setdefault("init_args", {})
             settings |= hide_secrets(apply_edits(self.options.edits, settings))

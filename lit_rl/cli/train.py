@@ -12,7 +12,7 @@ from typing import Any
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import WandbLogger
-from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from lit_rl.callbacks import EnvStepProgressBar, MetricsFile, RunCheckpoints, RunSummary, WandbRun
 from lit_rl.cli import run_folder, wandb_setup
@@ -133,9 +133,9 @@ def _follow(trainer: Trainer, model: RLModule, resumed: Resumed | None) -> None:
 def _fit(trainer: Trainer, model: RLModule, folder: Folder, resumed: Resumed | None) -> None:
     try:
         trainer.fit(model, ckpt_path=resumed.checkpoint if resumed else None, weights_only=True)
-    except (Exception, SIGTERMException) as error:
+    except Exception as error:
         if trainer.received_sigterm and not isinstance(error, SaveError):  # It may have killed environments first.
-            sys.exit(128 + signal.SIGTERM)  # Lightning's exit code would be 0.
+            sys.exit(128 + signal.SIGTERM)
         raise
     finally:
         if trainer.interrupted and model.env_steps and (folder.path / checkpoint.LAST).exists():

@@ -4,6 +4,8 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
+from os import PathLike
+from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -13,6 +15,7 @@ from lightning.pytorch import LightningModule
 from torch import Tensor
 
 from lit_rl import checks
+from lit_rl.core import private_config
 from lit_rl.core.compilation import CompileSetting
 from lit_rl.core.inference import InferenceCache, to_device
 from lit_rl.core.optimizers import make_optimizer
@@ -36,7 +39,7 @@ from lit_rl.nn.encoders import NAMED, make_encoder
 from lit_rl.nn.networks import ACTIVATIONS, Network, Trunk
 from lit_rl.nn.normalizers import RewardNormalizer
 from lit_rl.nn.preprocess import Observation, Preprocessor
-from lit_rl.redaction import hide
+from lit_rl.redaction import hide, hide_secrets
 from lit_rl.specs import ClassSpec, resolve, to_plain
 
 
@@ -159,12 +162,19 @@ class Agent(LightningModule, ABC):
         self.saved_env_kwargs = found.saved_kwargs
         if self.saved_env_kwargs:
             self.make_env.update_kwargs(self.saved_env_kwargs)
-            self.hparams["env_kwargs"] = hide(to_plain((env_kwargs or {}) | self.saved_env_kwargs, classes=False))
+            self._set_hparams({"env_kwargs": (env_kwargs or {}) | self.saved_env_kwargs})
         if observe_action:
             self.layout.add_last_action(self.actions.choices, self.actions.continuous)
         self.preprocess = Preprocessor(self.layout, self.frames.size, normalize_observations)
         self.reward_normalizer = RewardNormalizer(self.num_envs, self.gamma) if normalize_rewards else None
         self._inference = InferenceCache()
+
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
+        """Lightning's, with a check for damage and the doubtful settings that only the run folder keeps."""
+        if isinstance(checkpoint_path, str | PathLike) and (file := Path(checkpoint_path)).is_file():
+            kwargs = private_config.withheld(file) | kwargs
+        return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
 
     @abstractmethod
     def act(self, obs: Observation, *args: Any, **kwargs: Any) -> Any:
@@ -214,7 +224,9 @@ class Agent(LightningModule, ABC):
 
     def _set_hparams(self, hp: Any) -> None:
         """Plain, or `weights_only` loading would refuse them, and before Lightning tries to copy a live object."""
-        super()._set_hparams(hide(to_plain(self._to_hparams_dict(hp))))
+        private = hide_secrets(to_plain(self._to_hparams_dict(hp)))
+        self.private_settings = getattr(self, "private_settings", {}) | private  # for the run folder's config alone
+        super()._set_hparams(hide(private))
 
     def _apply(self, *args: Any, **kwargs: Any) -> Self:
         self._inference.clear()  # A move or a cast replaces the tensors that traced graphs are bound to.

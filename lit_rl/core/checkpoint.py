@@ -1,17 +1,18 @@
 """lit_rl's part of a checkpoint file, and finding and reading such files."""
 
-import pickle
 import zipfile
+from functools import lru_cache
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from lit_rl.core.migrations import MIGRATIONS
 from lit_rl.errors import ConfigError
 
 KEY = "lit_rl"
-FORMAT = 2
+FORMAT = 3
 
 # In a run folder
 CONFIG = "config.yaml"
@@ -35,22 +36,35 @@ def read(path: Path) -> dict[str, Any]:
     try:
         checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
         if own_part(checkpoint, str(path))["checksums"]:
-            with zipfile.ZipFile(path) as archive:  # torch does not look at them.
-                for name in archive.namelist():
-                    archive.read(name)
-    except (RuntimeError, OSError, pickle.UnpicklingError, zipfile.BadZipFile) as error:
+            status = path.stat()
+            _verify(path.resolve(), status.st_ino, status.st_ctime_ns)
+    except ConfigError:
+        raise
+    except Exception as error:  # Damage to the pickle can raise anything.
         raise ConfigError(f"{path} is not a lit_rl checkpoint, or it is damaged or cut off.") from error
     return checkpoint
 
 
+@lru_cache(maxsize=4)
+def _verify(path: Path, *identity: int) -> None:
+    """Compare each record with its checksum, which torch does not. The result is kept until the file changes."""
+    with zipfile.ZipFile(path) as archive:
+        if archive.testzip() is not None:
+            raise zipfile.BadZipFile
+
+
 def own_part(checkpoint: Any, name: str = "This file") -> dict[str, Any]:
+    """lit_rl's part of a checkpoint, which is brought up to the present format in place."""
     own = checkpoint.get(KEY) if isinstance(checkpoint, dict) else None
     if not isinstance(own, dict) or not isinstance(own.get("format"), int):
         raise ConfigError(f"{name} is not a lit_rl checkpoint.")
     if (version := own["format"]) > FORMAT:
         raise ConfigError(f"{name} has format {version}, and this lit_rl reads up to {FORMAT}. Upgrade lit_rl.")
-    if version < FORMAT:
+    if version < min(MIGRATIONS):
         raise ConfigError(f"{name} has format {version}, from before the first release. Train that run again.")
+    for older in range(version, FORMAT):
+        MIGRATIONS[older](checkpoint, own)
+        own["format"] = older + 1
     return own
 
 
@@ -58,14 +72,3 @@ def training_state(checkpoint: dict[str, Any]) -> dict[str, Any]:
     if "training" not in checkpoint[KEY]:
         raise ConfigError("This checkpoint holds only weights, so a run cannot resume from it. Use last.ckpt.")
     return checkpoint[KEY]["training"]
-
-
-def require_same_networks(saved: dict[str, torch.Tensor], current: dict[str, torch.Tensor]) -> None:
-    """Name the first weight that does not fit, where torch would list them all under a traceback."""
-    for name in saved | current:
-        was, now = (list(state[name].shape) if name in state else "absent" for state in (saved, current))
-        if was != now:
-            raise ConfigError(
-                f"The checkpoint's networks differ from this model's: {name} was {was} and is now {now}. Settings that "
-                "shape the networks, such as hidden_sizes or the environment's spaces, must stay as they were."
-            )

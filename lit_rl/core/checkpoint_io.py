@@ -51,8 +51,7 @@ def _copy_all_but_training(saved: dict[str, Any]) -> dict[str, Any]:
 
 
 def _write(saved: dict[str, Any], path: Path) -> None:
-    options = {"save.compute_crc32": saved[checkpoint.KEY]["checksums"]}
-    checksums = serialization_config.patch(options)  # type: ignore[attr-defined]
+    checksums = serialization_config.patch({"save.compute_crc32": True})  # type: ignore[attr-defined]
     with replacing(path) as partial, UncachedFile(partial) as file, checksums:
         try:
             torch.save(saved, file)

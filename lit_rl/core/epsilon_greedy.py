@@ -30,13 +30,14 @@ class EpsilonGreedy(ReplayModule):
         **kwargs: Any,
     ) -> None:
         super().__init__(env, **kwargs)
-        self.initial_eps = checks.fraction("exploration_initial_eps", exploration_initial_eps)
-        self.final_eps = checks.fraction("exploration_final_eps", exploration_final_eps)
+        self.exploration_initial_eps = checks.fraction("exploration_initial_eps", exploration_initial_eps)
+        self.exploration_final_eps = checks.fraction("exploration_final_eps", exploration_final_eps)
         self.exploration_fraction = checks.fraction("exploration_fraction", exploration_fraction)
 
     @property
     def epsilon(self) -> float:
-        return linear(self.initial_eps, self.final_eps, self.progress, self.exploration_fraction)
+        first, last = self.exploration_initial_eps, self.exploration_final_eps
+        return linear(first, last, self.progress, self.exploration_fraction)
 
     def explore(self, obs: Arrays, memory: np.ndarray) -> np.ndarray:
         action = super().explore(obs, memory)

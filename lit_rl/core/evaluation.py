@@ -43,7 +43,7 @@ class Evaluator:
     """
 
     def __init__(self, agent: Run, episodes: int) -> None:
-        self.agent, self.episodes = agent, episodes
+        self.agent, self.episodes, self.act = agent, episodes, agent.greedy
         self.collector = self._open()
         self.played: list[Episode] = []  # in the latest call
         self._said_cut = False
@@ -111,7 +111,7 @@ class Evaluator:
         members, last_resort = self._set_limits(), last_resort_limit(self.agent)
         while playing:
             poll()
-            step = collector.step(self.agent.greedy(collector.obs, collector.memory))
+            step = collector.step(self.act(collector.obs, collector.memory))
             finished = dict(zip(step.finished, step.episodes, strict=True))
             if not members and collector.steps >= last_resort:
                 finished |= self._cut(last_resort)

@@ -5,16 +5,27 @@ step runs many updates. It ends whenever a callback or a limit could tell the di
 """
 
 import itertools
+import logging
 import math
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import SimpleNamespace
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn, TypeVar, cast
 
+import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import EarlyStopping, LearningRateMonitor, ModelCheckpoint, ProgressBar, Timer
+from lightning.pytorch.callbacks import (
+    BatchSizeFinder,
+    EarlyStopping,
+    LearningRateFinder,
+    LearningRateMonitor,
+    ModelCheckpoint,
+    ProgressBar,
+    Timer,
+)
 from lightning.pytorch.core.optimizer import LightningOptimizer
 from lightning.pytorch.plugins import TorchCheckpointIO
 from lightning.pytorch.plugins.environments import SLURMEnvironment
@@ -26,6 +37,10 @@ from lit_rl.core.checkpoint_io import CheckpointFiles
 from lit_rl.core.ranks import is_ddp, rank_count
 from lit_rl.core.team import SharedModel
 from lit_rl.errors import ConfigError, did_you_mean
+
+log = logging.getLogger("lit_rl")
+
+T = TypeVar("T")
 
 # The longest that progress bars, `max_time` and signals are kept waiting. It never affects what is learned.
 STEP_SECONDS = 0.1
@@ -75,6 +90,11 @@ def _refuse_unsupported(trainer: Trainer) -> None:
         raise ConfigError(
             "Under ddp all ranks must save together, which save_on_exception does not ensure. Turn it off."
         )
+    for finder in (*_callbacks(trainer, BatchSizeFinder), *_callbacks(trainer, LearningRateFinder)):
+        raise ConfigError(
+            f"{type(finder).__name__} does not apply here: it judges a setting by memory or by the loss, and neither "
+            "says how well an agent learns. Compare the returns of whole runs."
+        )
     # Lightning refuses the next two under manual optimization, with advice that does not fit here.
     if trainer.gradient_clip_val:
         raise ConfigError("Clip with the model's max_grad_norm or max_grad_value, not the Trainer's gradient_clip_val.")
@@ -82,15 +102,31 @@ def _refuse_unsupported(trainer: Trainer) -> None:
         raise ConfigError("The Trainer's accumulate_grad_batches does not apply here. Give the model a larger batch.")
 
 
-def heed_sigterm(trainer: Trainer) -> None:
-    """Lightning itself does so only between batches, and a scheduler does not wait for a long evaluation."""
-    if trainer.received_sigterm:
-        raise SIGTERMException
+def note_termination(trainer: Trainer, tell_lightning: bool, number: int, frame: Any) -> None:
+    """Do what Lightning's handler would: set its flag, and call any handler that the user had before the fit."""
+    trainer._signal_connector.received_sigterm |= tell_lightning
+    if callable(handler := trainer._signal_connector._original_handlers.get(number)):
+        handler(number, frame)
 
 
-def stop_as_on_sigterm(trainer: Trainer) -> NoReturn:
+def stop_as_on_sigterm(trainer: Trainer, exit_code: int) -> NoReturn:
     trainer._signal_connector.received_sigterm = True
-    raise SIGTERMException
+    raise SIGTERMException(exit_code)
+
+
+def save_interrupted(trainer: Trainer) -> None:
+    """Through the callbacks that have a `save_interrupted` method, or else as the first ModelCheckpoint's last."""
+    if savers := [each for each in _callbacks(trainer, Callback) if hasattr(each, "save_interrupted")]:
+        for saver in savers:
+            saver.save_interrupted(trainer, trainer.lightning_module)
+    elif (checkpoints := _callbacks(trainer, ModelCheckpoint)) and not cast(Any, trainer).fast_dev_run:
+        first = checkpoints[0]
+        settings, first.save_last, first.save_weights_only = (first.save_last, first.save_weights_only), True, False
+        try:
+            first._save_last_checkpoint(trainer, first._monitor_candidates(trainer))
+        finally:
+            first.save_last, first.save_weights_only = settings
+        log.warning("The run is saved. To go on, give Trainer.fit ckpt_path=%r.", first.last_model_path)
 
 
 def finish(trainer: Trainer) -> None:
@@ -155,27 +191,35 @@ class Pace:
         self.log_period = cast(Any, trainer).log_every_n_steps if _callbacks(trainer, LearningRateMonitor) else 0
 
     def begin(self) -> None:
-        self.deadline = self.clock() + STEP_SECONDS
+        self.deadline, self.first_step = self.clock() + STEP_SECONDS, self.epoch_loop.global_step
 
     def go_on(self) -> bool:
         if self.one_update or self.clock() > self.deadline:
             return False
-        if self.max_steps < math.inf or self.save_periods:
-            global_step = self.epoch_loop.global_step
-            if global_step >= self.max_steps or any(global_step % period == 0 for period in self.save_periods):
-                return False
+        limited = self.max_steps < math.inf or self.save_periods
+        if limited and (self.epoch_loop.global_step >= self.max_steps or any(map(self._passed, self.save_periods))):
+            return False
         # The monitor logs at the start of every `log_every_n_steps`-th batch, so that batch must start a step.
         if self.log_period and (self.epoch_loop._batches_that_stepped + 2) % self.log_period == 0:
             return False
         self.epoch_loop._batches_that_stepped += 1
         return True
 
-    def save_timed_checkpoints(self, *hook_arguments: Any) -> None:
-        """ModelCheckpoint skips `train_time_interval` under manual optimization, so ask it again as if automatic."""
-        automatic = cast(LightningModule, SimpleNamespace(automatic_optimization=True))
+    def _passed(self, period: int) -> bool:
+        return self.first_step // period < self.epoch_loop.global_step // period
+
+    def save_skipped_checkpoints(self, *hook_arguments: Any) -> None:
+        """ModelCheckpoint skips a multiple of `every_n_train_steps` that an update of several optimizer steps passes
+        over, and `train_time_interval` under manual optimization."""
+        trainer, automatic = self.trainer, cast(LightningModule, SimpleNamespace(automatic_optimization=True))
         for checkpoint in self.checkpoints:
             if checkpoint._train_time_interval is not None:
-                checkpoint.on_train_batch_end(self.trainer, automatic, *hook_arguments)
+                checkpoint.on_train_batch_end(trainer, automatic, *hook_arguments)
+            elif (period := checkpoint._every_n_train_steps) and self._passed(period):
+                metrics = checkpoint._monitor_candidates(trainer)
+                if checkpoint.monitor in (None, *metrics) and not checkpoint._should_skip_saving_checkpoint(trainer):
+                    checkpoint._save_topk_checkpoint(trainer, metrics)
+                    checkpoint._save_last_checkpoint(trainer, metrics)
 
 
 class OnFailure(Callback):
@@ -186,6 +230,21 @@ class OnFailure(Callback):
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         self.function(exception)
+
+
+def fetched_in_full_precision(batches: Iterator[T], trainer: Trainer) -> Iterator[T]:
+    """Lightning's precision covers the whole step, and so would reach environments that compute in torch."""
+    return batches if trainer.precision == "32-true" else iter(partial(_fetch, batches, trainer), None)
+
+
+def _fetch(batches: Iterator[T], trainer: Any) -> T:
+    in_step = torch.get_default_dtype()
+    torch.set_default_dtype(trainer.lightning_module.default_dtype)
+    try:
+        with torch.autocast(trainer.strategy.root_device.type, enabled=False):
+            return next(batches)
+    finally:
+        torch.set_default_dtype(in_step)
 
 
 @contextmanager

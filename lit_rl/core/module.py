@@ -5,19 +5,22 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
-from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.loggers import WandbLogger
 from torch import Tensor
 from torch.optim import Optimizer
 
 from lit_rl.core import loop, ranks
 from lit_rl.core.compilation import traces_updates
 from lit_rl.core.evaluation import Evaluator
+from lit_rl.core.interrupts import Interrupts
 from lit_rl.core.learner import Learner, useful_threads
-from lit_rl.core.optimizers import make_optimizer
+from lit_rl.core.learning_rates import LearningRates
+from lit_rl.core.optimizers import make_optimizer, parameters_of
 from lit_rl.core.processor import limit_threads
 from lit_rl.core.run import Run
 from lit_rl.core.steps import Descend, UpdateStep
@@ -28,7 +31,8 @@ from lit_rl.data.datasets import ExperienceDataset
 from lit_rl.envs.make import EnvSpec
 from lit_rl.envs.observations import Arrays
 from lit_rl.functional.schedules import LR_SCHEDULES
-from lit_rl.seeds import globals_kept
+from lit_rl.redaction import command_scrubbed
+from lit_rl.seeds import get_globals, globals_kept, set_globals
 
 log = logging.getLogger("lit_rl")
 
@@ -39,12 +43,17 @@ class RLModule(Run):
     A subclass builds its networks with `network`, and fills in `act`, `explore`, `update_steps` and `make_dataset`.
     """
 
+    fit_attributes = ("_learner", "_team", "_evaluator", "_resources", "_pace", "_interrupts", "_rates", "_paused")
+
     def __init__(self, env: EnvSpec, **kwargs: Any) -> None:
         super().__init__(env, **kwargs)
         self._learner: Learner | None = None
-        self._reached_goal = self._evaluating = False
+        self._reached_goal = self._evaluating = self._stepping = False
         self._team: Team | None = None
         self._evaluator: Evaluator | None = None
+        self._interrupts: Interrupts | None = None
+        self._rates: LearningRates | None = None
+        self._paused: dict[str, Any] | None = None  # what the last fit left for the next
         self._resources = ExitStack()
 
     # What an algorithm fills in
@@ -82,9 +91,9 @@ class RLModule(Run):
         return self._evaluating
 
     @property
-    def waiting_on_envs(self) -> bool:
-        """If so, no update is under way, and the run can be saved as it is."""
-        return self._evaluating or self.dataset.in_step
+    def between_updates(self) -> bool:
+        """If so, the run can be saved as it is."""
+        return not self._stepping or self.dataset.waiting
 
     # What the dataset calls
 
@@ -125,12 +134,41 @@ class RLModule(Run):
     def configure_callbacks(self) -> Callback:
         return loop.OnFailure(self._release_after)
 
+    def prepare_data(self) -> None:
+        """The last hook before Lightning starts the loggers. W&B records the command line, which may hold a secret."""
+        with command_scrubbed():
+            for logger in self.trainer.loggers:
+                if isinstance(logger, WandbLogger):
+                    _ = logger.experiment
+
     def setup(self, stage: str) -> None:
         self.trainer.precision_plugin.convert_module(self)  # now, or a float64 checkpoint is rounded as it loads
 
     def on_fit_start(self) -> None:
+        self.default_dtype = torch.get_default_dtype()
+        paused, self._paused = self._paused, None
         if self.trainer.ckpt_path is None:
             self.load_initial_weights()
+            if paused is not None:
+                self._go_on_from(paused)
+        self.heed_settings()
+
+    def _go_on_from(self, paused: dict[str, Any]) -> None:
+        """Lightning builds new optimizers for each fit, but a second fit of one model continues the first."""
+        set_globals(paused["globals"])
+        for optimizer, state in zip(self.trainer.optimizers, paused["optimizers"], strict=False):
+            optimizer.state.update({weight: state[weight] for weight in parameters_of(optimizer) if weight in state})
+            optimizer.load_state_dict(optimizer.state_dict())  # which casts it to the weights' precision and device
+
+    def take_up_settings(self) -> None:
+        super().take_up_settings()
+        if self._rates is not None:
+            self._rates.follow_settings(self._learning_rates())
+            self._rates.scale(LR_SCHEDULES[self.lr_schedule](self.env_steps / self.total_steps))
+            self._plan_epoch()
+
+    def _learning_rates(self) -> list[float]:
+        return [step.learning_rate or self.learning_rate for step in self.update_steps() if isinstance(step, Descend)]
 
     def configure_optimizers(self) -> list[Optimizer]:
         return [
@@ -143,7 +181,7 @@ class RLModule(Run):
         return self.dataset  # It yields whole batches in this process, so a DataLoader would only add its overhead.
 
     def on_train_start(self) -> None:
-        self._reached_goal = self._evaluating = False
+        self._reached_goal = self._evaluating = self._stepping = False
         self._record([])
         self._join_ranks()
         if isinstance(strategy := self.trainer.strategy, SharedModel):
@@ -160,27 +198,36 @@ class RLModule(Run):
             self._resources.callback(self.dataset.use_device, None)
         self._resources.enter_context(limit_threads(useful_threads(self, self.dataset.batch_size)))
         self._learner = Learner(self, self.update_steps, traces_updates(self, self.compile_setting), self.updates)
-        self._rates = [(group, group["lr"]) for each in self.trainer.optimizers for group in each.param_groups]
+        self._rates = LearningRates(self.trainer.optimizers, self._learning_rates())
+        if self._team is None or self.trainer.is_global_zero:
+            self._interrupts = self._resources.enter_context(closing(Interrupts(self.trainer, self)))
+        if not self.finished:  # Open all environments now, so that one that cannot be opened twice fails at once.
+            self.dataset.open()
+            if self.eval_episodes and self.trainer.is_global_zero:
+                with globals_kept():  # Many simulators connect only at their first reset.
+                    self._open_evaluator().collector.reset(self.evaluation_seed())
         self.reporter.start(self.trainer)
         self._plan_epoch()
 
     def training_step(self, dataloader_iter: Iterator[tuple[Batch | None, int, int]]) -> None:
         learner, pace, reporter, dataset = self._learner, self._pace, self.reporter, self.dataset
         assert learner is not None
+        assert self._rates is not None
+        self.heed_settings()
         if learner.refresh():
             self._inference.clear()
         schedule = None if self.lr_schedule == "constant" else LR_SCHEDULES[self.lr_schedule]
         scheduled_at = -1
         pace.begin()
-        for batch, _, _ in dataloader_iter:
+        self._stepping = True
+        for batch, _, _ in loop.fetched_in_full_precision(dataloader_iter, self.trainer):
             if batch is None:
                 break
             if scheduled_at != dataset.env_steps:
                 scheduled_at = dataset.env_steps
                 self.follow_schedules()
                 if schedule is not None:
-                    for group, initial in self._rates:
-                        group["lr"] = initial * schedule(scheduled_at / self.total_steps)
+                    self._rates.scale(schedule(scheduled_at / self.total_steps))
             dataset.learned(results := learner.learn(batch))
             reporter.updates += 1
             reporter.losses |= results
@@ -188,15 +235,18 @@ class RLModule(Run):
                 reporter.check_losses(dataset.env_steps)
             if dataset.env_steps >= dataset.pause_at or not pace.go_on():
                 break
+        self._stepping = False
 
     def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
         assert self._learner is not None
         self._learner.update.clip_in_place(optimizer)
 
     def on_train_batch_end(self, *args: Any) -> None:
-        self._pace.save_timed_checkpoints(*args)
+        self._pace.save_skipped_checkpoints(*args)
         if self._team is not None:
             self._team.flush()
+        if self._interrupts is not None:
+            self._interrupts.check()
 
     def on_train_epoch_end(self) -> None:
         team = self._team if self.trainer.is_global_zero else None
@@ -220,6 +270,10 @@ class RLModule(Run):
         kwargs["batch_size"] = kwargs.get("batch_size") or 1
         super().log(*args, **kwargs)
 
+    def on_train_end(self) -> None:
+        if self._interrupts is not None:
+            self._interrupts.close()  # before Lightning puts back the handlers that it found
+
     def teardown(self, stage: str) -> None:
         self._release()
 
@@ -235,24 +289,42 @@ class RLModule(Run):
             self._reached_goal, self.dataset.stop_at = True, self.env_steps
 
     def _close_epoch(self) -> None:
-        if self.env_steps > self._evaluated_at:
+        if self.env_steps > self._evaluated_at or self.updates > self._evaluated_updates:
             self._report(self._evaluate() if self.eval_episodes and self.trainer.is_global_zero else {})
-            self._evaluated_at = self.env_steps
+            self._evaluated_at, self._evaluated_updates = self.env_steps, self.updates
 
     def _plan_epoch(self) -> None:
         next_evaluation = (self._evaluated_at // self.eval_interval + 1) * self.eval_interval
         self.dataset.stop_at = self.env_steps if self.reached_goal else min(next_evaluation, self.total_steps)
 
-    def _evaluate(self) -> dict[str, float]:
+    def score(self, weights: dict[str, Tensor]) -> float:
+        """The `eval/return` that other weights get in this fit's evaluation."""
+        evaluator = self._open_evaluator()
+        evaluator.act = self.with_weights(weights).greedy
+        try:
+            return self._play(evaluator)["return_mean"]
+        finally:
+            evaluator.act = self.greedy
+
+    def _open_evaluator(self) -> Evaluator:
         if self._evaluator is None:
             episodes = 1 if self.trainer.fast_dev_run else self.eval_episodes
             with globals_kept():
                 self._evaluator = self._resources.enter_context(closing(Evaluator(self, episodes)))
-        self._evaluating = True  # and still so after an exception, for the callback that saves
-        result = self._evaluator(self.evaluation_seed(), partial(loop.heed_sigterm, self.trainer))
+        return self._evaluator
+
+    def _play(self, evaluator: Evaluator) -> dict[str, float]:
+        self._evaluating = True  # and still so after an exception, for the save that follows
+        if self._interrupts is not None and self._interrupts.alone:
+            self._interrupts.check()
+        result = evaluator(self.evaluation_seed())
         self._evaluating = False
-        self.reporter.write_table(self.trainer, "eval/episodes", self._evaluator.played)
-        return {f"eval/{name.removesuffix('_mean')}": value for name, value in result.items() if name != "episodes"}
+        return result
+
+    def _evaluate(self) -> dict[str, float]:
+        self._play(evaluator := self._open_evaluator())
+        self.reporter.write_table(self.trainer, "eval/episodes", evaluator.played)
+        return evaluator.metrics("eval")
 
     def _report(self, metrics: dict[str, float]) -> None:
         if self.dataset.ranks > 1:
@@ -266,9 +338,12 @@ class RLModule(Run):
 
     def _release(self) -> None:
         self.reporter.stop()
+        if self._learner is not None:
+            states = [dict(optimizer.state) for optimizer in self.trainer.optimizers]
+            self._paused = {"optimizers": states, "globals": get_globals()}
         vars(self).pop("_pace", None)
         self._inference.clear()  # whose graphs were planned for this fit's threads
-        self._learner = self._evaluator = self._team = self.dataset.count_steps = None
+        self._learner = self._evaluator = self._team = self._interrupts = self._rates = self.dataset.count_steps = None
         self.dataset.suspend()
         self.dataset.stop_at, self.dataset.patience, self.dataset.pause_at = self.total_steps, math.inf, math.inf
         self._resources.close()

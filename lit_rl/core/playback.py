@@ -15,6 +15,7 @@ from lit_rl.core.policy import Policy
 from lit_rl.envs import hooks
 from lit_rl.envs.episode_info import read_ending
 from lit_rl.envs.masks import MASK
+from lit_rl.envs.member import seed_spaces
 from lit_rl.envs.scorekeeper import Scorekeeper
 from lit_rl.errors import ConfigError, import_extra
 from lit_rl.files import replacing
@@ -23,9 +24,7 @@ from lit_rl.seeds import env_seeds, global_seed, globals_kept, seed_globals
 
 def rendering_env(agent: Agent, modes: Sequence[str]) -> gym.Env:
     """The agent's environment in the first of those render modes that it offers, if any."""
-    with closing(agent.make_env()) as env:
-        mode = next((mode for mode in modes if mode in env.metadata.get("render_modes", [])), None)
-    return agent.make_env(mode)
+    return agent.make_env(next((mode for mode in modes if mode in agent.render_modes), None))
 
 
 class Playback:
@@ -66,6 +65,8 @@ class Playback:
 
     def _reset(self, seed: int | None) -> bool:
         """Whether the same game goes on."""
+        if seed is not None:
+            seed_spaces(self.env, seed)
         self._begun = self.env.reset(seed=seed)
         self.policy.reset()
         return bool(self._scorekeeper.after_reset())

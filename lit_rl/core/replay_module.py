@@ -18,6 +18,8 @@ from lit_rl.errors import ConfigError
 from lit_rl.functional.returns import td_target
 from lit_rl.memory import memory_limit
 
+LARGEST_BATCH, LONGEST_RETURN = 1_000_000, 10_000
+
 
 class ReplayModule(RLModule):
     """An off-policy algorithm. It acts at random in the warm-up, and then as `behave` says.
@@ -63,13 +65,22 @@ class ReplayModule(RLModule):
         self.priority_alpha = checks.fraction("priority_alpha", priority_alpha)
         self.priority_beta = checks.fraction("priority_beta", priority_beta)
 
-        if self.batch_size > self.buffer_size:
-            raise ConfigError(f"batch_size ({self.batch_size:,}) must not exceed buffer_size ({self.buffer_size:,}).")
+        self._check_sizes()
         if self.learning_starts >= self.total_steps:
             raise ConfigError(
                 f"Nothing would be learned: learning_starts ({self.learning_starts:,}) must be below total_steps "
                 f"({self.total_steps:,})."
             )
+
+    def _check_sizes(self) -> None:
+        checks.count("batch_size", self.batch_size, maximum=LARGEST_BATCH)
+        checks.count("n_steps", self.n_steps, maximum=LONGEST_RETURN)
+        if self.batch_size > self.buffer_size:
+            raise ConfigError(f"batch_size ({self.batch_size:,}) must not exceed buffer_size ({self.buffer_size:,}).")
+
+    def take_up_settings(self) -> None:
+        self._check_sizes()
+        super().take_up_settings()
 
     def behave(self, obs: Arrays) -> np.ndarray:
         """The exploring action for each training environment, after the warm-up."""
@@ -92,16 +103,27 @@ class ReplayModule(RLModule):
 
         Prioritised replay gets its errors from here.
         """
+        if next_value.shape != batch.reward.shape or value.shape[-1:] != next_value.shape or value.ndim > 2:
+            raise ConfigError(
+                f"td_loss needs a value and a next value for each of {len(batch.reward)} transitions, but got the "
+                f"shapes {list(value.shape)} and {list(next_value.shape)}. Drop a last axis of 1 with squeeze(-1)."
+            )
         target = td_target(batch.reward, batch.discount, next_value)
-        if value.shape[1:] == target.shape:
-            target = target.expand_as(value)
+        target = target if value.ndim == 1 else target.expand_as(value)
         if batch.weight is None:
             return {"loss": penalty(value, target)}
         errors = (target - value).abs().view(-1, len(next_value)).mean(0)
         return {"loss": (batch.weight * penalty(value, target, reduction="none")).mean(), "td_errors": errors}
 
     def make_dataset(self) -> ReplayDataset:
-        capacity = min(self.buffer_size, self.total_steps)
+        return ReplayDataset(self)
+
+    @property
+    def replay_capacity(self) -> int:
+        return min(self.buffer_size, self.total_steps)
+
+    def make_buffer(self) -> ReplayBuffer:
+        capacity = self.replay_capacity
         copies = self._trainer.num_devices if self._trainer else 1  # Each worker has a replay of its own.
         each, limit = slot_bytes(self.layout, self.actions), memory_limit()
         if copies * capacity * each > limit:
@@ -111,14 +133,5 @@ class ReplayModule(RLModule):
             )
         shape = (capacity, self.num_envs, self.layout, self.actions, self.frames, self.n_steps, self.scale_reward)
         if self.prioritized_replay:
-            buffer: ReplayBuffer = PrioritizedBuffer(*shape, alpha=self.priority_alpha, beta=self.priority_beta)
-        else:
-            buffer = ReplayBuffer(*shape)
-        return ReplayDataset(
-            self,
-            buffer,
-            batch_size=self.batch_size,
-            learning_starts=self.learning_starts,
-            train_freq=self.train_freq,
-            gradient_steps=self.gradient_steps,
-        )
+            return PrioritizedBuffer(*shape, alpha=self.priority_alpha, beta=self.priority_beta)
+        return ReplayBuffer(*shape)

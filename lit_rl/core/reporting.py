@@ -109,5 +109,5 @@ class Reporter:
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.episodes.set_state(state["episodes"])
-        self.losses, self.outbox = dict(state["losses"]), list(state.get("outbox", []))
+        self.losses, self.outbox = dict(state["losses"]), list(state["outbox"])
         self.updates, self.latest, self._seconds_before = state["updates"], dict(state["latest"]), state["seconds"]

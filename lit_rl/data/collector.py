@@ -108,7 +108,7 @@ class Collector:
             finished, episodes = self.tracker.finish(ended, self.returns[ended], lengths, terminated, info)
             self.returns[ended], self._started[ended], self.memory[ended] = 0.0, self.steps, 0.0
         self.obs = next_obs
-        self.history.add(action, ended, info)
+        self.history.add(self.frames.newest(obs)[: len(self.layout.parts)], action, reward, ended, info)
         return Step(obs, action, reward, discount, next_obs, ended, final_obs, final_memory, episodes, finished)
 
     @property
@@ -140,9 +140,9 @@ class Collector:
         own = {name: copy.deepcopy(getattr(self, name)) for name in _STATE}
         return own | {"history": self.history.get_state()}
 
-    def restore(self, state: dict[str, Any], mid_step: bool) -> bool:
+    def restore(self, state: dict[str, Any], mid_step: bool, own_episodes: bool) -> bool:
         """Whether the episodes go on exactly. If not, a `reset` must follow, which keeps what outlasts an episode."""
-        history = state["history"] | {"whole": not mid_step}
+        history = state["history"] | {"whole": not mid_step, "own_episodes": own_episodes}
         if not self.history.restore(history, self.layout, self.frames.newest(state["obs"]), state["returns"]):
             return False
         for name in _STATE:

@@ -17,7 +17,8 @@ from torch.utils.data import IterableDataset
 from lit_rl.data.batches import Batch
 from lit_rl.data.collector import Collector, Step
 from lit_rl.envs.observations import Arrays
-from lit_rl.packing import pack
+from lit_rl.errors import ConfigError
+from lit_rl.packing import Packed, pack
 from lit_rl.seeds import globals_kept
 
 log = logging.getLogger("lit_rl")
@@ -69,6 +70,7 @@ class ExperienceDataset(IterableDataset[Batch | None], ABC):
     def __init__(self, agent: Agent) -> None:
         self.agent, self.stop_at = agent, agent.total_steps
         self.env_steps = self.own_steps = 0
+        self.gamma = agent.gamma  # that of the steps that are held
         self.count_steps: Callable[[int], int] | None = None
         self.ranks = self.acting_ranks = 1
         self.gather: Gather = alone
@@ -76,6 +78,7 @@ class ExperienceDataset(IterableDataset[Batch | None], ABC):
         self._passed = (0, 0)  # `env_steps` after this worker's last two steps
         self.patience, self.pause_at, self.owns_episodes = math.inf, math.inf, True
         self.collector: Collector | None = None
+        self._unstarted: Collector | None = None  # built, but neither reset nor restored
         self._suspended: dict[str, Any] | None = None  # the collector's state while there is no collector
         self._action: np.ndarray | None = None  # chosen, but not yet seen through
 
@@ -116,9 +119,12 @@ class ExperienceDataset(IterableDataset[Batch | None], ABC):
         self._passed = (self._passed[1], self.env_steps)
 
     def _open(self) -> None:
-        """Build the environments, and bring them to where they were, or else to the start of new episodes."""
-        with globals_kept():  # An unbroken run would draw nothing here.
-            collector = self.agent.make_collector()
+        """Bring the environments to where they were, or else to the start of new episodes."""
+        self.open()
+        collector, self._unstarted = self._unstarted, None
+        assert collector is not None
+        collector.set_gamma(self.gamma)
+        with globals_kept():
             exact = self._suspended is not None and self._restore(collector, copy.deepcopy(self._suspended))
         step = None
         if exact and self._action is not None:
@@ -138,7 +144,7 @@ class ExperienceDataset(IterableDataset[Batch | None], ABC):
 
     def _restore(self, collector: Collector, state: dict[str, Any]) -> bool:
         try:
-            return collector.restore(state, mid_step=self.in_step) and self.owns_episodes
+            return collector.restore(state, self.in_step, self.owns_episodes)
         except Exception as error:  # Replay may lead an environment that differs where its actions are not allowed.
             log.debug("Restoring the environments failed: %r", error)
             return False
@@ -148,6 +154,31 @@ class ExperienceDataset(IterableDataset[Batch | None], ABC):
         """Whether the environments have been given an action and have not yet answered."""
         return self._action is not None
 
+    @property
+    def waiting(self) -> bool:
+        """Whether the environments have yet to answer a step, or their first reset."""
+        return self.in_step or self.collector is None
+
+    def take_up_settings(self) -> None:
+        """Called when the agent's settings may have changed: between updates, and after `set_state`."""
+        if self.gamma != self.agent.gamma:
+            if self.env_steps and not self.gamma:
+                raise ConfigError("gamma cannot rise from 0, since the steps so far do not say where episodes ended.")
+            if self.env_steps:
+                self.change_discounts(self.agent.gamma)
+            self.gamma = self.agent.gamma
+        if self.collector is not None:
+            self.collector.set_gamma(self.gamma)
+
+    def change_discounts(self, gamma: float) -> None:
+        """Bring the steps that are held from `self.gamma` to a new one."""
+
+    def open(self) -> None:
+        """Build the environments now, and not at the first step."""
+        if self._unstarted is None and self.collector is None:
+            with globals_kept():  # An unbroken run would draw nothing here.
+                self._unstarted = self.agent.make_collector()
+
     def use_device(self, device: torch.device | None) -> None:
         """Where the batches of this fit will go, or None once it is over."""
 
@@ -156,6 +187,7 @@ class ExperienceDataset(IterableDataset[Batch | None], ABC):
 
     def suspend(self) -> None:
         """Let go of the collector, whose environments are about to close."""
+        self._unstarted = None
         if self.collector is not None:
             self._suspended, self.collector = self.collector.get_state(), None
 
@@ -181,16 +213,16 @@ class ExperienceDataset(IterableDataset[Batch | None], ABC):
 
     # Not named `state_dict`, or Lightning would put the replay into weights-only checkpoints too.
     def get_state(self) -> dict[str, Any]:
-        collector = self._suspended if self.collector is None else self.collector.get_state()
+        collector: Any = self._suspended if self.collector is None else self.collector.get_state()
         try:
-            pack(collector)  # only as a trial: the whole state is packed as it is saved
+            collector = Packed(pack(collector))
         except TypeError as error:
             log.warning("The environments are left out of this checkpoint, because of their state_dict: %s.", error)
             collector = {}
-        return {"env_steps": self.env_steps, "collector": collector, "action": self._action}
+        return {"env_steps": self.env_steps, "gamma": self.gamma, "collector": collector, "action": self._action}
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.env_steps = self.own_steps = state["env_steps"]
         self._passed = (self.env_steps, self.env_steps)
-        self.collector = None
+        self.collector, self.gamma = None, state["gamma"]
         self._suspended, self._action = copy.deepcopy((state["collector"], state["action"]))

@@ -68,5 +68,5 @@ class EpisodeStats:
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.count, self._unreported = state["count"], list(state["unreported"])
-        self.longest = state.get("longest", 0)  # Checkpoints of 0.1.0 do not have it.
+        self.longest = state["longest"]
         self.recent_returns = deque(state["recent_returns"], maxlen=RECENT)

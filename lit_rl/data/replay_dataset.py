@@ -2,7 +2,7 @@
 
 from collections import deque
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -17,29 +17,47 @@ from lit_rl.errors import ConfigError
 TD_ERRORS = "train/td_errors"
 
 
+class ReplayAgent(Agent, Protocol):
+    batch_size: int
+    learning_starts: int
+    train_freq: int
+    gradient_steps: int
+    n_steps: int
+
+    @property
+    def replay_capacity(self) -> int: ...
+    def make_buffer(self) -> ReplayBuffer: ...
+
+
 class ReplayDataset(ExperienceDataset):
     """After the warm-up, `gradient_steps` minibatches from replay for every `train_freq` steps of the environments."""
 
-    def __init__(
-        self,
-        agent: Agent,
-        buffer: ReplayBuffer,
-        *,
-        batch_size: int,
-        learning_starts: int,
-        train_freq: int,
-        gradient_steps: int,
-    ) -> None:
+    agent: ReplayAgent
+
+    def __init__(self, agent: ReplayAgent) -> None:
         super().__init__(agent)
-        self.buffer, self.batch_size, self.learning_starts = buffer, batch_size, learning_starts
-        self.period, self.gradient_steps = train_freq * buffer.num_envs, gradient_steps
-        self.batches_due = 0
+        self.buffer, self._capacity = agent.make_buffer(), agent.replay_capacity
+        self.batches_due, self.learning_starts = 0, agent.learning_starts
         self._gathered: deque[Transitions] = deque()  # the next few of a round
-        self._positions = np.zeros((0, batch_size), np.int64)  # whose last rows are theirs
+        self._positions = np.zeros((0, agent.batch_size), np.int64)  # whose last rows are theirs
+        self.take_up_settings()
+
+    def take_up_settings(self) -> None:
+        super().take_up_settings()
+        agent, drawn = self.agent, self._drawn()
+        if self._capacity != agent.replay_capacity:
+            state, self._capacity, self.buffer = self.buffer.get_state(), agent.replay_capacity, agent.make_buffer()
+            self.buffer.set_state(state)
+        buffer, self.batch_size = self.buffer, agent.batch_size
+        buffer.n_steps, self.period = agent.n_steps, agent.train_freq * agent.num_envs
         self.prioritized = buffer if isinstance(buffer, PrioritizedBuffer) else None
         obs_bytes = buffer.stack.size * sum(leaf[0].nbytes for leaf in buffer.frames)
         # Priorities change with each update, so nothing can be drawn by them ahead of time.
-        self._at_once = worth_gathering(2 * batch_size * obs_bytes) if self.prioritized is None else 1
+        self._at_once = worth_gathering(2 * self.batch_size * obs_bytes) if self.prioritized is None else 1
+        self._gather_again(drawn)
+
+    def change_discounts(self, gamma: float) -> None:
+        self.buffer.discount[self.buffer.discount > 0] = gamma
 
     @property
     def large(self) -> bool:  # type: ignore[override]
@@ -52,7 +70,7 @@ class ReplayDataset(ExperienceDataset):
         self.buffer.add(step)
         round_over = self.own_steps % self.period == 0 or self.env_steps >= self.agent.total_steps
         if round_over and self.env_steps > self.learning_starts:
-            self.batches_due = self.gradient_steps
+            self.batches_due = self.agent.gradient_steps
 
     def ready(self) -> bool:
         return self.batches_due > 0
@@ -71,6 +89,17 @@ class ReplayDataset(ExperienceDataset):
         self._positions, batches = positions.reshape(-1, self.batch_size), self.buffer.gather(positions)
         self._gathered.extend(unstack(map_tensors(lambda each: each.unflatten(0, (-1, self.batch_size)), batches)))
 
+    def _drawn(self) -> np.ndarray | None:
+        """The positions of the minibatches that have been gathered, but not yet taken."""
+        return self._positions[-len(self._gathered) :].copy() if self._gathered else None
+
+    def _gather_again(self, drawn: np.ndarray | None) -> None:
+        self._gathered.clear()
+        if drawn is None or not drawn.size or self.prioritized is not None:
+            return
+        if drawn.shape[1] == self.batch_size and drawn.max() < len(self.buffer):
+            self._gather(drawn.flatten())
+
     def use_device(self, device: torch.device | None) -> None:
         self.buffer.use_device(device)
 
@@ -86,7 +115,7 @@ class ReplayDataset(ExperienceDataset):
     def get_state(self) -> dict[str, Any]:
         return super().get_state() | {
             "batches_due": self.batches_due,
-            "drawn": self._positions[len(self._positions) - len(self._gathered) :].copy(),
+            "drawn": self._drawn(),
             "learning_starts": self.learning_starts,
             "replay": self.buffer.get_state(),
         }
@@ -95,11 +124,6 @@ class ReplayDataset(ExperienceDataset):
         super().set_state(state)
         self.batches_due = state["batches_due"]
         self.buffer.set_state(state["replay"])
-        self.buffer.discount[self.buffer.discount > 0] = self.agent.gamma  # which a resume may change
-        self._gathered.clear()
-        drawn = state.get("drawn", self._positions[:0])  # Some checkpoints of format 2 lack it.
-        usable = drawn.size and drawn.shape[1] == self.batch_size and drawn.max() < len(self.buffer)
-        if usable and self.prioritized is None:
-            self._gather(drawn.flatten())
+        self._gather_again(state["drawn"])
         if self.env_steps > state["learning_starts"]:  # A longer run's longer warm-up must not start it again.
             self.learning_starts = min(self.learning_starts, state["learning_starts"])

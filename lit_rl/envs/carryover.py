@@ -1,6 +1,7 @@
 """What an environment carries from one episode into the next, and so needs in order to start one over."""
 
 import copy
+import json
 import pickle
 import random
 from collections.abc import Iterator
@@ -41,13 +42,16 @@ class Carryover:
         seen = set(map(id, layers(self.env)))
         for depth, layer in enumerate(layers(self.env)):
             self.generators |= dict(_search(str(depth), layer, DEPTH, seen))
-        for name in ("observation_space", "action_space"):
-            leaves = enumerate(walk(getattr(self.env.unwrapped, name, None)))  # type: ignore[arg-type]
-            self.generators |= {f"{name}.{at}": leaf.np_random for at, (_, leaf) in leaves if leaf is not None}
+        for height, layer in enumerate(reversed([*layers(self.env)])):
+            for name in ("observation_space", "action_space"):
+                for at, (_, leaf) in enumerate(walk(getattr(layer, name, None))):  # type: ignore[arg-type]
+                    if leaf is not None and id(leaf) not in seen:
+                        seen.add(id(leaf))
+                        self.generators[f"{'wrapped_' * height}{name}.{at}"] = leaf.np_random
         if type(self.env.unwrapped).__module__.startswith("ale_py"):
             self.generators["emulator"] = _Emulator(self.env.unwrapped)
 
-    def get(self, seeded: bool) -> dict[str, Any]:
+    def generator_states(self, seeded: bool) -> dict[str, Any]:
         """Call it just before a reset."""
         states = {name: _get_state(generator) for name, generator in self.generators.items()}
         if seeded:
@@ -55,14 +59,40 @@ class Carryover:
         while not seeded and self._at_first:
             name, first = self._at_first.popitem()
             if pickle.dumps(states[name]) == first:  # Unused in a whole episode, and as slow to read as a step is.
-                del self.generators[name]
-        return {"generators": states, "own": [copy.deepcopy(owner.state_dict()) for owner in self.owners]}
+                del self.generators[name], states[name]
+        return states
 
-    def set(self, state: dict[str, Any]) -> None:
-        for owner, own in zip(self.owners, state["own"], strict=False):
-            owner.load_state_dict(own)
-        for name in state["generators"].keys() & self.generators.keys():
-            _set_state(self.generators[name], state["generators"][name])
+    def set_generators(self, states: dict[str, Any]) -> None:
+        for name in states.keys() & self.generators.keys():
+            _set_state(self.generators[name], states[name])
+
+    def own_states(self) -> list[Any]:
+        return [copy.deepcopy(owner.state_dict()) for owner in self.owners]
+
+    def set_own(self, states: list[Any]) -> None:
+        for owner, state in zip(self.owners, states, strict=False):
+            owner.load_state_dict(copy.deepcopy(state))
+
+
+def encode_states(states: dict[str, Any]) -> str:
+    """Generators' states as one string. With a thousand environments, saving each number by itself takes seconds."""
+
+    def encode(value: np.ndarray | bytes) -> dict[str, Any]:
+        if isinstance(value, bytes):
+            return {"hex": value.hex()}
+        return {"hex": value.tobytes().hex(), "dtype": value.dtype.str}
+
+    return json.dumps(states, default=encode)
+
+
+def decode_states(text: str) -> dict[str, Any]:
+    def decode(value: dict[str, Any]) -> Any:
+        if "hex" not in value:
+            return value
+        data = bytes.fromhex(value["hex"])
+        return np.frombuffer(data, value["dtype"]) if "dtype" in value else data
+
+    return json.loads(text, object_hook=decode)
 
 
 class _Emulator:
@@ -76,7 +106,7 @@ class _Emulator:
         return self.env.clone_state(include_rng=True).__getstate__()
 
     def set_state(self, state: Any) -> None:
-        (snapshot := self.kind.__new__(self.kind)).__setstate__(state)
+        (snapshot := self.kind.__new__(self.kind)).__setstate__(tuple(state))
         self.env.restore_state(snapshot)
 
 
@@ -94,11 +124,17 @@ def _search(name: str, owner: Any, depth: int, seen: set[int]) -> Iterator[tuple
 def _get_state(generator: Any) -> Any:
     if isinstance(generator, np.random.Generator):
         return generator.bit_generator.state
-    return generator.getstate() if hasattr(generator, "getstate") else generator.get_state()
+    if hasattr(generator, "getstate"):  # Python's
+        version, words, gaussian = generator.getstate()
+        return version, np.array(words, np.uint32), gaussian
+    return generator.get_state()
 
 
 def _set_state(generator: Any, state: Any) -> None:
     if isinstance(generator, np.random.Generator):
         generator.bit_generator.state = state
+    elif hasattr(generator, "setstate"):
+        version, words, gaussian = state
+        generator.setstate((version, tuple(map(int, words)), gaussian))
     else:
-        (generator.setstate if hasattr(generator, "setstate") else generator.set_state)(state)
+        generator.set_state(state if isinstance(state, dict) else tuple(state))

@@ -42,6 +42,7 @@ class EnvFactory:
         stands_in: Whether the environment is only a checkpoint's spaces.
         changes_folder: Whether a copy has been seen to change the working folder.
         asks_for_masks: Whether its masks come from an `action_masks` method.
+        ignores_mask_method: Whether that method is left out, for a run that began without it.
         in_use: The environments that vectors in this process are stepping, by the id of the unwrapped one.
     """
 
@@ -52,6 +53,7 @@ class EnvFactory:
                 "because training and evaluation each make their own."
             )
         require_saved("env_kwargs", env_kwargs)
+        env = reveal(env) if isinstance(env, str) else env
         self.id = env if isinstance(env, str) else None
         self.stands_in = getattr(env, "func", env) is SpacesOnly
         self._imports = Folder()  # A module may change the folder as it is imported, which happens only once.
@@ -61,7 +63,7 @@ class EnvFactory:
         if self.stands_in:  # whose argument is a whole checkpoint, too large to copy
             creator = partial(creator).__call__
         self._recipe = Snapshot((creator, dict(reveal(env_kwargs or {})), resolved))
-        self.changes_folder = self.asks_for_masks = False
+        self.changes_folder = self.asks_for_masks = self.ignores_mask_method = False
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -95,7 +97,7 @@ class EnvFactory:
                     f"The statistics of the {kind.__name__} wrapper would be neither saved nor shared with evaluation. "
                     f"Use {setting} in its place."
                 )
-        return with_method_masks(env)
+        return env if self.ignores_mask_method else with_method_masks(env)
 
     def _from_id(self, creator: Callable[..., gym.Env], kwargs: dict[str, Any], render_mode: str | None) -> gym.Env:
         with blamed_on_settings(failure := f"Cannot make the environment {self.id!r}"):

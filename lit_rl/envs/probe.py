@@ -62,7 +62,7 @@ def _layout_of(env: gym.Env, actions: Actions) -> ObservationLayout:
         obs, info = _reset(env)
     layout.conform(obs)
     try:
-        pack(Carryover(env).get(seeded=True))
+        pack(Carryover(env).own_states())
     except TypeError as error:
         raise ConfigError(
             f"The environment's state_dict must hold only numbers, text, arrays, lists and dicts: {error}."

@@ -8,6 +8,8 @@ import torch
 from gymnasium import spaces
 
 from lit_rl.envs.masks import MASK
+from lit_rl.envs.nesting import show, walk
+from lit_rl.errors import ConfigError
 from lit_rl.specs import to_plain
 
 # The constructor arguments of each kind of leaf.
@@ -36,6 +38,27 @@ def load_space(saved: dict[str, Any]) -> spaces.Space:
         return spaces.MultiBinary(saved["n"])
     arguments = {name: saved[name].item() if kind == "Discrete" else saved[name].numpy() for name in _ARGUMENTS[kind]}
     return getattr(spaces, kind)(**arguments, dtype=np.dtype(saved["dtype"]))
+
+
+def require_same_space(role: str, trained: spaces.Space, present: spaces.Space) -> None:
+    """Name the first difference. Gymnasium's `==` would overlook the order of keys, and small changes of bounds."""
+    was, now = dict(walk(trained)), dict(walk(present))
+    if list(was) != list(now):
+        before, after = (", ".join(role + show(path) for path in each) for each in (was, now))
+        difference = f"its parts were {before}, and are now {after}"
+    elif changed := [path for path in was if _describe(was[path]) != _describe(now[path])]:
+        difference = f"{role}{show(changed[0])} was {was[changed[0]]}, and is now {now[changed[0]]}"
+    else:
+        return
+    raise ConfigError(
+        f"The {role} space is not the one that the policy was trained on: {difference}. "
+        "Give the environment that space again, if need be by a wrapper, or train a new policy."
+    )
+
+
+def _describe(leaf: spaces.Space) -> dict[str, Any]:
+    arrays = {name: part.tolist() for name, part in save_space(leaf).items() if isinstance(part, torch.Tensor)}
+    return arrays | {"shape": leaf.shape, "dtype": leaf.dtype}
 
 
 class SpacesOnly(gym.Env):
