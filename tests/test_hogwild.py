@@ -332,7 +332,9 @@ def test_the_command_makes_one_run_and_resumes_it_under_spawn():
     assert summary("run")["env_steps"] == pytest.approx(800, abs=1)
 
 
-@pytest.mark.parametrize(("stop", "code"), [(signal.SIGKILL, -9), (signal.SIGTERM, 143), (signal.SIGINT, 1)])
+@pytest.mark.parametrize(
+    ("stop", "code"), [(signal.SIGKILL, -9), (signal.SIGTERM, 143), (signal.SIGHUP, 129), (signal.SIGINT, 1)]
+)
 def test_nothing_is_left_behind_when_the_parent_is_stopped(stop, code):
     options = f"{COMMAND} --model.total_steps 1e9 --model.log_interval 100 --model.compile false --trainer.logger false"
     process = script("train.py", *shlex.split(options), "--model.subprocesses", "true", start_new_session=True)
@@ -346,3 +348,12 @@ def test_nothing_is_left_behind_when_the_parent_is_stopped(stop, code):
     wait_until(lambda: not processes_in(process.pid))
     assert Path("run/checkpoints/last.ckpt").exists() == (stop != signal.SIGKILL)
     process.communicate()
+
+
+def test_a_callback_that_clears_the_optimizers_state_clears_the_shared_one():
+    def clear(trainer, model):
+        trainer.optimizers[0].state.clear()
+
+    model = small(DQN, total_steps=40, eval_interval=10, learning_starts=0, compile=False)
+    fit(model, strategy="hogwild", devices=1, callbacks=[LambdaCallback(on_train_epoch_start=clear)])
+    assert {state["step"].item() for state in model.trainer.optimizers[0].state.values()} == {10}

@@ -69,8 +69,8 @@ class Agent(LightningModule, ABC):
         lr_schedule: How the learning rate falls to 0 over `total_steps`, if it does.
         max_grad_norm: Scale each network's gradient down to this norm.
         max_grad_value: Clip each element of a gradient to this size.
-        compile: `true` traces acting and the whole update into graphs, and `false` runs them eagerly. `auto` traces
-            lit_rl's own networks and algorithms, on the CPU.
+        compile: `true` traces acting and the whole update into graphs, or says why it cannot. `false` runs them
+            eagerly. `auto` traces lit_rl's own algorithms and torch's common layers, on the CPU.
         init_from: A run folder or a checkpoint, whose weights and normalisers a new run starts from.
         eval_interval: Environment steps between evaluations, which make one epoch. A tenth of `total_steps` by default.
         eval_episodes: Episodes in each evaluation. 0 turns evaluation off.

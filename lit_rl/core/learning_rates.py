@@ -1,7 +1,6 @@
 """The optimizers' learning rates over a fit."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from torch.optim import Optimizer
 
@@ -10,27 +9,17 @@ class LearningRates:
     """Each is a base rate times the schedule's factor. A rate that a callback writes into an optimizer is kept."""
 
     def __init__(self, optimizers: Sequence[Optimizer], settings: Sequence[float]) -> None:
-        self.settings, self.factor = list(settings), 1.0
-        self.groups: list[tuple[int, dict[str, Any]]] = [
-            (index, group) for index, optimizer in enumerate(optimizers) for group in optimizer.param_groups
-        ]
-        self.bases = [group["lr"] for _, group in self.groups]
+        self.optimizers, self.settings, self.factor = optimizers, list(settings), 1.0
+        self.bases: dict[tuple[int, int], float] = {}  # by the indices of the optimizer and of its group
 
-    def follow_settings(self, settings: Sequence[float]) -> None:
-        """Take up a change of the setting that belongs to each optimizer."""
-        self._heed_callbacks()
-        for at, (index, group) in enumerate(self.groups):
-            if index < len(settings) and settings[index] != self.settings[index]:
-                self.bases[at], group["lr"] = settings[index], settings[index] * self.factor
-        self.settings = list(settings)
-
-    def scale(self, factor: float) -> None:
-        self._heed_callbacks()
-        self.factor = factor
-        for base, (_, group) in zip(self.bases, self.groups, strict=True):
-            group["lr"] = base * factor
-
-    def _heed_callbacks(self) -> None:
-        for at, (_, group) in enumerate(self.groups):
-            if self.factor and group["lr"] != self.bases[at] * self.factor:
-                self.bases[at] = group["lr"] / self.factor
+    def set(self, factor: float, settings: Sequence[float] | None = None) -> None:
+        """`settings` are the model's rates for each optimizer, if they may have changed."""
+        for index, optimizer in enumerate(self.optimizers):
+            for at, group in enumerate(optimizer.param_groups):
+                base = self.bases.get((index, at), group["lr"])
+                if settings is not None and settings[index : index + 1] != self.settings[index : index + 1]:
+                    base = settings[index]
+                elif self.factor and group["lr"] != base * self.factor:
+                    base = group["lr"] / self.factor
+                self.bases[index, at], group["lr"] = base, base * factor
+        self.settings, self.factor = list(settings or self.settings), factor

@@ -163,8 +163,7 @@ class RLModule(Run):
     def take_up_settings(self) -> None:
         super().take_up_settings()
         if self._rates is not None:
-            self._rates.follow_settings(self._learning_rates())
-            self._rates.scale(LR_SCHEDULES[self.lr_schedule](self.env_steps / self.total_steps))
+            self._rates.set(LR_SCHEDULES[self.lr_schedule](self.env_steps / self.total_steps), self._learning_rates())
             self._plan_epoch()
 
     def _learning_rates(self) -> list[float]:
@@ -227,7 +226,7 @@ class RLModule(Run):
                 scheduled_at = dataset.env_steps
                 self.follow_schedules()
                 if schedule is not None:
-                    self._rates.scale(schedule(scheduled_at / self.total_steps))
+                    self._rates.set(schedule(scheduled_at / self.total_steps))
             dataset.learned(results := learner.learn(batch))
             reporter.updates += 1
             reporter.losses |= results

@@ -52,6 +52,7 @@ class Preprocessor(nn.Module):
         return len(obs) > len(self.shapes) + bool(self.layout.mask_size)
 
     def forward(self, obs: Observation, dtype: torch.dtype) -> Observation:
+        obs = (obs,) if isinstance(obs, Tensor) else obs
         copies = obs[len(self.shapes) :] if self._has_normalized(obs) else ()
         given = {index: copy for (index, _), copy in zip(self._normalizers, copies, strict=False)}
         leaves = tuple(

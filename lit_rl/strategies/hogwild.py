@@ -174,6 +174,11 @@ class HogwildStrategy(ParallelStrategy, SharedModel):
         self._steps = [SharedStep(*pair, self._rest.exchange_copies) for pair in zip(optimizers, shares, strict=True)]
         self.shared_of = {local: shared for step in self._steps for local, shared in step.shared_of.items()}
 
+    def training_step(self, *args: Any, **kwargs: Any) -> Any:
+        for step in self._steps:
+            step.adopt_state()
+        return super().training_step(*args, **kwargs)
+
     def send(self, message: Any) -> None:
         assert self.connection is not None
         processes.send(self.connection, message)

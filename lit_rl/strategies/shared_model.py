@@ -49,7 +49,7 @@ class SharedStep:
     """
 
     def __init__(self, optimizer: Optimizer, shares: Shares, after: Callable[[], None]) -> None:
-        local, self._after = parameters_of(optimizer), after
+        self.optimizer, self._after, local = optimizer, after, parameters_of(optimizer)
         self.shared_of = {parameter: weights for parameter, (weights, _) in zip(local, shares, strict=True)}
         self._shared_state = defaultdict(dict, shares)
         for parameter, (_, state) in zip(local, shares, strict=True):
@@ -60,6 +60,17 @@ class SharedStep:
     @torch.no_grad()
     def pull(self) -> None:
         torch._foreach_copy_(list(self.shared_of), list(self.shared_of.values()))
+
+    def adopt_state(self) -> None:
+        """If a callback has cleared or replaced the optimizer's state, that becomes the shared one."""
+        states = self.optimizer.state
+        for group in self.optimizer.param_groups:
+            for local in group["params"]:
+                shared = self._shared_state[self.shared_of[local]] if local in self.shared_of else None
+                if shared is not None and (new := states.get(local, {})) is not shared:
+                    for name, tensor in shared.items():
+                        tensor.copy_(new[name]) if name in new else tensor.zero_()
+                    states[local] = shared
 
     def remove(self) -> None:
         for hook in self._hooks:
