@@ -1,6 +1,7 @@
 """Run by test_ddp.py on two ranks. Prints the names of the checks that it made."""
 
 import atexit
+import gc
 import json
 import os
 import random
@@ -97,9 +98,10 @@ def gloo_threads():
 
 
 if __name__ == "__main__":
+    gc.freeze()  # so that collections do not search the libraries' objects
     done = []
     for algorithm in ALGORITHMS:
-        compile = "auto" if algorithm in (TD3, REINFORCE, PPO) else False  # Tracing takes longer than these runs do.
+        compile = "auto" if algorithm in (TD3, REINFORCE) else False  # Tracing takes longer than these runs do.
         ranks_agree_and_resume(algorithm, compile=compile, **{"batch_size": 8} if algorithm in REPLAY else {})
         done.append(algorithm.__name__)
     ranks_agree_and_resume(PPO, n_steps="episode", target_kl=1e-4, compile=False)

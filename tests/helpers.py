@@ -12,7 +12,7 @@ import torch
 from lightning.pytorch.loggers.logger import DummyLogger
 from warm_start import WarmProcess, can_fork
 
-from lit_rl import A2C, DDPG, DQN, PDQN, PPO, REINFORCE, SAC, TD3, DiscreteDDPG, HybridDDPG
+from lit_rl import A2C, A3C, DDPG, DQN, PDQN, PPO, REINFORCE, SAC, TD3, DiscreteDDPG, HybridDDPG
 from lit_rl.cli.main import main
 from lit_rl.core.replay_module import ReplayModule
 
@@ -29,6 +29,7 @@ TASKS = {
     TD3: "Pendulum-v1",
     SAC: "Pendulum-v1",
     PPO: "CartPole-v1",
+    A3C: "CartPole-v1",
 }
 ALGORITHMS = list(TASKS)
 # One for each way of learning. The others differ from these in nothing that a Trainer sees.

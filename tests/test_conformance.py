@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from helpers import ALGORITHMS, REPLAY, fit, in_turn, learned_value, saved, small
+from helpers import ALGORITHMS, FAMILIES, REPLAY, fit, in_turn, learned_value, saved, small
 from probes import HYBRID, UNIT, Constant, Counter, Match, actions_of, option, takes
 
-from lit_rl import A2C, DDPG, DQN, PDQN, PPO, REINFORCE, SAC, load_policy
+from lit_rl import A2C, A3C, DDPG, DQN, PDQN, PPO, REINFORCE, SAC, load_policy
 from lit_rl.envs.nesting import part_at, walk
 from lit_rl.errors import ConfigError
 
@@ -165,6 +165,7 @@ def test_finds_the_best_action_in_every_kind_of_space(algorithm, kind):
     continuous = any(isinstance(leaf, spaces.Box) for _, leaf in walk(space))
     settings = {"total_steps": 3_000 if continuous else 900, "num_envs": 3, "learning_rate": 0.005}
     settings |= {"optimizer": "torch.optim.Adam"}  # RMSprop's first steps may throw a mean far past its bounds.
+    settings |= {"ent_coef": 0.0} if algorithm is A3C else {}  # Its bonus would outweigh these small rewards.
     settings |= (
         {"gradient_steps": 1, "critic_learning_rate": 0.01} if algorithm in REPLAY and algorithm is not DQN else {}
     )
@@ -249,7 +250,7 @@ def test_the_weights_of_prioritized_replay_undo_its_bias():
     assert buffer.sample(1_000, model.rng).reward.mean() > 4
 
 
-@each_algorithm
+@pytest.mark.parametrize("algorithm", [*FAMILIES, PDQN])
 def test_learns_in_subprocesses_exactly_as_in_process(algorithm):
     space, pair = OBSERVATIONS["nested"]
     states = []
