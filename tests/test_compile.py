@@ -7,12 +7,13 @@ from helpers import ALGORITHMS, fit, saved, small
 from lightning.pytorch.callbacks import LambdaCallback
 from probes import NormedEncoder
 
-from lit_rl import A2C, DDPG, DQN, PDQN, PPO, REINFORCE, SAC, TD3, DiscreteDDPG, HybridDDPG
+from lit_rl import A2C, A3C, DDPG, DQN, PDQN, PPO, REINFORCE, SAC, TD3, DiscreteDDPG, HybridDDPG
 
 EVERYTHING = {"lr_schedule": "linear", "max_grad_norm": 0.5, "max_grad_value": 0.2, "normalize_observations": True}
 SHORT_EPISODES = {"env_kwargs": {"max_episode_steps": 15}}  # one padded length, and so one graph to build
 PRIORITIES = {"prioritized_replay": True, "priority_alpha": 0}  # or rounding would soon change what is drawn
 VARIANTS = {
+    A3C: {"shared_trunk": True},
     A2C: {"n_steps": 3, "recurrent": True, "lstm_size": 4, "gae_lambda": 0.9, "ent_coef": 0.1, "ent_coef_final": 0.0},
     DQN: {"double": True, "dueling": True, "tau": 0.1, "n_steps": 3} | PRIORITIES,
     PPO: {"clip_range_final": 0.1, "clip_range_vf": 0.1, "ent_coef": 0.1},

@@ -13,6 +13,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from functools import cache
 from multiprocessing.connection import Connection
 
@@ -100,15 +101,17 @@ def _supervise(reports, streams):
 def _run(argv, environ, folder):
     import numpy as np
     from lightning.fabric.utilities.rank_zero import _get_rank, rank_zero_only
+    from wandb.sdk.data_types._private import MEDIA_TMP
 
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environ)
     sys.argv, sys.orig_argv = argv, [sys.executable, *argv]
     sys.path[:0] = [os.path.dirname(os.path.abspath(argv[0])), *environ["PYTHONPATH"].split(os.pathsep)]
-    # These two are set as their libraries are imported.
+    # These are set as their libraries are imported.
     rank_zero_only.rank = _get_rank() or 0
     np.random.seed()
+    MEDIA_TMP.name = tempfile.mkdtemp("wandb-media")  # Each script removes its own as it exits.
     runpy.run_path(argv[0], run_name="__main__")
 
 

@@ -145,7 +145,6 @@ class RLModule(Run):
         self.trainer.precision_plugin.convert_module(self)  # now, or a float64 checkpoint is rounded as it loads
 
     def on_fit_start(self) -> None:
-        self.default_dtype = torch.get_default_dtype()
         paused, self._paused = self._paused, None
         if self.trainer.ckpt_path is None:
             self.load_initial_weights()
@@ -189,6 +188,7 @@ class RLModule(Run):
         if self.finished:
             log.warning("This run has already finished. To go on, raise total_steps or stop_at_return.")
         self._inference.clear()
+        self.default_dtype = torch.get_default_dtype()
         self._pace = loop.Pace(self.trainer)
         self.dataset.clock = self._pace.clock
         self.dataset.patience = math.inf if self._pace.batches_limited else loop.STEP_SECONDS

@@ -106,7 +106,7 @@ class _Emulator:
         return self.env.clone_state(include_rng=True).__getstate__()
 
     def set_state(self, state: Any) -> None:
-        (snapshot := self.kind.__new__(self.kind)).__setstate__(tuple(state))
+        (snapshot := self.kind.__new__(self.kind)).__setstate__(state)
         self.env.restore_state(snapshot)
 
 
