@@ -137,4 +137,4 @@ def _set_state(generator: Any, state: Any) -> None:
         version, words, gaussian = state
         generator.setstate((version, tuple(map(int, words)), gaussian))
     else:
-        generator.set_state(state if isinstance(state, dict) else tuple(state))
+        generator.set_state(tuple(state) if isinstance(state, list) else state)
