@@ -1,6 +1,6 @@
 """Reinforcement learning as PyTorch Lightning modules."""
 
-from lit_rl.memory import no_garbage_collection
+from lit_rl.utils.memory import no_garbage_collection
 
 with no_garbage_collection():  # which would take a quarter of the time of importing torch and Lightning
     from lit_rl.algorithms.a2c import A2C
@@ -14,7 +14,7 @@ with no_garbage_collection():  # which would take a quarter of the time of impor
     from lit_rl.algorithms.reinforce import REINFORCE
     from lit_rl.algorithms.sac import SAC
     from lit_rl.algorithms.td3 import TD3
-    from lit_rl.core.policy import Policy, load_policy
+    from lit_rl.deploy.policy import Policy, load_policy
     from lit_rl.strategies import HogwildStrategy
 
 __all__ = [

@@ -19,7 +19,7 @@ from benchmark_workloads import WORKLOADS, warm_up
 
 import lit_rl
 from lit_rl.core.evaluation import Evaluator
-from lit_rl.core.processor import limit_threads
+from lit_rl.graph.processor import limit_threads
 
 
 def python_api(repeats: int) -> Findings:

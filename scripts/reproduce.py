@@ -21,9 +21,9 @@ from lit_rl.cli.curves import group_runs, interval
 from lit_rl.cli.parser import Options, TrainCLI
 from lit_rl.cli.plot import draw
 from lit_rl.cli.run_folder import CONFIG
-from lit_rl.core.checkpoint import BEST, LAST
-from lit_rl.errors import LitRLError
-from lit_rl.files import owning, replacing
+from lit_rl.core.saving.checkpoint import BEST, LAST
+from lit_rl.utils.errors import LitRLError
+from lit_rl.utils.files import owning, replacing
 
 SCRIPTS = Path(__file__).parent
 EPISODES = 100

@@ -18,7 +18,7 @@ from lightning.pytorch.callbacks import EarlyStopping
 from probes import Constant, Counter, NormedEncoder, actions_of
 
 from lit_rl import A2C, DDPG, DQN, PPO, REINFORCE, TD3
-from lit_rl.core.ranks import gather
+from lit_rl.core.update.ranks import gather
 
 RANK = int(os.environ["RANK"])
 

@@ -11,7 +11,7 @@ import numpy as np
 from helpers import ALGORITHMS, REPLAY, fit, saved, small
 
 from lit_rl import load_policy
-from lit_rl.core.checkpoint import FORMAT
+from lit_rl.core.saving.checkpoint import FORMAT
 
 FIXTURES = Path(__file__).parent / "checkpoints"
 

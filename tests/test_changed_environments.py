@@ -15,9 +15,9 @@ from stored_checkpoints import FIXTURES
 
 from lit_rl import DQN, load_policy
 from lit_rl.callbacks import RunCheckpoints
-from lit_rl.core.policy import load_module
 from lit_rl.data import replay
-from lit_rl.errors import ConfigError
+from lit_rl.deploy.policy import load_module
+from lit_rl.utils.errors import ConfigError
 
 BEST, LAST = Path("run/checkpoints/best.ckpt"), Path("run/checkpoints/last.ckpt")
 

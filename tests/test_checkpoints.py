@@ -16,8 +16,8 @@ from stored_checkpoints import FIXTURES, outputs
 
 from lit_rl import A2C, DDPG, DQN, REINFORCE, load_policy
 from lit_rl.callbacks import RunCheckpoints
-from lit_rl.core.checkpoint import FORMAT
-from lit_rl.errors import ConfigError
+from lit_rl.core.saving.checkpoint import FORMAT
+from lit_rl.utils.errors import ConfigError
 
 
 @pytest.mark.parametrize("algorithm", FAMILIES)

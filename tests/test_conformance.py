@@ -12,8 +12,8 @@ from helpers import ALGORITHMS, FAMILIES, REPLAY, fit, in_turn, learned_value, s
 from probes import HYBRID, UNIT, Constant, Counter, Match, actions_of, option, takes
 
 from lit_rl import A2C, A3C, DDPG, DQN, PDQN, PPO, REINFORCE, SAC, load_policy
-from lit_rl.envs.nesting import part_at, walk
-from lit_rl.errors import ConfigError
+from lit_rl.envs.spaces.nesting import part_at, walk
+from lit_rl.utils.errors import ConfigError
 
 each_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS)
 

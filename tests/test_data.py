@@ -11,7 +11,7 @@ from lit_rl import DQN, REINFORCE, Policy
 from lit_rl.data import replay, rollouts
 from lit_rl.data.priorities import SumTree
 from lit_rl.data.replay import PrioritizedBuffer, ReplayBuffer
-from lit_rl.errors import ConfigError
+from lit_rl.utils.errors import ConfigError
 
 
 def collector_for(num_envs, frame_stack=1, subprocesses=False, seed=0, longest=5):

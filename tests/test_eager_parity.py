@@ -18,10 +18,12 @@ from torch.nn.utils import parametrizations
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from lit_rl import DQN, HogwildStrategy, load_policy
-from lit_rl.core import compilation, inference, learner, processor
-from lit_rl.core.optimizers import make_optimizer
-from lit_rl.core.traceable import LAYERS
-from lit_rl.errors import ConfigError
+from lit_rl.core import inference
+from lit_rl.core.update import compilation, learner
+from lit_rl.core.update.optimizers import make_optimizer
+from lit_rl.graph import processor
+from lit_rl.graph.traceable import LAYERS
+from lit_rl.utils.errors import ConfigError
 
 # A large `eps` keeps Adam from blowing the rounding errors of vanishing gradients up to whole steps.
 TINY = {"total_steps": 12, "learning_starts": 4, "batch_size": 5, "hidden_sizes": [], "learning_rate": 0.02}

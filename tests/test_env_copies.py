@@ -22,10 +22,10 @@ from helpers import Rows, fit, lit_rl, saved, small
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from lit_rl import DQN, PPO, SAC, load_policy
-from lit_rl.core.playback import Playback
-from lit_rl.core.policy import Policy
+from lit_rl.deploy.playback import Playback
+from lit_rl.deploy.policy import Policy
 from lit_rl.envs.arguments import Snapshot
-from lit_rl.errors import ConfigError, WorkerError
+from lit_rl.utils.errors import ConfigError, WorkerError
 
 
 class Steps(gym.Env):

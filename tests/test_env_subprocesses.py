@@ -17,8 +17,8 @@ from helpers import fit
 from test_env_copies import Steps, tiny
 
 from lit_rl.core.evaluation import Evaluator
-from lit_rl.envs import subprocesses
-from lit_rl.errors import ConfigError, WorkerError
+from lit_rl.envs.vector import subprocesses
+from lit_rl.utils.errors import ConfigError, WorkerError
 
 SEED, ACTIONS = np.random.SeedSequence(0), np.zeros(2, np.int64)
 

@@ -14,8 +14,8 @@ from probes import Breaks, Constant, Gated
 
 from lit_rl import A2C, DDPG, DQN, PPO, REINFORCE, TD3
 from lit_rl.callbacks import RunCheckpoints
-from lit_rl.data import history
-from lit_rl.errors import ConfigError
+from lit_rl.data import restorers
+from lit_rl.utils.errors import ConfigError
 
 NEW_EPISODES = "could not be restored exactly"
 EVERYTHING = {"normalize_observations": True, "normalize_rewards": True, "lr_schedule": "linear", "frame_stack": 2}
@@ -144,7 +144,7 @@ def test_other_environments_and_settings(algorithm, env, settings, caplog):
 
 @pytest.mark.parametrize("env", [Ageing, lambda: Constant(length=10**9)])
 def test_what_cannot_be_restored_starts_a_new_episode_and_says_so_once(env, caplog, monkeypatch):
-    monkeypatch.setattr(history, "MAX_EPISODE_STEPS", 50)
+    monkeypatch.setattr(restorers, "MAX_EPISODE_STEPS", 50)
     model, whole = broken_and_whole(lambda: small(DQN, env, total_steps=160), stops=[70])
     assert caplog.text.count(NEW_EPISODES) == 1
     assert (model.updates, len(model.dataset.buffer)) == (whole.updates, 160)

@@ -11,8 +11,8 @@ from helpers import ALGORITHMS, ROOT, fit, lit_rl, saved, small
 from probes import UNIT, Constant
 
 from lit_rl import DQN, PDQN, PPO, REINFORCE, SAC, DiscreteDDPG, load_policy
-from lit_rl.core.export import PortablePolicy, TracedPolicy
-from lit_rl.envs.nesting import part_at, walk
+from lit_rl.deploy.export import PortablePolicy, TracedPolicy
+from lit_rl.envs.spaces.nesting import part_at, walk
 
 WIDE = spaces.Box(np.float32([0, -7]), np.float32([100, -3]))
 NESTED = spaces.Dict(a=WIDE, b=spaces.Tuple([spaces.Discrete(3, start=-1), spaces.Box(0, 9, (), np.float64)]))

@@ -14,7 +14,7 @@ from lit_rl import A2C, Policy
 from lit_rl.callbacks import RunCheckpoints
 from lit_rl.core import evaluation
 from lit_rl.core.evaluation import Evaluator
-from lit_rl.core.playback import Playback
+from lit_rl.deploy.playback import Playback
 
 SEED = np.random.SeedSequence(0)
 

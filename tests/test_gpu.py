@@ -10,7 +10,7 @@ from probes import Constant, Target, actions_of
 from test_compile import EVERYTHING, VARIANTS, assert_same_training, run
 
 from lit_rl import A2C, A3C, DDPG, DQN, PPO, REINFORCE, SAC, TD3, HogwildStrategy, load_policy
-from lit_rl.core.cuda_graph import CudaGraph
+from lit_rl.graph.cuda_graph import CudaGraph
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

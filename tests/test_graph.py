@@ -13,9 +13,9 @@ from threadpoolctl import threadpool_info
 from torch.nn.functional import conv2d, linear, mse_loss
 
 from lit_rl import DQN
-from lit_rl.core import graph_passes, graph_plan, kernels, processor
-from lit_rl.core.graph import Graph, UntraceableError
-from lit_rl.core.processor import limit_threads
+from lit_rl.graph import kernels, passes, processor
+from lit_rl.graph.graph import Graph, UntraceableError
+from lit_rl.graph.processor import limit_threads
 
 
 @pytest.mark.parametrize(
@@ -138,8 +138,8 @@ def test_values_that_share_memory_keep_apart(seed):
 
 @pytest.mark.parametrize(("most", "onednn"), [(0, False), (0, True), (2**18, True), (math.inf, False)])
 def test_large_products_by_each_library(most, onednn, monkeypatch):
-    monkeypatch.setattr(graph_passes, "is_amd", lambda: True)
-    monkeypatch.setattr(graph_passes, "mkl_is_slow", lambda: onednn and torch.backends.mkldnn.is_available())
+    monkeypatch.setattr(passes, "is_amd", lambda: True)
+    monkeypatch.setattr(passes, "mkl_is_slow", lambda: onednn and torch.backends.mkldnn.is_available())
     for module in (graph_passes, graph_plan):
         monkeypatch.setattr(module, "numpy_multiplications", lambda: most)
     weight, inputs = torch.randn(256, 300), torch.randn(160, 256)

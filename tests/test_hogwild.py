@@ -20,8 +20,8 @@ from torch.utils.data import DataLoader, TensorDataset
 from wandb_record import OfflineRun
 
 from lit_rl import A2C, A3C, DDPG, DQN, REINFORCE, load_policy
-from lit_rl.errors import ConfigError, WorkerError
 from lit_rl.strategies.shared_model import share
+from lit_rl.utils.errors import ConfigError, WorkerError
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="looks at /proc, and forks")
 

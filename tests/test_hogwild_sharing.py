@@ -17,10 +17,10 @@ from torch import nn
 
 from lit_rl import A3C, DQN, REINFORCE, SAC, HogwildStrategy
 from lit_rl.callbacks import RunCheckpoints
-from lit_rl.errors import ConfigError, WorkerError
 from lit_rl.nn.normalizers import ObservationNormalizer
 from lit_rl.strategies.shared_rest import SharedRest, share_rest
 from lit_rl.strategies.shared_statistics import SharedStatistics, make_table
+from lit_rl.utils.errors import ConfigError, WorkerError
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks")
 

@@ -14,7 +14,7 @@ from probes import Breaks, Constant
 
 from lit_rl import DQN
 from lit_rl.callbacks import RunCheckpoints
-from lit_rl.core import interrupts
+from lit_rl.core.trainer import interrupts
 
 
 class Signals(Constant):

@@ -4,8 +4,8 @@ import torch
 from gymnasium import spaces
 
 from lit_rl.envs.actions import DiscreteActions
-from lit_rl.envs.compound_actions import CompoundActions
-from lit_rl.envs.observations import ObservationLayout
+from lit_rl.envs.spaces.compound_actions import CompoundActions
+from lit_rl.envs.spaces.observations import ObservationLayout
 from lit_rl.nn import ConvEncoder
 from lit_rl.nn.actor_critic import Tower
 from lit_rl.nn.distributions import Categorical, PolicyHead

@@ -7,7 +7,7 @@ from helpers import fit, saved, small
 from test_exact_resume import NEW_EPISODES, StopAt
 
 from lit_rl import A2C, DDPG, DQN, REINFORCE, DiscreteDDPG, load_policy
-from lit_rl.errors import ConfigError
+from lit_rl.utils.errors import ConfigError
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

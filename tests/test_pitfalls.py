@@ -32,7 +32,7 @@ from probes import UNIT, Breaks, Constant, Gated, Match, NormedEncoder, Recall, 
 
 from lit_rl import A2C, A3C, DDPG, DQN, PPO, REINFORCE, SAC, load_policy
 from lit_rl.core.epsilon_greedy import EpsilonGreedy
-from lit_rl.errors import ConfigError, NotFiniteError
+from lit_rl.utils.errors import ConfigError, NotFiniteError
 
 each_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS)
 each_replay = pytest.mark.parametrize("algorithm", REPLAY)

@@ -10,7 +10,7 @@ from filelock import FileLock
 from helpers import lit_rl, metrics, summary
 from probes import Constant
 
-from lit_rl import files
+from lit_rl.utils import files
 
 QUICK = "--model DQN --model.env probes:Constant --model.total_steps 40 --model.eval_episodes 1".split()
 QUICK += "--model.eval_interval 20 --model.log_interval 10 --model.compile false --trainer.logger false".split()

@@ -15,12 +15,13 @@ from helpers import fit, lit_rl, metrics, script, small, summary, weights
 from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
 from probes import Breaks, Constant, Counter
 
-from lit_rl import DQN, REINFORCE, files, load_policy
+from lit_rl import DQN, REINFORCE, load_policy
 from lit_rl.callbacks import RunCheckpoints, checkpoints
-from lit_rl.core import checkpoint_io
+from lit_rl.core.trainer import checkpoint_io
 from lit_rl.data import replay
-from lit_rl.errors import ConfigError, SaveError, scrub
-from lit_rl.redaction import hide, hide_secrets, scrub_command
+from lit_rl.utils import files
+from lit_rl.utils.errors import ConfigError, SaveError, scrub
+from lit_rl.utils.redaction import hide, hide_secrets, scrub_command
 
 QUICK = "--model DQN --model.env CartPole-v1 --model.eval_episodes 1 --seed_everything 0 --trainer.logger false"
 LAST = Path("run/checkpoints/last.ckpt")

@@ -11,11 +11,12 @@ from helpers import fit, lit_rl, saved, small
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from probes import Constant
 
-from lit_rl import DQN, errors, load_policy
+from lit_rl import DQN, load_policy
 from lit_rl.callbacks import RunCheckpoints
-from lit_rl.core.policy import load_module
-from lit_rl.errors import ConfigError
-from lit_rl.redaction import hide, hide_secrets, reveal, scrub_command
+from lit_rl.deploy.policy import load_module
+from lit_rl.utils import errors
+from lit_rl.utils.errors import ConfigError
+from lit_rl.utils.redaction import hide, hide_secrets, reveal, scrub_command
 
 MARK, DIGITS = "fakeword", 4815162342
 SURE = {

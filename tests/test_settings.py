@@ -11,7 +11,7 @@ from probes import Constant
 
 from lit_rl import A2C, DDPG, DQN, PPO, REINFORCE, SAC, load_policy
 from lit_rl.core import settings
-from lit_rl.errors import ConfigError
+from lit_rl.utils.errors import ConfigError
 
 
 def run(algorithm, change=None, at_epoch=1, **built):

@@ -14,7 +14,7 @@ from lightning.pytorch.plugins import MixedPrecision
 from probes import Constant, actions_of
 
 from lit_rl import DDPG, DQN, REINFORCE, TD3, load_policy
-from lit_rl.errors import ConfigError, NotFiniteError
+from lit_rl.utils.errors import ConfigError, NotFiniteError
 
 each_family = pytest.mark.parametrize("algorithm", FAMILIES)
 each_mode = pytest.mark.parametrize("compile", ["auto", False])

@@ -14,9 +14,9 @@ from wandb_record import OfflineRun
 
 from lit_rl import A2C, load_policy
 from lit_rl.core.evaluation import Evaluator
-from lit_rl.envs.wordle.rules import MARKS, encode, feedback
-from lit_rl.envs.wordle.words import DEFAULT_LIST, read_words
-from lit_rl.errors import ConfigError
+from lit_rl.tasks.wordle.rules import MARKS, encode, feedback
+from lit_rl.tasks.wordle.words import DEFAULT_LIST, read_words
+from lit_rl.utils.errors import ConfigError
 
 WORDLE = "lit_rl/Wordle-v0"
 WORDS = ["speed", "abide", "erase", "eerie", "those", "crane", "whose", "chose"]

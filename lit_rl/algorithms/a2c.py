@@ -6,21 +6,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_rl import checks
 from lit_rl.core.module import RLModule
 from lit_rl.core.steps import Descend, Loss, UpdateStep
 from lit_rl.data.batches import Rollout
 from lit_rl.data.rollouts import EpisodeDataset, OnPolicyDataset, RolloutDataset
-from lit_rl.envs.action_kinds import ANY_ACTIONS
 from lit_rl.envs.make import EnvSpec
-from lit_rl.envs.observations import Arrays
-from lit_rl.errors import ConfigError
+from lit_rl.envs.spaces.action_kinds import ANY_ACTIONS
+from lit_rl.envs.spaces.observations import Arrays
 from lit_rl.functional.masked import standardized
 from lit_rl.functional.returns import rollout_advantage
 from lit_rl.functional.schedules import linear
 from lit_rl.nn.actor_critic import ActorCritic
 from lit_rl.nn.preprocess import Observation
-from lit_rl.specs import ClassSpec
+from lit_rl.utils import checks
+from lit_rl.utils.errors import ConfigError
+from lit_rl.utils.specs import ClassSpec
 
 RMSPROP = {"class_path": "torch.optim.RMSprop", "init_args": {"alpha": 0.99, "eps": 1e-5}}
 

@@ -6,19 +6,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lit_rl import checks
 from lit_rl.core.replay_module import ReplayModule
 from lit_rl.core.steps import Descend, Follow, Loss, UpdateStep
 from lit_rl.data.batches import Transitions
 from lit_rl.data.collector import Step
 from lit_rl.envs.actions import Actions, BoundedBoxActions
 from lit_rl.envs.make import EnvSpec
-from lit_rl.envs.observations import Arrays
+from lit_rl.envs.spaces.observations import Arrays
 from lit_rl.functional.bounds import clip_inverting_gradients
 from lit_rl.functional.schedules import linear
 from lit_rl.nn.networks import frozen_copy
 from lit_rl.nn.noise import GaussianNoise, OrnsteinUhlenbeckNoise
 from lit_rl.nn.preprocess import Observation
+from lit_rl.utils import checks
 
 
 class DDPG(ReplayModule):

@@ -1,7 +1,7 @@
 """DDPG with a softmax actor."""
 
 from lit_rl.algorithms.hybrid_ddpg import HybridDDPG
-from lit_rl.envs.compound_actions import ScoredActions
+from lit_rl.envs.spaces.compound_actions import ScoredActions
 
 
 class DiscreteDDPG(HybridDDPG):

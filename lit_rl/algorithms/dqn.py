@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import mse_loss, smooth_l1_loss
 
-from lit_rl import checks
 from lit_rl.core.epsilon_greedy import EpsilonGreedy
 from lit_rl.core.steps import Descend, Loss, UpdateStep
 from lit_rl.data.batches import Transitions
@@ -16,6 +15,7 @@ from lit_rl.envs.make import EnvSpec
 from lit_rl.functional.values import only_legal, value_of
 from lit_rl.nn.networks import Dueling, follow, frozen_copy
 from lit_rl.nn.preprocess import Observation
+from lit_rl.utils import checks
 
 TD_LOSSES = {"mse": mse_loss, "huber": smooth_l1_loss}
 

@@ -7,20 +7,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lit_rl import checks
 from lit_rl.algorithms.ddpg import DDPG
 from lit_rl.core.epsilon_greedy import EpsilonGreedy
 from lit_rl.core.steps import Loss
 from lit_rl.data.batches import Transitions
 from lit_rl.envs.actions import Actions
-from lit_rl.envs.compound_actions import HybridActions
 from lit_rl.envs.make import EnvSpec
-from lit_rl.envs.observations import Arrays
+from lit_rl.envs.spaces.compound_actions import HybridActions
+from lit_rl.envs.spaces.observations import Arrays
 from lit_rl.functional.masked import masked_mean
 from lit_rl.functional.values import only_legal
 from lit_rl.nn.distributions import Categorical
 from lit_rl.nn.networks import OptionValues
 from lit_rl.nn.preprocess import Observation
+from lit_rl.utils import checks
 
 
 class HybridDDPG(EpsilonGreedy, DDPG):

@@ -11,8 +11,8 @@ from lit_rl.algorithms.ddpg import DDPG
 from lit_rl.core.epsilon_greedy import EpsilonGreedy
 from lit_rl.core.steps import Loss
 from lit_rl.data.batches import Transitions
-from lit_rl.envs.compound_actions import HybridActions
 from lit_rl.envs.make import EnvSpec
+from lit_rl.envs.spaces.compound_actions import HybridActions
 from lit_rl.functional.values import only_legal
 from lit_rl.nn.networks import OptionValues
 from lit_rl.nn.preprocess import Observation

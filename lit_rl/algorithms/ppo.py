@@ -5,15 +5,15 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from lit_rl import checks
 from lit_rl.algorithms.a2c import A2C
 from lit_rl.core.steps import Loss
 from lit_rl.data.batches import Minibatch, Stretch
-from lit_rl.data.epochs import Epochs
+from lit_rl.data.minibatches import MinibatchSampler
 from lit_rl.data.rollouts import OnPolicyDataset
 from lit_rl.envs.make import EnvSpec
 from lit_rl.functional.schedules import linear
-from lit_rl.specs import ClassSpec
+from lit_rl.utils import checks
+from lit_rl.utils.specs import ClassSpec
 
 ADAM = {"class_path": "torch.optim.Adam", "init_args": {"eps": 1e-5}}
 
@@ -78,7 +78,7 @@ class PPO(A2C):
 
     def make_dataset(self) -> OnPolicyDataset:
         dataset = super().make_dataset()
-        dataset.epochs = Epochs(self)
+        dataset.epochs = MinibatchSampler(self)
         return dataset
 
     def follow_schedules(self) -> None:

@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lit_rl import checks
 from lit_rl.core.replay_module import ReplayModule
 from lit_rl.core.steps import Descend, Follow, Loss, UpdateStep
 from lit_rl.data.batches import Transitions
 from lit_rl.envs.actions import BoundedBoxActions
 from lit_rl.envs.make import EnvSpec
-from lit_rl.envs.observations import Arrays
+from lit_rl.envs.spaces.observations import Arrays
 from lit_rl.functional.densities import squashed_gaussian
 from lit_rl.nn.networks import Twins, frozen_copy
 from lit_rl.nn.preprocess import Observation
+from lit_rl.utils import checks
 
 
 class SAC(ReplayModule):

@@ -5,13 +5,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lit_rl import checks
 from lit_rl.algorithms.ddpg import DDPG
 from lit_rl.core.steps import Loss
 from lit_rl.data.batches import Transitions
 from lit_rl.envs.make import EnvSpec
 from lit_rl.nn.networks import Twins
 from lit_rl.nn.preprocess import Observation
+from lit_rl.utils import checks
 
 
 class TD3(DDPG):

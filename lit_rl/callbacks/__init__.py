@@ -2,9 +2,9 @@
 
 from lit_rl.callbacks.checkpoints import RunCheckpoints
 from lit_rl.callbacks.metrics_file import MetricsFile
-from lit_rl.callbacks.progress import EnvStepProgressBar
 from lit_rl.callbacks.summary import RunSummary
 from lit_rl.callbacks.videos import EvaluationVideos
 from lit_rl.callbacks.wandb_run import WandbRun
+from lit_rl.core.trainer.progress import EnvStepProgressBar
 
 __all__ = ["EnvStepProgressBar", "EvaluationVideos", "MetricsFile", "RunCheckpoints", "RunSummary", "WandbRun"]

@@ -13,14 +13,14 @@ from typing import Any
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
-from lit_rl.core import checkpoint, private_config
-from lit_rl.core.checkpoint_io import CheckpointFiles
-from lit_rl.core.compatibility import require_compatible
 from lit_rl.core.module import RLModule
-from lit_rl.errors import ConfigError
-from lit_rl.files import owning
-from lit_rl.redaction import hide
-from lit_rl.specs import class_path
+from lit_rl.core.saving import checkpoint, private_config
+from lit_rl.core.saving.compatibility import require_compatible
+from lit_rl.core.trainer.checkpoint_io import CheckpointFiles
+from lit_rl.utils.errors import ConfigError
+from lit_rl.utils.files import owning
+from lit_rl.utils.redaction import hide
+from lit_rl.utils.specs import class_path
 
 log = logging.getLogger("lit_rl")
 

@@ -10,8 +10,8 @@ from typing import Any
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import rank_zero_only
 
-from lit_rl.errors import ConfigError
-from lit_rl.files import replacing, writing
+from lit_rl.utils.errors import ConfigError
+from lit_rl.utils.files import replacing, writing
 
 METRICS = "metrics.csv"
 

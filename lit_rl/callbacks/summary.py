@@ -9,8 +9,8 @@ from typing import Any
 from lightning.pytorch import Callback, Trainer
 
 from lit_rl.core.module import RLModule
-from lit_rl.errors import SaveError
-from lit_rl.files import replacing
+from lit_rl.utils.errors import SaveError
+from lit_rl.utils.files import replacing
 
 SUMMARY = "summary.json"
 

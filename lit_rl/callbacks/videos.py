@@ -7,12 +7,12 @@ from typing import Any
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import WandbLogger
 
-from lit_rl import checks
 from lit_rl.callbacks.checkpoints import RunCheckpoints
 from lit_rl.callbacks.metrics_file import MetricsFile
-from lit_rl.core.playback import film, filming_env
-from lit_rl.core.policy import Policy
-from lit_rl.seeds import globals_kept
+from lit_rl.deploy.playback import film, filming_env
+from lit_rl.deploy.policy import Policy
+from lit_rl.utils import checks
+from lit_rl.utils.seeds import globals_kept
 
 
 class EvaluationVideos(Callback):

@@ -10,9 +10,9 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import WandbLogger
 
 from lit_rl.callbacks.summary import summarize
-from lit_rl.core import checkpoint
-from lit_rl.redaction import hide
-from lit_rl.specs import to_plain
+from lit_rl.core.saving import checkpoint
+from lit_rl.utils.redaction import hide
+from lit_rl.utils.specs import to_plain
 
 
 def is_copy(folder: Path, state: Mapping[str, Any]) -> bool:

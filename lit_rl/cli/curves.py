@@ -12,8 +12,8 @@ import numpy as np
 
 from lit_rl.callbacks.metrics_file import METRICS, read_metrics
 from lit_rl.cli.configs import read_config
-from lit_rl.core.checkpoint import CONFIG
-from lit_rl.errors import ConfigError, did_you_mean
+from lit_rl.core.saving.checkpoint import CONFIG
+from lit_rl.utils.errors import ConfigError, did_you_mean
 
 log = logging.getLogger("lit_rl")
 

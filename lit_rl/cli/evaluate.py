@@ -8,15 +8,15 @@ from contextlib import closing, redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from lit_rl import checks
-from lit_rl.core import checkpoint
 from lit_rl.core.evaluation import Evaluator
-from lit_rl.core.learner import useful_threads
-from lit_rl.core.playback import film
-from lit_rl.core.policy import Policy, load_module
-from lit_rl.core.processor import limit_threads
-from lit_rl.errors import ConfigError
-from lit_rl.seeds import Stream, seed_for
+from lit_rl.core.saving import checkpoint
+from lit_rl.core.update.learner import useful_threads
+from lit_rl.deploy.playback import film
+from lit_rl.deploy.policy import Policy, load_module
+from lit_rl.graph.processor import limit_threads
+from lit_rl.utils import checks
+from lit_rl.utils.errors import ConfigError
+from lit_rl.utils.seeds import Stream, seed_for
 
 
 def number(text: str) -> float:

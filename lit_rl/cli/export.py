@@ -4,10 +4,10 @@ import argparse
 import logging
 from pathlib import Path
 
-from lit_rl.core import checkpoint
-from lit_rl.core.export import TracedPolicy
-from lit_rl.core.policy import load_policy
-from lit_rl.errors import ConfigError
+from lit_rl.core.saving import checkpoint
+from lit_rl.deploy.export import TracedPolicy
+from lit_rl.deploy.policy import load_policy
+from lit_rl.utils.errors import ConfigError
 
 SUFFIXES = (".pt2", ".onnx")
 

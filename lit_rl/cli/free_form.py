@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lit_rl.errors import ConfigError
+from lit_rl.utils.errors import ConfigError
 
 FREE_FORM = re.compile(r"model\.((?:env_kwargs|wrappers|encoder|optimizer)(?:\+|\..+)?)")
 

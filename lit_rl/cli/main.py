@@ -15,7 +15,7 @@ from lit_rl.cli.export import export
 from lit_rl.cli.play import play
 from lit_rl.cli.plot import plot
 from lit_rl.cli.train import train
-from lit_rl.errors import ConfigError, LitRLError, scrub
+from lit_rl.utils.errors import ConfigError, LitRLError, scrub
 
 COMMANDS = {"train": train, "evaluate": evaluate, "play": play, "plot": plot, "export": export}
 

@@ -5,8 +5,8 @@ import re
 from lit_rl.cli.configs import SECTIONS
 from lit_rl.cli.options import ALGORITHMS, known_options
 from lit_rl.core.agent import Agent
-from lit_rl.errors import ConfigError, did_you_mean
-from lit_rl.specs import import_class
+from lit_rl.utils.errors import ConfigError, did_you_mean
+from lit_rl.utils.specs import import_class
 
 _TYPE_NAMES = {
     "int": "a whole number",

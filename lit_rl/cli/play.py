@@ -7,18 +7,18 @@ from typing import Any
 
 import gymnasium as gym
 
-from lit_rl import checks
 from lit_rl.cli.evaluate import add_limit_option, limit_override, number
 from lit_rl.cli.wordle_helper import suggest
-from lit_rl.core import checkpoint
-from lit_rl.core.playback import Playback, rendering_env
-from lit_rl.core.policy import Policy, load_module
-from lit_rl.core.processor import limit_threads
-from lit_rl.core.reporting import format_return
+from lit_rl.core.saving import checkpoint
+from lit_rl.core.trainer.reporting import format_return
+from lit_rl.deploy.playback import Playback, rendering_env
+from lit_rl.deploy.policy import Policy, load_module
 from lit_rl.envs import hooks
-from lit_rl.envs.wordle.env import WordleEnv
-from lit_rl.errors import ConfigError
-from lit_rl.seeds import Stream, env_seeds, seed_for
+from lit_rl.graph.processor import limit_threads
+from lit_rl.tasks.wordle.env import WordleEnv
+from lit_rl.utils import checks
+from lit_rl.utils.errors import ConfigError
+from lit_rl.utils.seeds import Stream, env_seeds, seed_for
 
 
 def play(args: list[str]) -> None:

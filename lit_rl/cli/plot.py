@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from lit_rl.cli.curves import Group, find_runs, group_runs, interval
-from lit_rl.errors import ConfigError
-from lit_rl.files import replacing
+from lit_rl.utils.errors import ConfigError
+from lit_rl.utils.files import replacing
 
 FORMATS = ("png", "svg", "pdf")
 PANELS_ACROSS = 3

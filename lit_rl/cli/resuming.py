@@ -8,10 +8,10 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Timer
 
 from lit_rl.cli.run_record import UPDATE_DUE, changes
-from lit_rl.core import checkpoint
 from lit_rl.core.module import RLModule
-from lit_rl.errors import ConfigError
-from lit_rl.packing import unpack
+from lit_rl.core.saving import checkpoint
+from lit_rl.utils.errors import ConfigError
+from lit_rl.utils.packing import unpack
 
 AT_A_LIMIT = (
     "The run is already at one of the Trainer's limits. Lift it, with --trainer.max_steps -1, "

@@ -12,11 +12,11 @@ from lit_rl.callbacks.metrics_file import METRICS
 from lit_rl.callbacks.summary import SUMMARY
 from lit_rl.cli.configs import read_config
 from lit_rl.cli.resuming import Resumed
-from lit_rl.core import checkpoint
 from lit_rl.core.agent import Agent
-from lit_rl.core.checkpoint import BEST, CONFIG, LAST
-from lit_rl.errors import ConfigError
-from lit_rl.files import LOCK, writing
+from lit_rl.core.saving import checkpoint
+from lit_rl.core.saving.checkpoint import BEST, CONFIG, LAST
+from lit_rl.utils.errors import ConfigError
+from lit_rl.utils.files import LOCK, writing
 
 RESULTS = (METRICS, SUMMARY, BEST)
 

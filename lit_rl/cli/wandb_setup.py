@@ -11,8 +11,8 @@ from jsonargparse import Namespace
 from lightning.pytorch.loggers import WandbLogger
 
 from lit_rl.callbacks.wandb_run import is_copy
-from lit_rl.errors import ConfigError
-from lit_rl.redaction import command_scrubbed
+from lit_rl.utils.errors import ConfigError
+from lit_rl.utils.redaction import command_scrubbed
 
 log = logging.getLogger("lit_rl")
 

@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 
-from lit_rl.core.policy import Policy
-from lit_rl.envs.wordle.games import Games
-from lit_rl.envs.wordle.rules import GREEN, GREY, TURNS, YELLOW, Knowledge, encode, feedback
+from lit_rl.deploy.policy import Policy
+from lit_rl.tasks.wordle.games import Games
+from lit_rl.tasks.wordle.rules import GREEN, GREY, TURNS, YELLOW, Knowledge, encode, feedback
 
 _COLOURS = dict.fromkeys("g2🟩", GREEN) | dict.fromkeys("y1🟨", YELLOW) | dict.fromkeys("-._bx0⬛⬜", GREY)
 

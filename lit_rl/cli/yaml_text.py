@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from lit_rl.errors import ConfigError
+from lit_rl.utils.errors import ConfigError
 
 MAX_VALUES, MAX_DEPTH = 100_000, 32
 _CHARACTERS_PER_VALUE = 64  # Long text counts as many values, or aliases could multiply it.

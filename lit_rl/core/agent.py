@@ -14,33 +14,33 @@ from gymnasium import Space
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
-from lit_rl import checks
-from lit_rl.core import private_config
-from lit_rl.core.compilation import CompileSetting
 from lit_rl.core.inference import InferenceCache, to_device
-from lit_rl.core.optimizers import make_optimizer
+from lit_rl.core.saving import private_config
+from lit_rl.core.update.compilation import CompileSetting
+from lit_rl.core.update.optimizers import make_optimizer
 from lit_rl.data.batches import B, map_tensors
 from lit_rl.data.collector import Collector
-from lit_rl.data.history import History, history_for
+from lit_rl.data.restorers import Restorer, restorer_for
 from lit_rl.envs import probe
-from lit_rl.envs.action_kinds import actions_for
 from lit_rl.envs.actions import Actions
 from lit_rl.envs.make import EnvFactory, EnvSpec
-from lit_rl.envs.member import Member
-from lit_rl.envs.observations import Arrays, FrameStack
-from lit_rl.envs.restorable import Restorable
-from lit_rl.envs.sizes import require_room
-from lit_rl.envs.vectors import make_vector
-from lit_rl.envs.worker import Blank
-from lit_rl.errors import ConfigError
+from lit_rl.envs.spaces.action_kinds import actions_for
+from lit_rl.envs.spaces.observations import Arrays, FrameStack
+from lit_rl.envs.spaces.sizes import require_room
+from lit_rl.envs.vector.make import make_vector
+from lit_rl.envs.vector.restorable import RestorableSubEnv
+from lit_rl.envs.vector.sub_env import SubEnv
+from lit_rl.envs.vector.worker import Blank
 from lit_rl.functional.schedules import LR_SCHEDULES
 from lit_rl.functional.weights import clip_gradients
 from lit_rl.nn.encoders import NAMED, make_encoder
 from lit_rl.nn.networks import ACTIVATIONS, Network, Trunk
 from lit_rl.nn.normalizers import RewardNormalizer
 from lit_rl.nn.preprocess import Observation, Preprocessor
-from lit_rl.redaction import hide, hide_secrets
-from lit_rl.specs import ClassSpec, resolve, to_plain
+from lit_rl.utils import checks
+from lit_rl.utils.errors import ConfigError
+from lit_rl.utils.redaction import hide, hide_secrets
+from lit_rl.utils.specs import ClassSpec, resolve, to_plain
 
 
 class Agent(LightningModule, ABC):
@@ -212,10 +212,10 @@ class Agent(LightningModule, ABC):
         return clip_gradients(gradients, self.max_grad_norm, self.max_grad_value)
 
     def new_collector(self, num_envs: int, evaluation: bool = False, max_steps: int | None = None) -> Collector:
-        enrol = partial(Member if evaluation else Restorable, layout=self.layout, actions=self.actions)
+        enrol = partial(SubEnv if evaluation else RestorableSubEnv, layout=self.layout, actions=self.actions)
         blank = Blank(self.observation_space, self.action_space)
         envs = make_vector(self.make_env, blank, num_envs, enrol, self.subprocesses, evaluation, max_steps)
-        history = History(envs) if evaluation else history_for(envs)
+        history = Restorer(envs) if evaluation else restorer_for(envs)
         return Collector(envs, self.layout, self.actions, self.frames, self.gamma, self.memory_size, history)
 
     def _actions_for(self, space: Space) -> Actions:

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from lit_rl import checks
 from lit_rl.core.replay_module import ReplayModule
 from lit_rl.envs.make import EnvSpec
-from lit_rl.envs.observations import Arrays
+from lit_rl.envs.spaces.observations import Arrays
 from lit_rl.functional.schedules import linear
+from lit_rl.utils import checks
 
 
 class EpsilonGreedy(ReplayModule):

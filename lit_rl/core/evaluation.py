@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
-from lit_rl.core.loop import is_fitting
 from lit_rl.core.run import Run
+from lit_rl.core.trainer.loop import is_fitting
 from lit_rl.data.collector import Collector
 from lit_rl.data.episode_stats import means
 from lit_rl.data.episode_tracker import WAS_CUT, Episode, agent_steps
 from lit_rl.envs.episode_info import NOTHING
-from lit_rl.seeds import global_seed, globals_kept, seed_globals
+from lit_rl.utils.seeds import global_seed, globals_kept, seed_globals
 
 log = logging.getLogger("lit_rl")
 

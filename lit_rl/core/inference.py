@@ -11,10 +11,10 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
-from lit_rl.core.agent_graph import AgentGraph
-from lit_rl.core.compilation import RETRACES, explain, traces_acting
-from lit_rl.core.graph import UntraceableError
-from lit_rl.envs.observations import Arrays
+from lit_rl.core.update.compilation import RETRACES, explain, traces_acting
+from lit_rl.envs.spaces.observations import Arrays
+from lit_rl.graph.graph import UntraceableError
+from lit_rl.graph.module_graph import ModuleGraph
 
 
 def to_device(tensor: Tensor, module: LightningModule) -> Tensor:
@@ -35,7 +35,7 @@ class Inference:
     def __init__(self, module: Any, function: Callable[..., Any], turn: "threading.RLock | None" = None) -> None:
         self.module, self.function, self._turn = module, function, turn or nullcontext()
         self.device_type = module.device.type
-        self.graph: AgentGraph | None = None
+        self.graph: ModuleGraph | None = None
         self._traces_left = 1 + RETRACES if turn else 0
         self._evaluated_at: int | None = None
         self._renew()
@@ -44,7 +44,7 @@ class Inference:
         module, self.graph = self.module, None
         if self._traces_left and traces_acting(module, module.compile_setting):
             self._traces_left -= 1
-            self.graph = AgentGraph(self._run, module, arrays=self.device_type == "cpu")
+            self.graph = ModuleGraph(self._run, module, arrays=self.device_type == "cpu")
 
     @torch.no_grad()
     def _run(self, *tensors: Tensor) -> list[Tensor]:

@@ -14,25 +14,26 @@ from lightning.pytorch.loggers import WandbLogger
 from torch import Tensor
 from torch.optim import Optimizer
 
-from lit_rl.core import loop, ranks
-from lit_rl.core.compilation import traces_updates
 from lit_rl.core.evaluation import Evaluator
-from lit_rl.core.interrupts import Interrupts
-from lit_rl.core.learner import Learner, useful_threads
-from lit_rl.core.learning_rates import LearningRates
-from lit_rl.core.optimizers import make_optimizer, parameters_of
-from lit_rl.core.processor import limit_threads
 from lit_rl.core.run import Run
 from lit_rl.core.steps import Descend, UpdateStep
 from lit_rl.core.team import SharedModel, Team
+from lit_rl.core.trainer import loop
+from lit_rl.core.trainer.interrupts import Interrupts
+from lit_rl.core.update import ranks
+from lit_rl.core.update.compilation import traces_updates
+from lit_rl.core.update.learner import Learner, useful_threads
+from lit_rl.core.update.learning_rates import LearningRates
+from lit_rl.core.update.optimizers import make_optimizer, parameters_of
 from lit_rl.data.batches import Batch
 from lit_rl.data.collector import Collector, Episode, Step
 from lit_rl.data.datasets import ExperienceDataset
 from lit_rl.envs.make import EnvSpec
-from lit_rl.envs.observations import Arrays
+from lit_rl.envs.spaces.observations import Arrays
 from lit_rl.functional.schedules import LR_SCHEDULES
-from lit_rl.redaction import command_scrubbed
-from lit_rl.seeds import get_globals, globals_kept, set_globals
+from lit_rl.graph.processor import limit_threads
+from lit_rl.utils.redaction import command_scrubbed
+from lit_rl.utils.seeds import get_globals, globals_kept, set_globals
 
 log = logging.getLogger("lit_rl")
 

@@ -7,16 +7,16 @@ import numpy as np
 from torch import Tensor
 from torch.nn.functional import mse_loss
 
-from lit_rl import checks
 from lit_rl.core.module import RLModule
 from lit_rl.data.batches import Transitions
 from lit_rl.data.replay import PrioritizedBuffer, ReplayBuffer, slot_bytes
 from lit_rl.data.replay_dataset import ReplayDataset
 from lit_rl.envs.make import EnvSpec
-from lit_rl.envs.observations import Arrays
-from lit_rl.errors import ConfigError
+from lit_rl.envs.spaces.observations import Arrays
 from lit_rl.functional.returns import td_target
-from lit_rl.memory import memory_limit
+from lit_rl.utils import checks
+from lit_rl.utils.errors import ConfigError
+from lit_rl.utils.memory import memory_limit
 
 LARGEST_BATCH, LONGEST_RETURN = 1_000_000, 10_000
 

@@ -9,18 +9,21 @@ from typing import Any, ClassVar, Protocol, Self, runtime_checkable
 import numpy as np
 import torch
 
-from lit_rl import checks
-from lit_rl.core import checkpoint, compatibility, loop, ranks, settings
+from lit_rl.core import settings
 from lit_rl.core.agent import Agent
-from lit_rl.core.reporting import Reporter
+from lit_rl.core.saving import checkpoint, compatibility
+from lit_rl.core.trainer import loop
+from lit_rl.core.trainer.reporting import Reporter
+from lit_rl.core.update import ranks
 from lit_rl.data.datasets import ExperienceDataset, alone
 from lit_rl.envs.make import EnvSpec
-from lit_rl.errors import ConfigError, NotFiniteError
 from lit_rl.nn.noise import GaussianNoise
-from lit_rl.packing import pack, unpack
-from lit_rl.redaction import reveal
-from lit_rl.seeds import Stream, get_globals, seed_for, seed_globals, set_globals
-from lit_rl.specs import UNSAVED, class_path
+from lit_rl.utils import checks
+from lit_rl.utils.errors import ConfigError, NotFiniteError
+from lit_rl.utils.packing import pack, unpack
+from lit_rl.utils.redaction import reveal
+from lit_rl.utils.seeds import Stream, get_globals, seed_for, seed_globals, set_globals
+from lit_rl.utils.specs import UNSAVED, class_path
 
 
 @runtime_checkable

@@ -11,11 +11,11 @@ from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import Any
 
-from lit_rl import checks
-from lit_rl.errors import ConfigError
 from lit_rl.functional.schedules import LR_SCHEDULES
-from lit_rl.redaction import hide
-from lit_rl.specs import UNSAVED
+from lit_rl.utils import checks
+from lit_rl.utils.errors import ConfigError
+from lit_rl.utils.redaction import hide
+from lit_rl.utils.specs import UNSAVED
 
 Check = Callable[[str, Any], Any]
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 from torch import Tensor, nn
 
-from lit_rl.core.reporting import Reporter
+from lit_rl.core.trainer.reporting import Reporter
 from lit_rl.data.collector import Episode
 from lit_rl.data.datasets import ExperienceDataset
 

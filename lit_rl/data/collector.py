@@ -8,13 +8,13 @@ from gymnasium.vector import VectorEnv
 
 from lit_rl.data.episode_tracker import Episode as Episode
 from lit_rl.data.episode_tracker import EpisodeTracker
-from lit_rl.data.history import History
+from lit_rl.data.restorers import Restorer
 from lit_rl.envs.actions import Actions
-from lit_rl.envs.masks import MASK, leaves_a_choice
-from lit_rl.envs.observations import Arrays, FrameStack, ObservationLayout, all_finite, assign, select
 from lit_rl.envs.scorekeeper import GOES_ON
-from lit_rl.errors import ConfigError, NotFiniteError
-from lit_rl.seeds import env_seeds
+from lit_rl.envs.spaces.masks import MASK, leaves_a_choice
+from lit_rl.envs.spaces.observations import Arrays, FrameStack, ObservationLayout, all_finite, assign, select
+from lit_rl.utils.errors import ConfigError, NotFiniteError
+from lit_rl.utils.seeds import env_seeds
 
 _STATE = ("obs", "memory", "returns", "steps", "_started")
 
@@ -51,7 +51,7 @@ class Collector:
         frames: FrameStack,
         gamma: float,
         memory_size: int,
-        history: History,
+        history: Restorer,
     ) -> None:
         self.envs, self.layout, self.actions, self.frames = envs, layout, actions, frames
         self.num_envs, self.history = envs.num_envs, history

@@ -16,10 +16,10 @@ from torch.utils.data import IterableDataset
 
 from lit_rl.data.batches import Batch
 from lit_rl.data.collector import Collector, Step
-from lit_rl.envs.observations import Arrays
-from lit_rl.errors import ConfigError
-from lit_rl.packing import Packed, pack
-from lit_rl.seeds import globals_kept
+from lit_rl.envs.spaces.observations import Arrays
+from lit_rl.utils.errors import ConfigError
+from lit_rl.utils.packing import Packed, pack
+from lit_rl.utils.seeds import globals_kept
 
 log = logging.getLogger("lit_rl")
 

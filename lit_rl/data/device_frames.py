@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_rl.envs.observations import Arrays
+from lit_rl.envs.spaces.observations import Arrays
 
 
 class DeviceFrames:

@@ -16,7 +16,7 @@ from lit_rl.data.collector import Step
 from lit_rl.data.device_frames import DeviceFrames
 from lit_rl.data.priorities import SumTree
 from lit_rl.envs.actions import Actions
-from lit_rl.envs.observations import Arrays, FrameStack, ObservationLayout, assign, select
+from lit_rl.envs.spaces.observations import Arrays, FrameStack, ObservationLayout, assign, select
 from lit_rl.functional.schedules import linear
 
 LEAST_ERROR = 1e-6  # added to each TD error, so that every transition can be drawn

@@ -12,7 +12,7 @@ from lit_rl.data.batches import Transitions, map_tensors, unstack, worth_gatheri
 from lit_rl.data.collector import Collector, Step
 from lit_rl.data.datasets import Agent, ExperienceDataset
 from lit_rl.data.replay import PrioritizedBuffer, ReplayBuffer
-from lit_rl.errors import ConfigError
+from lit_rl.utils.errors import ConfigError
 
 TD_ERRORS = "train/td_errors"
 

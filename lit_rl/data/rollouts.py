@@ -11,12 +11,12 @@ import torch
 from lit_rl.data.batches import Minibatch, Rollout, Stretch
 from lit_rl.data.collector import Collector, Step
 from lit_rl.data.datasets import Agent, ExperienceDataset, Gather
-from lit_rl.data.epochs import Epochs
-from lit_rl.data.history import MAX_EPISODE_STEPS
+from lit_rl.data.minibatches import MinibatchSampler
+from lit_rl.data.restorers import MAX_EPISODE_STEPS
 from lit_rl.data.step_log import StepLog
-from lit_rl.envs.observations import Arrays, select
-from lit_rl.errors import ConfigError
+from lit_rl.envs.spaces.observations import Arrays, select
 from lit_rl.nn.preprocess import Preprocessor
+from lit_rl.utils.errors import ConfigError
 
 
 class Actor(Agent, Protocol):
@@ -42,8 +42,8 @@ class OnPolicyDataset(ExperienceDataset):
     def __init__(self, agent: Actor) -> None:
         super().__init__(agent)
         self.log = StepLog()
-        self.epochs: Epochs | None = None
-        self.played: torch.Tensor | None = None  # as `Epochs.begin` takes it, for the latest rollout
+        self.epochs: MinibatchSampler | None = None
+        self.played: torch.Tensor | None = None  # as `MinibatchSampler.begin` takes it, for the latest rollout
 
     @abstractmethod
     def has_rollout(self) -> bool: ...
@@ -248,7 +248,7 @@ class EpisodeDataset(OnPolicyDataset):
             memory=torch.zeros(count, self.agent.memory_size),
         )
 
-    def _appraise_new_steps(self, epochs: Epochs, env: np.ndarray, first: np.ndarray) -> np.ndarray:
+    def _appraise_new_steps(self, epochs: MinibatchSampler, env: np.ndarray, first: np.ndarray) -> np.ndarray:
         """The log-probabilities of all steps since the last rollout, while the weights are still those that played.
 
         `env` and `first` say where the finished episodes began.

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from gymnasium import spaces
 
-from lit_rl.envs.observations import Arrays, all_finite
+from lit_rl.envs.spaces.observations import Arrays, all_finite
 
 
 class Actions(ABC):

@@ -11,7 +11,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from lit_rl.envs.nesting import walk
+from lit_rl.envs.spaces.nesting import walk
 
 _GLOBALS = {"numpy": np.random, "python": random}
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from lit_rl.envs.hooks import SUMMARY
-from lit_rl.envs.masks import MASK
-from lit_rl.envs.step_limit import CUT
+from lit_rl.envs.spaces.masks import MASK
+from lit_rl.envs.vector.step_limit import CUT
 
 ENDING = "episode_ending"  # the key of an `Ending` in a member's last `info`
 STATISTICS = "episode"  # where RecordEpisodeStatistics and Stable-Baselines3's Monitor put a return and a length

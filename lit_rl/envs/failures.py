@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import gymnasium as gym
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
-from lit_rl.errors import ConfigError, WorkerError, blamed_on_settings
+from lit_rl.utils.errors import ConfigError, WorkerError, blamed_on_settings
 
 
 class SharedEnvError(ConfigError):

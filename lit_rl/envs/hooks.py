@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from lit_rl.envs.folder import Folder, InFolder
-from lit_rl.errors import ConfigError
+from lit_rl.utils.errors import ConfigError
 
 # The key in an episode's last `info` of a dict: numbers to average into metrics, and text for a table.
 SUMMARY = "episode_summary"

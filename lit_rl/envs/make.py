@@ -17,17 +17,17 @@ from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TimeLimit
 
-from lit_rl import checks
 from lit_rl.envs import hooks
 from lit_rl.envs.arguments import Snapshot
 from lit_rl.envs.carryover import layers
 from lit_rl.envs.failures import SharedEnvError, exits_as_errors
 from lit_rl.envs.folder import Folder, InFolder
-from lit_rl.envs.masks import with_method_masks
-from lit_rl.envs.saved_spaces import SpacesOnly
-from lit_rl.errors import ConfigError, blamed_on_settings
-from lit_rl.redaction import reveal
-from lit_rl.specs import ClassSpec, require_saved, resolve
+from lit_rl.envs.spaces.masks import with_method_masks
+from lit_rl.envs.spaces.saved import SpacesOnly
+from lit_rl.utils import checks
+from lit_rl.utils.errors import ConfigError, blamed_on_settings
+from lit_rl.utils.redaction import reveal
+from lit_rl.utils.specs import ClassSpec, require_saved, resolve
 
 # A Gymnasium id, `module:Id`, `module:EnvClass`, or a function that returns an environment.
 EnvSpec = str | Callable[..., gym.Env]

@@ -14,12 +14,12 @@ from lit_rl.envs.actions import Actions
 from lit_rl.envs.carryover import Carryover, layers
 from lit_rl.envs.folder import Folder, InFolder
 from lit_rl.envs.make import EnvFactory, has_wrapper
-from lit_rl.envs.masks import MASK, MethodMasks, read_mask
-from lit_rl.envs.observations import ObservationLayout
-from lit_rl.envs.subprocesses import forks, run_in_subprocess
-from lit_rl.errors import ConfigError
-from lit_rl.packing import pack
-from lit_rl.seeds import globals_kept
+from lit_rl.envs.spaces.masks import MASK, MethodMasks, read_mask
+from lit_rl.envs.spaces.observations import ObservationLayout
+from lit_rl.envs.vector.subprocesses import forks, run_in_subprocess
+from lit_rl.utils.errors import ConfigError
+from lit_rl.utils.packing import pack
+from lit_rl.utils.seeds import globals_kept
 
 
 @dataclass

@@ -8,7 +8,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from lit_rl.errors import ConfigError
+from lit_rl.utils.errors import ConfigError
 
 
 class ConvEncoder(nn.Module):

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from lit_rl.envs.actions import Actions
-from lit_rl.envs.compound_actions import CompoundActions
+from lit_rl.envs.spaces.compound_actions import CompoundActions
 from lit_rl.functional.densities import gaussian_log_density
 from lit_rl.functional.values import ILLEGAL, only_legal, value_of
 

@@ -8,11 +8,11 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from lit_rl.envs.nesting import nest
-from lit_rl.envs.observations import Leaf
-from lit_rl.errors import ConfigError, blamed_on_settings
+from lit_rl.envs.spaces.nesting import nest
+from lit_rl.envs.spaces.observations import Leaf
 from lit_rl.nn.conv import ConvEncoder
 from lit_rl.nn.preprocess import Observation, Preprocessor, is_pixels
+from lit_rl.utils.errors import ConfigError, blamed_on_settings
 
 
 class Encoder(nn.Module):

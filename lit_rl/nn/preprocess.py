@@ -5,7 +5,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from lit_rl.envs.observations import Arrays, Leaf, ObservationLayout
+from lit_rl.envs.spaces.observations import Arrays, Leaf, ObservationLayout
 from lit_rl.nn.normalizers import ObservationNormalizer
 
 # One tensor for each leaf of the observation space, with any batch axes first. An action mask follows as one more.

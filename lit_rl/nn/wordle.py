@@ -7,8 +7,8 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from lit_rl.envs.wordle.rules import TURNS
-from lit_rl.errors import ConfigError
+from lit_rl.tasks.wordle.rules import TURNS
+from lit_rl.utils.errors import ConfigError
 
 FEATURE_SCALE = 0.25
 

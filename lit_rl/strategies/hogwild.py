@@ -15,15 +15,15 @@ from lightning.pytorch.plugins import MixedPrecision
 from lightning.pytorch.strategies import ParallelStrategy
 from torch.optim import Optimizer
 
-from lit_rl.core import loop
-from lit_rl.core.optimizers import parameters_of
 from lit_rl.core.team import SharedModel
-from lit_rl.errors import ConfigError
-from lit_rl.seeds import seed_globals
+from lit_rl.core.trainer import loop
+from lit_rl.core.update.optimizers import parameters_of
 from lit_rl.strategies import processes
 from lit_rl.strategies.launcher import HogwildLauncher
 from lit_rl.strategies.shared_model import SharedStep, share
 from lit_rl.strategies.shared_rest import SharedRest, share_rest
+from lit_rl.utils.errors import ConfigError
+from lit_rl.utils.seeds import seed_globals
 
 T = TypeVar("T")
 

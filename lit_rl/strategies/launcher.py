@@ -16,9 +16,9 @@ from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.strategies.launchers.launcher import _Launcher
 from lightning.pytorch.utilities import rank_zero_only
 
-from lit_rl.core.processor import limit_threads
-from lit_rl.errors import ConfigError
+from lit_rl.graph.processor import limit_threads
 from lit_rl.strategies.processes import Workers
+from lit_rl.utils.errors import ConfigError
 
 # These write, show or decide for the whole run, so only worker 0 has them, as it has any with `worker_zero_only`.
 _WORKER_ZERO_CALLBACKS = (Checkpoint, EarlyStopping, LearningRateMonitor, ModelSummary, ProgressBar, Timer)

@@ -16,7 +16,7 @@ import cloudpickle
 import torch
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
-from lit_rl.errors import LitRLError, WorkerError
+from lit_rl.utils.errors import LitRLError, WorkerError
 
 log = logging.getLogger("lit_rl")
 

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from lit_rl.core.optimizers import initial_state, parameters_of
-from lit_rl.errors import ConfigError
+from lit_rl.core.update.optimizers import initial_state, parameters_of
+from lit_rl.utils.errors import ConfigError
 
 # For each parameter of each group of an optimizer: its shared weights and its shared state.
 Shares = list[tuple[Tensor, dict[str, Tensor]]]

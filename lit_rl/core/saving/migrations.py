@@ -1,0 +1,29 @@
+"""Bringing the checkpoints of earlier releases up to the present format. Each function goes one format on, in place."""
+
+from typing import Any
+
+from lit_rl.envs.carryover import encode_states
+from lit_rl.utils.packing import unpack
+
+
+def _from_2(saved: dict[str, Any], own: dict[str, Any]) -> None:
+    own.setdefault("action_features", None)
+    own |= {"encoder_output": None, "longest_episode": 0, "settings": dict(saved["hyper_parameters"])}
+    own["ignored_mask_method"] = not own["mask_size"]  # That release read masks only from `info`.
+    if "training" not in own:
+        return
+    first = own["training"]
+    for state in (first, *first.setdefault("other_ranks", [])):
+        dataset, reporter = state["parts"]["dataset"], state["parts"]["reporter"]
+        reporter.setdefault("outbox", [])
+        reporter["episodes"]["longest"] = 0
+        state |= {"evaluated_updates": reporter["updates"], "replaced_settings": {}}
+        dataset["gamma"] = saved["hyper_parameters"]["gamma"]
+        if "replay" in dataset:
+            dataset.setdefault("drawn", None)
+        for start in (dataset["collector"] or {}).get("history", {}).get("starts", []):
+            carryover = start.pop("carryover")
+            start |= {"generators": encode_states(unpack(carryover["generators"])), "own": carryover["own"]}
+
+
+MIGRATIONS = {2: _from_2}

@@ -1,0 +1,1 @@
+"""How a module runs under Lightning's Trainer. All uses of Lightning's private names are here."""

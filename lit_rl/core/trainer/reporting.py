@@ -1,0 +1,113 @@
+"""A run's metrics, on their way to loggers, callbacks and progress bars."""
+
+import math
+import time
+from typing import Any
+
+import torch
+from lightning.pytorch import Trainer
+
+from lit_rl.data.datasets import Gather
+from lit_rl.data.episode_stats import EpisodeStats, means
+from lit_rl.data.episode_tracker import Episode
+from lit_rl.utils.errors import NotFiniteError
+
+ON_PROGRESS_BAR = ("episode/return", "eval/return")
+TABLE_ROWS = 20
+
+
+def format_return(value: float) -> str:
+    """Four digits, or all of a large score's."""
+    return f"{value:.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
+class Reporter:
+    """Writes rows of metrics against `env_steps`.
+
+    Rows go straight to the loggers, because `self.log` is slow, rounds to float32, and follows Lightning's count of
+    batches.
+    """
+
+    def __init__(self) -> None:
+        self.episodes = EpisodeStats()
+        self.outbox: list[Episode] = []  # episodes that other processes have yet to hear of
+        self.updates = 0
+        self.losses: dict[str, Any] = {}  # the metrics of the latest update, as tensors or numbers
+        self.latest: dict[str, float] = {"env_steps": 0, "time/seconds": 0.0}
+        self._seconds_before = 0.0
+        self._started: float | None = None
+        self.just_evaluated = False  # whether the latest row holds an evaluation
+
+    @property
+    def seconds(self) -> float:
+        """Time spent in training, over all resumes."""
+        return self._seconds_before + (0.0 if self._started is None else time.perf_counter() - self._started)
+
+    def start(self, trainer: Trainer) -> None:
+        self._started = time.perf_counter()
+        self._publish(trainer, self.latest)
+        for logger in trainer.loggers:
+            if trainer.ckpt_path is not None and hasattr(logger, "forget_after"):
+                logger.forget_after(self.latest["env_steps"])
+
+    def stop(self) -> None:
+        self._seconds_before, self._started = self.seconds, None
+
+    def check_losses(self, env_steps: int) -> None:
+        for name, value in self.losses.items():
+            if not math.isfinite(value):
+                raise NotFiniteError(
+                    f"{name} is {float(value)} at {env_steps:,} environment steps. "
+                    "Try a lower learning_rate, or normalize_observations and normalize_rewards."
+                )
+
+    def pool(self, gather: Gather, metrics: dict[str, float]) -> tuple[list[Episode], dict[str, float]]:
+        """Meet the other ranks. Gives everyone's new episodes, and rank 0's `metrics`. The losses are averaged."""
+        outboxes, losses, all_metrics = zip(*gather((self.outbox, self._read_losses(), metrics)), strict=True)
+        self.outbox, self.losses = [], means(list(losses))
+        return [episode for outbox in outboxes for episode in outbox], all_metrics[0]
+
+    def write(self, trainer: Trainer, env_steps: int, metrics: dict[str, float]) -> None:
+        self.check_losses(env_steps)
+        metrics = metrics | self._read_losses()
+        row = {"env_steps": env_steps, **self.episodes.report(), **metrics, "time/seconds": self.seconds}
+        if steps := env_steps - self.latest["env_steps"]:
+            row["time/env_steps_per_second"] = steps / (row["time/seconds"] - self.latest["time/seconds"])
+        self.latest |= row
+        self.just_evaluated = "eval/return" in row
+        self._publish(trainer, row)
+        for logger in trainer.loggers if trainer.is_global_zero else ():
+            logger.log_metrics(row, step=env_steps)
+            logger.save()  # CSVLogger and TensorBoardLogger would keep the row in memory.
+
+    def write_table(self, trainer: Trainer, name: str, episodes: list[Episode]) -> None:
+        """What a sample of the episodes say in text, to loggers that take tables."""
+        sample = episodes[:: math.ceil(len(episodes) / TABLE_ROWS)]
+        columns = list({name: None for episode in sample for name, value in episode.items() if isinstance(value, str)})
+        rows = [[str(episode[name]) if name in episode else None for name in columns] for episode in sample]
+        for logger in trainer.loggers:
+            if columns and hasattr(logger, "log_table"):
+                logger.log_table(name, columns, rows)
+
+    def _read_losses(self) -> dict[str, float]:
+        return {name: float(value) for name, value in self.losses.items()}
+
+    def _publish(self, trainer: Trainer, row: dict[str, float]) -> None:
+        values = torch.tensor(list(row.values()), dtype=torch.float64)
+        trainer.callback_metrics.update(zip(row, values.unbind(), strict=True))
+        trainer.progress_bar_metrics.update({name: row[name] for name in ON_PROGRESS_BAR if name in row})
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "episodes": self.episodes.get_state(),
+            "outbox": list(self.outbox),
+            "updates": self.updates,
+            "losses": self._read_losses(),
+            "latest": dict(self.latest),
+            "seconds": self.seconds,
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.episodes.set_state(state["episodes"])
+        self.losses, self.outbox = dict(state["losses"]), list(state["outbox"])
+        self.updates, self.latest, self._seconds_before = state["updates"], dict(state["latest"]), state["seconds"]

@@ -1,0 +1,1 @@
+"""One update: backward, clip and step, eagerly or as a graph."""

@@ -1,0 +1,98 @@
+"""The learning side of one fit: updates and threads."""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from lit_rl.core.agent import Agent
+from lit_rl.core.steps import UpdateStep
+from lit_rl.core.update.compilation import RETRACES, has_gradient_hook, traces_updates
+from lit_rl.core.update.optimizers import step_hooks, unfuse_if_strided
+from lit_rl.core.update.update import GraphUpdate, Metrics, Update
+from lit_rl.data.batches import Batch
+from lit_rl.graph.snapshot import Snapshot
+from lit_rl.graph.traceable import is_ours
+from lit_rl.nn.encoders import CustomEncoder
+
+log = logging.getLogger("lit_rl")
+
+# A thread needs about this many multiplications in a matrix product to gain more than it costs.
+WORK_PER_THREAD = 2**22
+
+
+class Learner:
+    """Runs a module's updates, and builds them anew when anything that they were built against changes."""
+
+    def __init__(self, module: Agent, steps: Callable[[], Sequence[UpdateStep]], traced: bool, updates: int) -> None:
+        self.module, self.steps, self.updates = module, steps, updates
+        self.on_cpu = module.device.type == "cpu"
+        self._retraces = RETRACES  # still allowed
+        self._users_class = not is_ours(type(module))  # whose methods may change it between any two updates
+        self._use(traced)
+        # Once it has freed a block this large, glibc stops handing each freed activation back to the kernel, only to
+        # fault it in again at the next update.
+        torch.empty(2**24, dtype=torch.uint8)
+
+    @property
+    def traced(self) -> bool:
+        return self.update.traced
+
+    @property
+    def runs_no_user_code(self) -> bool:
+        """If so, the module stays as `refresh` found it until the Lightning step ends."""
+        return self.update.traced and not self._users_class
+
+    def _use(self, traced: bool) -> None:
+        optimizers = self.module.trainer.optimizers
+        for optimizer in optimizers:
+            unfuse_if_strided(optimizer)
+        self.update = (GraphUpdate if traced else Update)(self.module, self.steps())
+        self._parameters = list(self.module.parameters())
+        self._snapshot, self._built_for = Snapshot(self.module), self._circumstances()
+        for optimizer in optimizers if traced else ():
+            self._snapshot.add(vars(optimizer))
+            for group in optimizer.param_groups:
+                self._snapshot.add(group, group.keys() - {"lr"})
+            for state in optimizer.state.values():
+                self._snapshot.add(state)
+
+    def _circumstances(self) -> list[Any]:
+        """What decides how an update runs, besides the snapshot."""
+        trainer: Any = self.module.trainer
+        return [
+            [(parameter.requires_grad, has_gradient_hook(parameter)) for parameter in self._parameters],
+            [(optimizer, step_hooks(optimizer)) for optimizer in trainer.optimizers],
+            [*trainer.callbacks, torch.is_anomaly_enabled()],
+        ]
+
+    def refresh(self) -> bool:
+        """Take up whatever a callback has changed. Returns whether the graphs for acting are out of date too.
+
+        Beside eager updates, those find that out for themselves.
+        """
+        was_traced = self.traced
+        steppers = self.update.optimizers.values() if isinstance(self.update, GraphUpdate) and was_traced else ()
+        same = self._snapshot.holds() and self._circumstances() == self._built_for
+        if same and all(stepper.is_current() for stepper in steppers):
+            return False
+        if isinstance(self.update, GraphUpdate):  # One that could not be traced is not tried again.
+            self._retraces = self._retraces - 1 if was_traced else -1
+        if was_traced and self._retraces < 0:
+            log.warning("The model or its optimizer keeps changing during the fit, so updates are no longer compiled.")
+        self._use(self._retraces >= 0 and traces_updates(self.module, self.module.compile_setting))
+        return was_traced or self.traced
+
+    def learn(self, batch: Batch) -> Metrics:
+        if self._users_class and self.update.traced:
+            self.refresh()
+        self.updates += 1
+        return self.update(batch, self.updates)
+
+
+def useful_threads(module: Agent, batch_size: int) -> int | None:
+    """How many threads the update's largest matrix product keeps busy. Other layers may keep any number busy."""
+    if any(isinstance(part, CustomEncoder | torch.nn.Conv2d) for part in module.modules()):
+        return None
+    return max(1, batch_size * max(parameter.numel() for parameter in module.parameters()) // WORK_PER_THREAD)

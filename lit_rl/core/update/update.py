@@ -1,0 +1,157 @@
+"""The one place that does backward, clip and step: through Lightning, or as a graph over the same losses."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import groupby
+
+import torch
+from lightning.pytorch.core.optimizer import LightningOptimizer
+from torch import Tensor
+from torch.optim import Optimizer
+
+from lit_rl.core.agent import Agent
+from lit_rl.core.steps import Descend, Follow, UpdateStep
+from lit_rl.core.team import SharedModel
+from lit_rl.core.trainer import loop
+from lit_rl.core.update import ranks
+from lit_rl.core.update.compilation import explain
+from lit_rl.core.update.optimizers import GraphOptimizer, parameters_of
+from lit_rl.data.batches import Batch, flatten, unflatten
+from lit_rl.graph.graph import UntraceableError
+from lit_rl.graph.module_graph import ModuleGraph
+from lit_rl.nn.networks import follow
+
+Metrics = dict[str, Tensor]
+
+
+class Update:
+    """Takes an algorithm's steps on a batch by Lightning's manual optimization, in any precision, with any optimizer.
+
+    Args:
+        module: The module being fitted, whose optimizers belong to the `Descend` steps in their order.
+        steps: What one update does.
+    """
+
+    traced = False
+
+    def __init__(self, module: Agent, steps: Sequence[UpdateStep]) -> None:
+        self.module, self.distributed = module, ranks.is_ddp(module.trainer)
+        self.buffers = ranks.learned_buffers(module) if self.distributed else []
+        self.count_steps = loop.step_counter(module.trainer)
+        optimizers = iter(loop.lightning_optimizers(module.trainer))
+        pairs = [(step, next(optimizers) if isinstance(step, Descend) else None) for step in steps]
+        # Steps that are due together form a stage.
+        self.stages = [(every, list(stage)) for every, stage in groupby(pairs, key=lambda pair: pair[0].every)]
+
+    def __call__(self, batch: Batch, number: int) -> Metrics:
+        """Run update number `number`, counted from 1."""
+        metrics: Metrics = {}
+        for index, (every, _) in enumerate(self.stages):
+            if number % every == 0:
+                metrics |= self.run_stage(index, batch)
+        return metrics
+
+    def run_stage(self, index: int, batch: Batch) -> Metrics:
+        metrics: Metrics = {}
+        batch = self.module.prepare(batch)
+        for step, optimizer in self.stages[index][1]:
+            if isinstance(step, Follow):
+                follow(step.target, step.source, step.tau)
+            else:
+                assert optimizer is not None
+                loss, step_metrics = step.evaluate(batch)
+                self.descend(loss, optimizer)
+                metrics |= step_metrics
+        return metrics
+
+    def descend(self, loss: Tensor, optimizer: LightningOptimizer) -> None:
+        parameters = parameters_of(optimizer.optimizer)
+        for parameter in parameters:
+            parameter.grad = None
+        inputs = [parameter for parameter in parameters if parameter.requires_grad]
+        if not inputs:  # The whole network is frozen.
+            return self.count_steps(1)
+        if self.distributed:  # as `manual_backward` does, but for waking torch's reducer
+            precision = self.module.trainer.precision_plugin
+            precision.backward(precision.pre_backward(loss, self.module), self.module, None, inputs=inputs)
+            _replace_gradients(parameters, partial(ranks.average, buffers=self.buffers))
+            precision.post_backward(loss, self.module)
+        else:
+            self.module.manual_backward(loss, inputs=inputs)
+        optimizer.step()  # calls `clip_in_place`, after a gradient scaler has unscaled
+
+    def clip_in_place(self, optimizer: Optimizer) -> None:
+        _replace_gradients(parameters_of(optimizer), self.module.clip)
+
+
+def _replace_gradients(parameters: list[Tensor], change: Callable[[list[Tensor]], list[Tensor]]) -> None:
+    graded = {p: p.grad for p in parameters if p.grad is not None}
+    for parameter, gradient in zip(graded, change(list(graded.values())), strict=True):
+        parameter.grad = gradient
+
+
+class GraphUpdate(Update):
+    """The same update with each stage as one graph: losses, gradients, clipping, optimizer and target networks.
+
+    If a stage cannot be traced, the update is eager from there on.
+    """
+
+    def __init__(self, module: Agent, steps: Sequence[UpdateStep]) -> None:
+        super().__init__(module, steps)
+        self.traced, self._eager = True, Update(module, steps)
+        strategy, raws = module.trainer.strategy, module.trainer.optimizers
+        shared_of = strategy.shared_of if isinstance(strategy, SharedModel) else {}
+        movable = _are_apart(module, raws)
+        self.optimizers = {raw: GraphOptimizer(raw, movable, shared_of) for raw in raws}
+        state = [*shared_of.values(), *(tensor for each in self.optimizers.values() for tensor in each.tensors())]
+        self.graphs = [ModuleGraph(partial(self._stage, index), module, state) for index in range(len(self.stages))]
+        self.descents = [sum(isinstance(step, Descend) for step, _ in stage) for _, stage in self.stages]
+        self.metric_names: dict[int, list[str]] = {}
+        # A callback that runs between updates may read `grad`. For no other is it worth the time.
+        self._sets_gradients = bool(loop.user_hooks(module.trainer, loop.BATCH_HOOKS))
+        self._graded: dict[int, list[Tensor]] = {}
+        self._gradients: dict[Tensor, Tensor] = {}
+        module.zero_grad()
+
+    def run_stage(self, index: int, batch: Batch) -> Metrics:
+        if not self.traced:
+            return self._eager.run_stage(index, batch)
+        for optimizer in self.optimizers.values():
+            optimizer.read_learning_rate()
+        self._batch = batch
+        try:
+            values = self.graphs[index](*flatten(batch))
+        except UntraceableError as reason:
+            explain(self.module, "The update", reason)
+            self.traced = False
+        if not self.traced:
+            return self._eager.run_stage(index, batch)
+        self.count_steps(self.descents[index])
+        names = self.metric_names[index]
+        if self._sets_gradients:
+            for parameter, gradient in zip(self._graded[index], values[len(names) :], strict=True):
+                parameter.grad = gradient.clone().view_as(parameter)
+        return dict(zip(names, values, strict=False))
+
+    def _stage(self, index: int, *tensors: Tensor) -> list[Tensor]:
+        gradients = self._gradients = {}
+        metrics = super().run_stage(index, unflatten(tensors, like=self._batch))
+        self.metric_names[index], self._graded[index], self._gradients = list(metrics), list(gradients), {}
+        return [*metrics.values(), *(gradients.values() if self._sets_gradients else ())]
+
+    def descend(self, loss: Tensor, optimizer: LightningOptimizer) -> None:
+        stepper = self.optimizers[optimizer.optimizer]
+        self._gradients |= stepper.step(torch.autograd.grad(loss, stepper.parameters, allow_unused=True), self._adjust)
+
+    def _adjust(self, gradients: list[Tensor]) -> list[Tensor]:
+        return self.module.clip(ranks.average(gradients, self.buffers) if self.distributed else gradients)
+
+
+def _are_apart(module: Agent, optimizers: Sequence[Optimizer]) -> bool:
+    """Whether each stepped parameter has one optimizer, and memory that no other tensor or process is known to use."""
+    stepped = [parameter for optimizer in optimizers for parameter in parameters_of(optimizer)]
+    others = {*module.parameters(), *module.buffers()}.difference(stepped)
+    storages = {tensor.untyped_storage().data_ptr() for tensor in others}
+    return len({parameter.data_ptr() for parameter in stepped}) == len(stepped) and not any(
+        each.untyped_storage().data_ptr() in storages or (each.is_cpu and each.is_shared()) for each in stepped
+    )

@@ -1,0 +1,1 @@
+"""A trained policy in use: acting, evaluation, export and videos."""

@@ -1,0 +1,85 @@
+"""Action masks as one flat array of booleans, with an entry for each option of each discrete part of an action."""
+
+from contextlib import suppress
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from lit_rl.envs.actions import Actions
+from lit_rl.envs.spaces.compound_actions import CompoundActions
+from lit_rl.utils.errors import ConfigError
+
+MASK = "action_mask"  # its key in `info`
+
+
+def read_mask(mask: Any, actions: Actions) -> np.ndarray:
+    """From a flat mask, or from one that is nested as the action space is."""
+    size = sum(actions.choices)
+    try:
+        flat = _flatten(mask, actions.space)
+        if flat.shape == (size,) and (flat.dtype == bool or ((flat == 0) | (flat == 1)).all()):
+            return flat.astype(bool)
+    except (AttributeError, LookupError, TypeError, ValueError):
+        pass
+    raise ConfigError(
+        f"An action_mask for {actions.space} needs {size} values, 1 for each legal option and 0 for each other, "
+        f"but is {mask!r:.200}."
+    )
+
+
+def _flatten(mask: Any, space: Any) -> np.ndarray:
+    """As for Gymnasium's `sample`, None allows everything in its part."""
+    if isinstance(space, spaces.Box):
+        return np.zeros(0, bool)
+    if mask is None:
+        return np.ones(sum(CompoundActions(space).choices), bool)
+    if isinstance(mask, dict):
+        return np.concatenate([_flatten(mask.get(key), part) for key, part in space.items()])
+    if isinstance(mask, tuple | list) and not np.isscalar(mask[0]):
+        parts = space if isinstance(space, spaces.Tuple) else [None] * len(mask)
+        return np.concatenate([_flatten(*pair) for pair in zip(mask, parts, strict=True)])
+    return np.ravel(mask)
+
+
+def with_method_masks(env: gym.Env) -> gym.Env:
+    """`env`, wrapped if it or one of its wrappers has an `action_masks` method and there are choices to mask."""
+    has_method = env.has_wrapper_attr("action_masks") and callable(env.get_wrapper_attr("action_masks"))
+    return MethodMasks(env) if has_method and not isinstance(env.action_space, spaces.Box) else env
+
+
+class MethodMasks(gym.Wrapper):
+    """Puts the result of `action_masks()`, which is sb3-contrib's convention, into `info`."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self._ask = env.get_wrapper_attr("action_masks")
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        obs, info = self.env.reset(seed=seed, options=options)
+        return obs, self._with_mask(info)
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        if not (terminated or truncated):
+            info = self._with_mask(info)
+        elif not terminated:  # Targets use this mask, but sb3-contrib never asks once an episode is over.
+            with suppress(Exception):
+                info = self._with_mask(info)
+        return obs, reward, terminated, truncated, info
+
+    def _with_mask(self, info: dict[str, Any]) -> dict[str, Any]:
+        if (mask := self._ask()) is None:
+            return info
+        if info.get(MASK) is not None:  # An action must be legal by both, if they are masks of the same actions.
+            with suppress(AttributeError, LookupError, TypeError, ValueError):
+                mask = np.all([_flatten(each, self.action_space) for each in (mask, info[MASK])], axis=0)
+        return {**info, MASK: mask}
+
+
+def leaves_a_choice(masks: np.ndarray, actions: Actions) -> Any:
+    """For each of a batch of masks, whether every part of the action has a legal option."""
+    if len(actions.choices) == 1:
+        return masks.any(1)
+    return np.logical_or.reduceat(masks, np.cumsum((0, *actions.choices[:-1])), axis=1).all(1)

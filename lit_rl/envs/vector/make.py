@@ -1,0 +1,59 @@
+"""Building copies of an environment as a vector."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+
+import gymnasium as gym
+from gymnasium.vector import VectorEnv
+
+from lit_rl.envs import failures, hooks
+from lit_rl.envs.make import EnvFactory
+from lit_rl.envs.vector.in_process import InProcessEnvs
+from lit_rl.envs.vector.step_limit import StepLimit
+from lit_rl.envs.vector.subprocesses import SubprocessEnvs
+from lit_rl.envs.vector.worker import Blank
+from lit_rl.tasks.batched import TaskVectorEnv
+from lit_rl.utils.errors import ConfigError
+
+
+def make_vector(
+    factory: EnvFactory,
+    blank: Blank,
+    num_envs: int,
+    enrol: Callable[[gym.Env, int], gym.Env],
+    subprocesses: bool,
+    evaluation: bool,
+    max_steps: int | None,
+) -> VectorEnv:
+    """Copies that reset within the step that ends an episode, so that every step is a real transition.
+
+    Each single copy must have the spaces of `blank`. `enrol` wraps it, given its index.
+    """
+    if not subprocesses and max_steps is None and (make := factory.own_vector_form()):
+        with failures.blamed_on_copies():
+            envs = make(num_envs=num_envs)
+        if not isinstance(envs, TaskVectorEnv):  # lit_rl's own never exit, and are quick enough for this to show.
+            for name in ("reset", "step"):
+                setattr(envs, name, failures.exits_as_errors()(getattr(envs, name)))
+        if evaluation:
+            hooks.set_evaluation(envs, 0, 1)
+        return envs
+
+    def member(index: int) -> gym.Env:
+        with failures.blamed_on_copies():
+            env = factory()
+        with ExitStack() as on_failure, failures.exits_as_errors():
+            on_failure.callback(failures.close, env)
+            for name in ("observation_space", "action_space"):
+                if (own := getattr(env, name)) != (first := getattr(blank, name)):
+                    raise ConfigError(f"All copies of the environment need one {name}, but have {first} and {own}.")
+            if evaluation:
+                hooks.set_evaluation(env, index, num_envs)
+            enrolled = enrol(StepLimit(env, max_steps) if evaluation else env, index)
+            on_failure.pop_all()
+        return enrolled
+
+    if subprocesses:
+        return SubprocessEnvs(member, num_envs, blank, stream=int(evaluation))
+    return InProcessEnvs([partial(member, index) for index in range(num_envs)], factory.in_use)

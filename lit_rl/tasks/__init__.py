@@ -1,0 +1,1 @@
+"""The bundled tasks. Importing this package registers their ids."""

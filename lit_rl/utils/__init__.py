@@ -1,0 +1,1 @@
+"""Errors, checks of settings, seeds, class paths, secrets and safe writes."""

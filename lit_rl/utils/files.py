@@ -1,0 +1,82 @@
+"""Writing files so that a crash, a full disk or a second process leaves the old ones whole."""
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from lit_rl.utils.errors import ConfigError, SaveError
+
+PIECE_BYTES = 2**24
+LOCK = ".lock"
+LOCK_SECONDS = 2  # The workers of a run that has just been killed take a moment to go.
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SaveError(f"Cannot write {path}: {error.strerror or error}. What it held before is kept.") from error
+
+
+@contextmanager
+def replacing(path: Path, private: bool = False) -> Iterator[Path]:
+    """Yields a path beside `path` to write to, which takes its place in one step once it is on the disk.
+
+    Only its owner can read a `private` file.
+    """
+    partial = path.with_name(path.name + ".partial")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            if private:
+                partial.unlink(missing_ok=True)
+                partial.touch(0o600)
+            yield partial
+            with partial.open("r+b") as file:
+                os.fsync(file.fileno())
+            os.replace(partial, path)
+        finally:
+            with suppress(OSError):
+                partial.unlink()
+
+
+class UncachedFile(io.BufferedWriter):
+    """Sends large writes to the disk piece by piece. Filling the system's cache can cost ten times as much."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(io.FileIO(path, "w"))
+
+    def write(self, data: Any) -> int:
+        view = memoryview(data)
+        for start in range(0, len(view), PIECE_BYTES):
+            if super().write(view[start : start + PIECE_BYTES]) == PIECE_BYTES and hasattr(os, "posix_fadvise"):
+                os.fdatasync(self.fileno())
+                os.posix_fadvise(self.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        return len(view)
+
+
+@contextmanager
+def owning(folder: Path, name: Path | None = None) -> Iterator[None]:
+    """Creates a run folder, and keeps other processes from it. The system lets go when this one ends, however.
+
+    `name` is the folder as messages give it.
+    """
+    name = name or folder
+    lock = FileLock(folder.resolve() / LOCK, is_singleton=True)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire(LOCK_SECONDS)
+    except Timeout:
+        raise ConfigError(f"Another process is writing to {name}. Let it end, or use another folder.") from None
+    except OSError as error:
+        raise ConfigError(f"Cannot write to the run folder {name}: {error.strerror}. Use another.") from error
+    try:
+        yield
+    finally:
+        lock.release()
