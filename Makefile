@@ -18,15 +18,15 @@ lint: .venv/has-test
 	$(BIN)/mypy
 
 benchmark: .venv/has-bench
-	$(BIN)/python scripts/benchmark.py $(ARGS)
+	$(BIN)/python benchmarks/speed.py $(ARGS)
 
 gpu: .venv/has-test .venv/has-bench
 	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch finds no GPU.')"
-	$(BIN)/python -m pytest tests/test_gpu.py
-	$(BIN)/python scripts/benchmark.py --device cuda $(ARGS)
+	$(BIN)/python -m pytest tests/graph/test_gpu.py
+	$(BIN)/python benchmarks/speed.py --device cuda $(ARGS)
 
 reproduce: .venv/has-envs
-	$(BIN)/python scripts/reproduce.py $(ARGS)
+	$(BIN)/python benchmarks/reproduce.py $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -3,6 +3,7 @@
 from lit_rl.utils.memory import no_garbage_collection
 
 with no_garbage_collection():  # which would take a quarter of the time of importing torch and Lightning
+    from lit_rl import tasks as tasks  # which registers their ids
     from lit_rl.algorithms.a2c import A2C
     from lit_rl.algorithms.a3c import A3C
     from lit_rl.algorithms.ddpg import DDPG

@@ -1,6 +1,6 @@
 """Build Wordle's default list from SCOWL, as Debian's wamerican installs it.
 
-python scripts/build_word_list.py /usr/share/dict/american-english > lit_rl/envs/wordle/words.txt
+python scripts/build_word_list.py /usr/share/dict/american-english > lit_rl/tasks/wordle/words.txt
 """
 
 import codecs

@@ -1,6 +1,7 @@
 import gc
 import logging
 import os
+import signal
 from functools import cache
 
 import lightning as L
@@ -10,6 +11,9 @@ from lightning.fabric.utilities import registry
 
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", OMP_NUM_THREADS="1")
 torch.set_num_threads(1)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job would ignore this one,
+if hasattr(signal, "SIGHUP"):  # and nohup this one.
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 gc.set_threshold(10_000, 10, 20)  # Each full collection searches the libraries' million objects.
 registry.entry_points = cache(registry.entry_points)  # Each Trainer would read the metadata of every installed package.
 

@@ -118,7 +118,8 @@ def script(name, *args, env=None, cold=False, **popen_kwargs):
 
     With `cold` it gets a new interpreter, for tests of what happens while the libraries are imported.
     """
-    environ = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")])} | (env or {})
+    folders = [ROOT, *{path.parent for path in ROOT.glob("tests/**/test_*.py")}]  # Tests define environments too.
+    environ = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, folders))} | (env or {})
     environ = {key: value for key, value in environ.items() if value is not None}
     command = [sys.executable, str(ROOT / "scripts" / name), *map(str, args)]
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

@@ -19,11 +19,11 @@ def imported(path):
 
 
 def depth(name):
-    """Files in the package itself come first. Its public names come from all layers up to the strategies."""
+    """Files in the package itself come first. Its public names come from all layers up to deploy."""
     part = name.removesuffix(".py")
     if part in LAYERS:
         return LAYERS.index(part)
-    return -1 if part[:1].islower() and (PACKAGE / f"{part}.py").exists() else LAYERS.index("strategies") + 0.5
+    return -1 if part[:1].islower() and (PACKAGE / f"{part}.py").exists() else LAYERS.index("deploy") + 0.5
 
 
 def test_no_import_points_up():

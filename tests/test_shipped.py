@@ -60,6 +60,9 @@ def test_the_wheel_trains_from_a_bundled_config_outside_the_checkout():
     options = ["--config", "reinforce/only_here", "--model.total_steps", "400", "--run_dir", "run"]
     said = run("site/bin/lit-rl", "train", *options, env=environ).stderr  # in a new interpreter, as users start it
     assert [
-        line for line in said.splitlines() if line and not line.startswith(("REINFORCE ", "Run folder", "W&B"))
+        line
+        for line in said.splitlines()
+        if line
+        and not line.startswith(("REINFORCE ", "Run folder", "W&B", "Trained for", "Checkpoint:", "To evaluate"))
     ] == []
     assert summary("run")["env_steps"] == 400

@@ -7,13 +7,12 @@ from torch import Tensor
 from torch.nn.functional import mse_loss, smooth_l1_loss
 
 from lit_rl.core.epsilon_greedy import EpsilonGreedy
-from lit_rl.core.steps import Descend, Loss, UpdateStep
+from lit_rl.core.steps import Descend, Follow, Loss, UpdateStep
 from lit_rl.data.batches import Transitions
-from lit_rl.data.collector import Step
 from lit_rl.envs.actions import DiscreteActions
 from lit_rl.envs.make import EnvSpec
 from lit_rl.functional.values import only_legal, value_of
-from lit_rl.nn.networks import Dueling, follow, frozen_copy
+from lit_rl.nn.networks import Dueling, frozen_copy
 from lit_rl.nn.preprocess import Observation
 from lit_rl.utils import checks
 
@@ -62,12 +61,11 @@ class DQN(EpsilonGreedy):
     def act(self, obs: Observation) -> Tensor:
         return only_legal(self.q(obs), self.legal(obs)).argmax(-1)
 
-    def on_env_step(self, step: Step) -> None:
-        if (self._team or self.dataset).just_passed(self.target_update_interval) and self.q_target is not None:
-            follow(self.q_target, self.q, self.tau)
-
     def update_steps(self) -> list[UpdateStep]:
-        return [Descend("q", self.q, self.q_loss)]
+        steps: list[UpdateStep] = [Descend("q", self.q, self.q_loss)]
+        if self.q_target is not None:
+            steps.append(Follow(self.q_target, self.q, self.tau, self.target_update_interval, "env_steps"))
+        return steps
 
     def q_loss(self, batch: Transitions) -> Loss:
         with torch.no_grad():

@@ -55,7 +55,6 @@ class PDQN(EpsilonGreedy, DDPG):
         return OptionValues(network, reads if self.multi_pass else None)
 
     def on_fit_start(self) -> None:
-        super().on_fit_start()
         if self.multi_pass and self.critic.reads is None:
             log.warning("Every option sees all the parameters. Set option_parameters, or multi_pass to false.")
 

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from lit_rl.core.module import RLModule
 from lit_rl.core.steps import Descend, Follow, Loss, UpdateStep
-from lit_rl.core.team import keep_local
 from lit_rl.data.batches import Rollout
 from lit_rl.data.rollouts import EpisodeDataset
 from lit_rl.envs.make import EnvSpec
@@ -17,7 +16,7 @@ from lit_rl.envs.spaces.observations import Arrays
 from lit_rl.functional.masked import masked_mean, unit_variance
 from lit_rl.functional.returns import generalized_advantage, rollout_advantage
 from lit_rl.nn.actor_critic import Actor, Critic, Tower
-from lit_rl.nn.networks import frozen_copy
+from lit_rl.nn.networks import frozen_copy, keep_local
 from lit_rl.nn.normalizers import MovingMean
 from lit_rl.nn.preprocess import Observation
 from lit_rl.utils import checks

@@ -16,6 +16,7 @@ from lightning.pytorch.callbacks import Checkpoint
 from lit_rl.core.module import RLModule
 from lit_rl.core.saving import checkpoint, private_config
 from lit_rl.core.saving.compatibility import require_compatible
+from lit_rl.core.trainer import loop
 from lit_rl.core.trainer.checkpoint_io import CheckpointFiles
 from lit_rl.utils.errors import ConfigError
 from lit_rl.utils.files import owning
@@ -26,7 +27,7 @@ log = logging.getLogger("lit_rl")
 
 SAVES_PER_RUN = 10
 SAVE_SECONDS = 270  # which leaves time to write within five minutes
-TASK_SETTINGS = ("env", "env_kwargs", "wrappers", "eval_max_steps")
+TASK_SETTINGS = ("env", "env_kwargs", "wrappers", "eval_env", "eval_env_kwargs", "eval_wrappers", "eval_max_steps")
 
 
 class RunCheckpoints(Checkpoint):
@@ -39,9 +40,12 @@ class RunCheckpoints(Checkpoint):
     def __init__(self, run_dir: str | PathLike[str]) -> None:
         self.folder = Path(run_dir).expanduser().absolute()
         self.last, self.best = self.folder / checkpoint.LAST, self.folder / checkpoint.BEST
+        self.best_model_path = self.last_model_path = ""  # as ModelCheckpoint has them
         self._held = ExitStack()
 
     def on_fit_start(self, trainer: Trainer, module: Any) -> None:
+        files = trainer.strategy.checkpoint_io
+        self._files = files if isinstance(files, CheckpointFiles) else None
         if not trainer.is_global_zero:
             return
         self._held.enter_context(owning(self.folder))
@@ -53,27 +57,26 @@ class RunCheckpoints(Checkpoint):
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         if trainer.is_global_zero:
             private_config.keep(self.folder, class_path(type(module)), module.private_settings)
-        files = trainer.strategy.checkpoint_io
-        self._files = files if isinstance(files, CheckpointFiles) else None
-        self._best_return: float | None = None  # known from this fit's first evaluation on
+        self._first_evaluation = True
         self._started = module.env_steps, module.updates
         self._plan(module)
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
-        due = any(module.dataset.gather(time.monotonic() >= self._due_time))
+        due = any(module.peers.gather(time.monotonic() >= self._due_time))
         if self._files and self._files.writing and self._files.writing.done():
             self._files.wait()  # so that a failed save is an error now
-        if due or module.env_steps >= module.dataset.pause_at:
+        if due or module.env_steps >= module.clock.pause_at:
             self._save_last(trainer, module, background=module.dataset.large)
 
-    def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
-        if not module.reporter.just_evaluated:
+    def on_validation_end(self, trainer: Trainer, module: Any) -> None:
+        if not loop.just_evaluated(module):
             return
-        if self._best_return is None:
-            self._best_return = trainer.strategy.broadcast(self._rescore(module) if trainer.is_global_zero else 0.0)
-        if (latest := module.reporter.latest["eval/return"]) >= self._best_return:
-            self._best_return = latest
+        if self._first_evaluation:
+            self._first_evaluation = False
+            module.reporter.compare_with(*loop.from_first_rank(trainer, self._rescore, module))
+        if module.reporter.latest_is_best:
             trainer.save_checkpoint(self.best, weights_only=True)
+        self.best_model_path = str(self.best)
 
     def on_train_end(self, trainer: Trainer, module: Any) -> None:
         if (module.env_steps, module.updates) != self._started or trainer.ckpt_path is None:
@@ -88,17 +91,17 @@ class RunCheckpoints(Checkpoint):
     def teardown(self, trainer: Trainer, module: Any, stage: str) -> None:
         self._held.close()
 
-    def _rescore(self, module: RLModule) -> float:
+    def _rescore(self, module: RLModule) -> tuple[float, int]:
         """Evaluate the best checkpoint of an earlier fit again, since the environment's code may have changed."""
         if not self.best.exists():
-            return -math.inf
+            return -math.inf, 0
         kept = self.best.with_stem(f"best-before-{self._started[0]}")
         try:
             saved = checkpoint.read(self.best)
             require_compatible(module, saved)
         except ConfigError as error:
             log.warning("%s It is now %s.", error, self.best.rename(kept).name)
-            return -math.inf
+            return -math.inf, 0
         saved, score = copy.deepcopy(saved), module.score(saved["state_dict"])  # The copy lets go of the file.
         if any(hide(saved["hyper_parameters"]).get(name) != module.hparams.get(name) for name in TASK_SETTINGS):
             shutil.copyfile(self.best, kept)
@@ -106,10 +109,11 @@ class RunCheckpoints(Checkpoint):
             saved["hyper_parameters"] = dict(module.hparams)
         saved[checkpoint.KEY]["eval_return"] = score
         CheckpointFiles().save_checkpoint(saved, self.best)
-        return score
+        return score, saved[checkpoint.KEY]["env_steps"]
 
     def _save_last(self, trainer: Trainer, module: RLModule, background: bool = False) -> None:
         self._plan(module)
+        self.last_model_path = str(self.last)
         if self._files is not None:
             self._files.wait()  # An earlier save may still be writing the same file.
         if self._files is not None and background:
@@ -122,4 +126,4 @@ class RunCheckpoints(Checkpoint):
         tenths = module.env_steps * SAVES_PER_RUN // module.total_steps + 1
         # The end saves anyway.
         due = math.ceil(tenths * module.total_steps / SAVES_PER_RUN) if tenths < SAVES_PER_RUN else math.inf
-        module.dataset.pause_at, self._due_time = due, time.monotonic() + SAVE_SECONDS
+        module.clock.pause_at, self._due_time = due, time.monotonic() + SAVE_SECONDS

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
@@ -45,7 +46,8 @@ class MetricsFile(Logger):
 
     def __init__(self, run_dir: str | PathLike[str]) -> None:
         self.path = Path(run_dir, METRICS).absolute()
-        self._last_steps: float | None = None
+        self._last_row: dict[str, Any] = {}  # if this object appended it
+        self._last_offset, self._last_steps = 0, math.inf  # Of a file that it has not read, any row may be there.
         self._columns: list[str] = []
         self._pending: dict[str, float] = {}
 
@@ -71,15 +73,18 @@ class MetricsFile(Logger):
             self._pending |= metrics
             return
         row, self._pending = {**self._pending, **metrics}, {}
-        # A run that stops just after a row adds an evaluation to it.
-        if not row.keys() <= set(self._columns) or row["env_steps"] == self._last_steps:
-            rows = read_metrics(self.path)
-            same = rows.pop() if rows and float(rows[-1]["env_steps"]) == row["env_steps"] else {}
-            self._rewrite([*rows, same | row])
+        steps, same_line = row["env_steps"], row["env_steps"] == self._last_row.get("env_steps")
+        if row.keys() <= set(self._columns) and (steps > self._last_steps or same_line) and self.path.exists():
+            with writing(self.path), self.path.open("r+", newline="", encoding="utf-8") as file:
+                self._last_offset = file.seek(self._last_offset) if same_line else file.seek(0, io.SEEK_END)
+                self._last_row, self._last_steps = self._last_row | row if same_line else row, steps
+                csv.DictWriter(file, self._columns).writerow(self._last_row)
+                file.truncate()
         else:
-            with writing(self.path), self.path.open("a", newline="", encoding="utf-8") as file:
-                csv.DictWriter(file, self._columns).writerow(row)
-        self._last_steps = row["env_steps"]
+            rows = read_metrics(self.path)
+            if same := [each for each in rows if float(each["env_steps"]) == steps]:
+                same[-1].update(row)
+            self._rewrite(rows if same else sorted([*rows, row], key=lambda each: float(each["env_steps"])))
 
     @rank_zero_only
     def finalize(self, status: str) -> None:
@@ -93,11 +98,11 @@ class MetricsFile(Logger):
         rows = read_metrics(self.path)
         if len(kept := [row for row in rows if float(row["env_steps"]) <= env_steps]) < len(rows):
             self._rewrite(kept)
-        self._last_steps = env_steps
 
     def _rewrite(self, rows: list[dict[str, Any]]) -> None:
         names = {*self._columns, *(name for row in rows for name in row)}
         self._columns = ["env_steps", *sorted(names - {"env_steps"})]
+        self._last_row, self._last_steps = {}, float(rows[-1]["env_steps"]) if rows else -1.0
         with replacing(self.path) as path, path.open("w", newline="", encoding="utf-8") as file:
             writer = csv.DictWriter(file, self._columns)
             writer.writeheader()

@@ -20,9 +20,11 @@ def summarize(module: RLModule) -> dict[str, Any]:
     return {
         "env_steps": module.env_steps,
         "episodes": reporter.episodes.count,
-        "updates": reporter.updates,
+        "updates": module.updates,
         "seconds": round(reporter.seconds, 3),
         "return_mean": reporter.episodes.return_mean,
+        "best_eval_return": reporter.best and reporter.best[0],
+        "last_eval_return": reporter.latest.get("eval/return"),
     }
 
 

@@ -11,6 +11,7 @@ from lightning.pytorch.loggers import WandbLogger
 
 from lit_rl.callbacks.summary import summarize
 from lit_rl.core.saving import checkpoint
+from lit_rl.core.trainer import wandb_logger
 from lit_rl.utils.redaction import hide
 from lit_rl.utils.specs import to_plain
 
@@ -52,12 +53,18 @@ class WandbRun(Callback):
         self.run_dir = None if run_dir is None else Path(run_dir).absolute()
         self._run: Any = None
         self._state: dict[str, Any] = {"id": None}
-        self._training = False
+        self._training, self._log_model = False, wandb_logger.log_model(logger)
+        self._finished: tuple[str, int] | None = None  # the id and the rows of the run that an earlier stage ended
 
     def setup(self, trainer: Trainer, module: Any, stage: str) -> None:
         if not trainer.is_global_zero:
             return
-        self._run = self.logger.experiment
+        if self._finished is not None:
+            wandb_logger.reopen(self.logger, self._finished[0])
+            wandb_logger.set_log_model(self.logger, self._log_model)
+        self._run = wandb_logger.start(self.logger)
+        if self._finished is not None:
+            self._skip_to(self._finished[1])
         self._run.define_metric("env_steps")
         self._run.define_metric("*", step_metric="env_steps", step_sync=True, overwrite=True)
 
@@ -72,11 +79,18 @@ class WandbRun(Callback):
         rows = self._state.get("rows", 0) if self._state["id"] == run.id else 0
         if branch := run.settings.fork_from or run.settings.resume_from:
             rows = int(branch.value) + 1
-        if rows and run.settings.mode != "shared":  # Offline, W&B does not know how many rows the run has.
-            run.log({}, step=rows, commit=False)
+        self._skip_to(rows)
         self._state = {"id": run.id, "project": run.project, "entity": run.entity, "name": run.name}
         if self.run_dir is not None and self.run_dir.is_dir():
             self._state["folder"] = _identify(self.run_dir)
+
+    def _skip_to(self, rows: int) -> None:
+        """Offline, W&B does not know how many rows the run has."""
+        if rows > self._rows() and self._run.settings.mode != "shared":
+            self._run.log({}, step=rows, commit=False)
+
+    def _rows(self) -> int:
+        return self._run._local_step  # `step` would ask W&B's process, which a signal may have ended.
 
     def teardown(self, trainer: Trainer, module: Any, stage: str) -> None:
         if self._run is not None:
@@ -88,25 +102,24 @@ class WandbRun(Callback):
 
     def state_dict(self) -> dict[str, Any]:
         if self._run is not None and self._training and not self._run.disabled:
-            self._state["rows"] = (
-                self._run._local_step
-            )  # `step` would ask W&B's process, which a signal may have ended.
+            self._state["rows"] = self._rows()
         return dict(self._state)
 
     def _finish(self, module: Any, exit_code: int) -> None:
         self.state_dict()  # for checkpoints that are still to come
-        run, self._run = self._run, None
-        if run is not None:
-            if self._training:
+        if self._run is not None:
+            self._finished = None if self._run.disabled else (self._run.id, self._rows())
+            run, self._run, training, self._training = self._run, None, self._training, False
+            if training:
                 run.summary.update(summarize(module))
                 self._upload(run, module.env_steps)
             run.finish(exit_code=exit_code)
-            self.logger._log_model = False  # A finished run would refuse those checkpoints with an error.
+            wandb_logger.set_log_model(self.logger, False)  # A finished run would refuse checkpoints with an error.
 
     def _upload(self, run: Any, env_steps: int) -> None:
         import wandb
 
-        wanted = self.logger._log_model
+        wanted = self._log_model
         if not wanted or self.run_dir is None:
             return
         saved = [name for name in (checkpoint.BEST, checkpoint.LAST) if (self.run_dir / name).is_file()]

@@ -8,7 +8,6 @@ from contextlib import closing, redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from lit_rl.core.evaluation import Evaluator
 from lit_rl.core.saving import checkpoint
 from lit_rl.core.update.learner import useful_threads
 from lit_rl.deploy.playback import film
@@ -54,10 +53,10 @@ def evaluate(args: list[str]) -> None:
     overrides = limit_override(options) | ({} if options.env is None else {"env": options.env})
     with redirect_stdout(sys.stderr):  # Whatever the environment prints must not spoil the JSON.
         module = load_module(path, **overrides)
-        with limit_threads(useful_threads(module, module.eval_num_envs)), closing(Evaluator(module, episodes)) as play:
+        with limit_threads(useful_threads(module, module.eval_num_envs)), closing(module.eval_envs) as envs:
             if options.video is not None:
                 film(Policy(module), Path(options.video).expanduser(), seed, filmed)
-            result = play(seed)
+            result = envs.play(episodes, seed).summary()
     if options.json:
         print(json.dumps({name: value if math.isfinite(value) else None for name, value in result.items()}))
     else:

@@ -4,7 +4,7 @@ import re
 
 from lit_rl.cli.configs import SECTIONS
 from lit_rl.cli.options import ALGORITHMS, known_options
-from lit_rl.core.agent import Agent
+from lit_rl.core.module import RLModule
 from lit_rl.utils.errors import ConfigError, did_you_mean
 from lit_rl.utils.specs import import_class
 
@@ -26,7 +26,7 @@ def check_names(names: list[str], algorithm: str | None) -> None:
     if algorithm and "." not in algorithm and algorithm not in ALGORITHMS:
         hint = did_you_mean(algorithm.upper(), ALGORITHMS) or " Give its full path, such as module.Class."
         raise ConfigError(f"model: no class is called {algorithm}.{hint}")
-    cls = ALGORITHMS.get(algorithm) or import_class("model", algorithm, Agent) if algorithm else Agent
+    cls = ALGORITHMS.get(algorithm) or import_class("model", algorithm, RLModule) if algorithm else RLModule
     options = known_options(cls)
     for option in names:
         if option not in options and (algorithm or not option.startswith("model.")):

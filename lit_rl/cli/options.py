@@ -12,10 +12,10 @@ from lightning.pytorch import Trainer
 
 import lit_rl
 from lit_rl.cli.configs import bundled_names
-from lit_rl.core.agent import Agent
+from lit_rl.core.module import RLModule
 
-ALGORITHMS: dict[str, type[Agent]] = {
-    name: value for name, value in vars(lit_rl).items() if isinstance(value, type) and issubclass(value, Agent)
+ALGORITHMS: dict[str, type[RLModule]] = {
+    name: value for name, value in vars(lit_rl).items() if isinstance(value, type) and issubclass(value, RLModule)
 }
 
 OWN_OPTIONS = {
@@ -45,10 +45,10 @@ examples:
 """
 
 
-def model_options(algorithm: type[Agent]) -> dict[str, tuple[Any, str]]:
+def model_options(algorithm: type[RLModule]) -> dict[str, tuple[Any, str]]:
     """The default and the description of each setting, those that all algorithms share first."""
     options: dict[str, tuple[Any, str]] = {}
-    for cls in reversed([cls for cls in algorithm.__mro__ if issubclass(cls, Agent)]):
+    for cls in reversed([cls for cls in algorithm.__mro__ if issubclass(cls, RLModule)]):
         docs = {param.arg_name: param.description for param in docstring_parser.parse(cls.__doc__ or "").params}
         for name, parameter in inspect.signature(cls).parameters.items():
             if parameter.kind is not parameter.VAR_KEYWORD:
@@ -56,7 +56,7 @@ def model_options(algorithm: type[Agent]) -> dict[str, tuple[Any, str]]:
     return options
 
 
-def known_options(algorithm: type[Agent]) -> list[str]:
+def known_options(algorithm: type[RLModule]) -> list[str]:
     names = [option.split()[0] for option in OWN_OPTIONS if "." not in option]
     names += [f"model.{name}" for name in model_options(algorithm)]
     return names + [f"trainer.{name}" for name in inspect.signature(Trainer).parameters]
@@ -66,7 +66,7 @@ def help_text(algorithm: str | None) -> str:
     own = {option: text.format(algorithms=", ".join(ALGORITHMS)) for option, text in OWN_OPTIONS.items()}
     model = {
         f"model.{name}{_show_default(default)}": text
-        for name, (default, text) in model_options(ALGORITHMS.get(algorithm or "", Agent)).items()
+        for name, (default, text) in model_options(ALGORITHMS.get(algorithm or "", RLModule)).items()
     }
     whose = algorithm if algorithm in ALGORITHMS else "every algorithm (name one before --help for its own)"
     bundled = _wrap(", ".join(bundled_names()), "  ", "  ")
@@ -77,7 +77,7 @@ def help_text(algorithm: str | None) -> str:
 def with_comments(config: str, algorithm: str | None) -> str:
     """A config's YAML, with each of the model's settings under its description."""
     head, model, tail = re.split(r"(?m)(^model:.*\n(?: .*\n|\n)*|\Z)", config, maxsplit=1)
-    for name, (_, text) in model_options(ALGORITHMS.get(algorithm or "", Agent)).items():
+    for name, (_, text) in model_options(ALGORITHMS.get(algorithm or "", RLModule)).items():
         comment = _wrap(" ".join(text.split()), "    # ", "    # ")
         model = model.replace(f"\n    {name}:", f"\n{comment}\n    {name}:", 1)
     return head + model + tail

@@ -27,7 +27,7 @@ class Resumed:
         self.checkpoint, self.config = file, config
         self.env_steps: int = saved[checkpoint.KEY]["env_steps"]
         self._callbacks, self._reporter = copy.deepcopy((saved["callbacks"], unpack(training["parts"]["reporter"])))
-        self._settled = training["evaluated_at"] >= self.env_steps and not saved.get(UPDATE_DUE)
+        self._settled = training["parts"]["clock"]["evaluated_at"][0] >= self.env_steps and not saved.get(UPDATE_DUE)
         self._global_step = saved["global_step"]
         self._epochs = saved["loops"]["fit_loop"]["epoch_progress"]["current"]["processed"]
 

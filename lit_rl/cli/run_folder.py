@@ -12,7 +12,7 @@ from lit_rl.callbacks.metrics_file import METRICS
 from lit_rl.callbacks.summary import SUMMARY
 from lit_rl.cli.configs import read_config
 from lit_rl.cli.resuming import Resumed
-from lit_rl.core.agent import Agent
+from lit_rl.core.module import RLModule
 from lit_rl.core.saving import checkpoint
 from lit_rl.core.saving.checkpoint import BEST, CONFIG, LAST
 from lit_rl.utils.errors import ConfigError
@@ -32,7 +32,7 @@ class Folder:
         return str(self.given)
 
 
-def new_name(agent: Agent) -> Path:
+def new_name(agent: RLModule) -> Path:
     """A name for a run that was given none. The folder is not created."""
     algorithm, task = type(agent).__name__, re.sub(r"\W+", "-", str(agent.hparams["env"]).rpartition(":")[2])
     return Path("runs", f"{algorithm}-{task}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}".lower())

@@ -75,7 +75,7 @@ def train(args: list[str]) -> None:
             return _follow(trainer, model, resumed)
         if not resumed:
             run_folder.require_free(folder)
-        model.check_inputs(resuming=resumed is not None)  # before anything is written
+        _check_inputs(model, resuming=resumed is not None)
         with owning(folder.path, folder.given):
             if not resumed:
                 run_folder.clear(folder)
@@ -86,6 +86,13 @@ def train(args: list[str]) -> None:
             _fit(trainer, model, folder, resumed)
     except MisconfigurationException as error:
         raise ConfigError(str(error)) from error
+
+
+def _check_inputs(model: RLModule, resuming: bool) -> None:
+    """Refuse what a fit would refuse, before anything is written."""
+    _ = model.dataset, model.eval_episodes and model.eval_envs.factory
+    if not resuming:
+        model.load_initial_weights()
 
 
 def _make_trainer(cli: TrainCLI, config: dict[str, Any], folder: Path, resumed: Resumed | None) -> Trainer:

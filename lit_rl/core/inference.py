@@ -2,8 +2,8 @@
 
 import inspect
 import threading
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, cast
 
 import numpy as np
@@ -29,15 +29,15 @@ class Inference:
     With a memory, the function takes that too and also returns the new one, which then replaces the old in place.
 
     Args:
-        turn: The lock of all the module's graphs, since tracing swaps its weights for copies. None means eager.
+        cache: The module's, without which the function runs eagerly.
     """
 
-    def __init__(self, module: Any, function: Callable[..., Any], turn: "threading.RLock | None" = None) -> None:
-        self.module, self.function, self._turn = module, function, turn or nullcontext()
+    def __init__(self, module: Any, function: Callable[..., Any], cache: "InferenceCache | None" = None) -> None:
+        self.module, self.function, self._cache = module, function, cache
         self.device_type = module.device.type
         self.graph: ModuleGraph | None = None
-        self._traces_left = 1 + RETRACES if turn else 0
-        self._evaluated_at: int | None = None
+        self._traces_left = 1 + RETRACES if cache else 0
+        self._checked_in: object = None
         self._renew()
 
     def _renew(self) -> None:
@@ -66,9 +66,12 @@ class Inference:
 
     def _replay(self, inputs: Arrays) -> list[Any] | None:
         """The graph's results, unless the function has to run eagerly."""
-        with self._turn:
-            if self._may_have_changed() and self.graph is not None and not self.graph.is_current():
-                self._renew()
+        assert self._cache is not None
+        with self._cache.lock:
+            if (stretch := self._cache.stretch) is None or stretch is not self._checked_in:
+                self._checked_in = stretch
+                if self.graph is not None and not self.graph.is_current():
+                    self._renew()
             if (graph := self.graph) is not None:
                 try:
                     return graph(*inputs) if graph.arrays else _on_arrays(graph, inputs)
@@ -76,16 +79,6 @@ class Inference:
                     explain(self.module, "Acting", reason)
                     self.graph = None
         return None
-
-    def _may_have_changed(self) -> bool:
-        """Not inside a Lightning step or an evaluation, where only lit_rl's code runs. So a fit seldom has to check."""
-        module = self.module
-        if (learner := getattr(module, "_learner", None)) is None or not learner.runs_no_user_code:
-            return True
-        if module._current_fx_name == "training_step":
-            return False
-        last, self._evaluated_at = self._evaluated_at, module.env_steps if module.evaluating else None
-        return last is None or last != self._evaluated_at
 
 
 def _on_arrays(function: Callable[..., list[Tensor]], inputs: Arrays) -> list[np.ndarray]:
@@ -96,19 +89,34 @@ class InferenceCache:
     """One `Inference` for each of a module's networks and methods that it has run.
 
     Any other function runs eagerly and is not kept: it may be new at each call, and may read anything.
+
+    Attributes:
+        lock: Held by whichever graph runs, since tracing swaps the module's weights for copies.
+        stretch: Identifies the `unchanging` block that is running, if one is.
     """
 
     def __init__(self) -> None:
-        self._known: dict[Callable[..., Any], Inference] = {}
-        self._turn = threading.RLock()
+        self._known: dict[tuple[Callable[..., Any], bool], Inference] = {}  # by function and training mode
+        self.lock = threading.RLock()
+        self.stretch: object = None
 
     def get(self, module: Any, function: Callable[..., Any]) -> Inference:
-        if function.__hash__ is not None and (inference := self._known.get(function)) is not None:
+        key = function, module.training
+        if function.__hash__ is not None and (inference := self._known.get(key)) is not None:
             return inference
         if not _belongs_to(module, function):
             return Inference(module, function)
-        with self._turn:
-            return self._known.setdefault(function, Inference(module, function, self._turn))
+        with self.lock:
+            return self._known.setdefault(key, Inference(module, function, self))
+
+    @contextmanager
+    def unchanging(self, sure: bool = True) -> Iterator[None]:
+        """A block in which no user's code changes the module, so each graph is checked only once."""
+        self.stretch = object() if sure else None
+        try:
+            yield
+        finally:
+            self.stretch = None
 
     def clear(self) -> None:
         self._known.clear()

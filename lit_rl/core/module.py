@@ -1,63 +1,224 @@
-"""The base of every algorithm: an agent, and how Lightning's Trainer fits it."""
+"""The base of every algorithm: its settings, its parts, and what it gives Lightning."""
 
-import logging
+import copy
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, suppress
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+from os import PathLike
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.loggers import WandbLogger
+from gymnasium import Space
+from lightning.pytorch import Trainer
 from torch import Tensor
 from torch.optim import Optimizer
 
-from lit_rl.core.evaluation import Evaluator
-from lit_rl.core.run import Run
+from lit_rl.core import settings
+from lit_rl.core.evaluation import Evaluation, EvaluationDataset, Evaluator
+from lit_rl.core.inference import InferenceCache, to_device
+from lit_rl.core.peers import Peers
+from lit_rl.core.saving import checkpoint, compatibility, private_config, state
 from lit_rl.core.steps import Descend, UpdateStep
-from lit_rl.core.team import SharedModel, Team
 from lit_rl.core.trainer import loop
-from lit_rl.core.trainer.interrupts import Interrupts
-from lit_rl.core.update import ranks
-from lit_rl.core.update.compilation import traces_updates
-from lit_rl.core.update.learner import Learner, useful_threads
-from lit_rl.core.update.learning_rates import LearningRates
-from lit_rl.core.update.optimizers import make_optimizer, parameters_of
-from lit_rl.data.batches import Batch
-from lit_rl.data.collector import Collector, Episode, Step
+from lit_rl.core.trainer.base import TrainerModule
+from lit_rl.core.trainer.fit import FitCallback
+from lit_rl.core.trainer.reporting import Reporter
+from lit_rl.core.trainer.stage import StageCallback
+from lit_rl.core.update.compilation import CompileSetting
+from lit_rl.core.update.optimizers import make_optimizer
+from lit_rl.data.batches import B, Batch, map_tensors
+from lit_rl.data.clock import Clock
+from lit_rl.data.collector import Collector, Step
 from lit_rl.data.datasets import ExperienceDataset
-from lit_rl.envs.make import EnvSpec
-from lit_rl.envs.spaces.observations import Arrays
+from lit_rl.data.environments import TrainingEnvironments
+from lit_rl.data.episode_tracker import Episode
+from lit_rl.data.restorers import Restorer, restorer_for
+from lit_rl.envs import probe
+from lit_rl.envs.actions import Actions
+from lit_rl.envs.make import EnvFactory, EnvSpec
+from lit_rl.envs.spaces.action_kinds import actions_for
+from lit_rl.envs.spaces.observations import Arrays, FrameStack
+from lit_rl.envs.spaces.sizes import require_room
+from lit_rl.envs.vector.make import make_vector
+from lit_rl.envs.vector.restorable import RestorableSubEnv
+from lit_rl.envs.vector.sub_env import SubEnv
+from lit_rl.envs.vector.worker import Blank
 from lit_rl.functional.schedules import LR_SCHEDULES
-from lit_rl.graph.processor import limit_threads
-from lit_rl.utils.redaction import command_scrubbed
-from lit_rl.utils.seeds import get_globals, globals_kept, set_globals
+from lit_rl.functional.weights import clip_gradients
+from lit_rl.nn.encoders import NAMED, make_encoder
+from lit_rl.nn.networks import ACTIVATIONS, Network, Trunk
+from lit_rl.nn.noise import GaussianNoise
+from lit_rl.nn.normalizers import RewardNormalizer
+from lit_rl.nn.preprocess import Observation, Preprocessor
+from lit_rl.utils import checks
+from lit_rl.utils.errors import ConfigError
+from lit_rl.utils.redaction import reveal
+from lit_rl.utils.seeds import Stream, seed_for
+from lit_rl.utils.specs import ClassSpec, resolve
 
-log = logging.getLogger("lit_rl")
 
-
-class RLModule(Run):
+class RLModule(TrainerModule):
     """A reinforcement-learning algorithm.
 
     A subclass builds its networks with `network`, and fills in `act`, `explore`, `update_steps` and `make_dataset`.
+
+    Args:
+        env: A Gymnasium id, `module:Id` or `module:EnvClass`. From Python, also a function that returns an environment.
+        env_kwargs: Arguments for the environment, such as `max_episode_steps`.
+        wrappers: Gymnasium wrappers, innermost first, each by its `class_path` and `init_args`.
+        eval_env: The environment for evaluation and testing, if it is not `env`. It needs the same spaces.
+        eval_env_kwargs: Arguments for evaluation, laid over `env_kwargs`, such as the name of validation data.
+        eval_wrappers: The wrappers for evaluation and testing, in place of `wrappers`.
+        test_env_kwargs: Arguments for testing, laid over `env_kwargs`. `eval_env_kwargs` by default.
+        num_envs: How many environments to step together.
+        subprocesses: Run each copy of the environment in a process of its own, which pays for slow ones.
+        frame_stack: How many of the latest observations the networks see.
+        observe_action: Let them see the last action too, which a memory cannot infer where it was drawn at random.
+        total_steps: Environment steps to train for, over all environments.
+        stop_at_return: Stop once the last 100 training episodes average this return.
+        gamma: The discount for each step.
+        normalize_observations: Standardise each element of a Box observation by running statistics.
+        normalize_rewards: Scale rewards by the running spread of their discounted sum. Reported returns stay raw.
+        clip_rewards: Learn from rewards clipped to plus or minus this, after any normalising.
+        hidden_sizes: The widths of each network's hidden layers.
+        activation: The function between those layers.
+        encoder: `conv`, `embedding`, `flat`, or a torch module by its `class_path` and `init_args`. By default images
+            go through convolutions, and all else is flattened.
+        optimizer: A torch optimizer by its `class_path` and `init_args`.
+        learning_rate: The optimizer's step size at the start.
+        lr_schedule: How the learning rate falls to 0 over `total_steps`, if it does.
+        max_grad_norm: Scale each network's gradient down to this norm.
+        max_grad_value: Clip each element of a gradient to this size.
+        compile: `true` traces acting and the whole update into graphs, or says why it cannot. `false` runs them
+            eagerly. `auto` traces lit_rl's own algorithms and torch's common layers, on the CPU.
+        init_from: A run folder or a checkpoint, whose weights and normalisers a new run starts from.
+        eval_interval: Environment steps between evaluations, which make one epoch. A tenth of `total_steps` by default.
+        eval_episodes: Episodes in each evaluation. 0 turns evaluation off.
+        test_episodes: Episodes in `trainer.test`.
+        eval_num_envs: How many environments evaluation steps together. `num_envs` by default.
+        eval_max_steps: Where evaluation cuts an episode. By default at the environment's time limit, or else at
+            twice the longest training episode, and at least 10,000.
+        log_interval: Environment steps between rows of metrics. A hundredth of `total_steps` by default, up to 10,000.
     """
 
-    fit_attributes = ("_learner", "_team", "_evaluator", "_resources", "_pace", "_interrupts", "_rates", "_paused")
+    action_kinds: ClassVar[tuple[type[Actions], ...]]
+    # If true, `act` also takes the memory of each environment, [N, memory_size], and also returns the new one.
+    has_memory: ClassVar[bool] = False
+    memory_size = 0
 
-    def __init__(self, env: EnvSpec, **kwargs: Any) -> None:
-        super().__init__(env, **kwargs)
-        self._learner: Learner | None = None
-        self._reached_goal = self._evaluating = self._stepping = False
-        self._team: Team | None = None
-        self._evaluator: Evaluator | None = None
-        self._interrupts: Interrupts | None = None
-        self._rates: LearningRates | None = None
-        self._paused: dict[str, Any] | None = None  # what the last fit left for the next
-        self._resources = ExitStack()
+    def __init__(
+        self,
+        env: EnvSpec,
+        *,
+        env_kwargs: dict[str, Any] | None = None,
+        wrappers: Sequence[ClassSpec] = (),
+        eval_env: EnvSpec | None = None,
+        eval_env_kwargs: dict[str, Any] | None = None,
+        eval_wrappers: Sequence[ClassSpec] | None = None,
+        test_env_kwargs: dict[str, Any] | None = None,
+        num_envs: int = 1,
+        subprocesses: bool = False,
+        frame_stack: int = 1,
+        observe_action: bool = False,
+        total_steps: int = 100_000,
+        stop_at_return: float | None = None,
+        gamma: float = 0.99,
+        normalize_observations: bool = False,
+        normalize_rewards: bool = False,
+        clip_rewards: float | None = None,
+        hidden_sizes: Sequence[int] = (64, 64),
+        activation: Literal["relu", "tanh", "elu", "silu"] = "relu",
+        encoder: ClassSpec | None = None,
+        optimizer: ClassSpec = "torch.optim.Adam",
+        learning_rate: float = 1e-3,
+        lr_schedule: Literal["constant", "linear", "cosine"] = "constant",
+        max_grad_norm: float | None = None,
+        max_grad_value: float | None = None,
+        compile: CompileSetting = "auto",
+        init_from: str | None = None,
+        eval_interval: int | None = None,
+        eval_episodes: int = 5,
+        test_episodes: int = 100,
+        eval_num_envs: int | None = None,
+        eval_max_steps: int | None = None,
+        log_interval: int | None = None,
+    ) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        self.save_hyperparameters()
+        for name, default in settings.built_in(type(self)).items():
+            if isinstance(default, bool) and name in self.hparams:
+                checks.switch(name, self.hparams[name])
+
+        self.num_envs, self.subprocesses = checks.count("num_envs", num_envs), subprocesses
+        self.frames = FrameStack(checks.count("frame_stack", frame_stack))
+        self.clock = Clock(checks.count("total_steps", total_steps))
+        self.stop_at_return = checks.optional(checks.finite, "stop_at_return", stop_at_return)
+        self.gamma = checks.fraction("gamma", gamma)
+        self.clip_rewards = checks.optional(checks.positive, "clip_rewards", clip_rewards)
+        self.hidden_sizes = checks.counts("hidden_sizes", hidden_sizes)
+        self.activation = checks.one_of("activation", activation, ACTIVATIONS)
+        encoder = NAMED.get(encoder, encoder) if isinstance(encoder, str) else encoder
+        self.encoder: Any = encoder if encoder in (None, "flat") else resolve("encoder", encoder, torch.nn.Module)
+        self.build_optimizer = resolve("optimizer", optimizer, torch.optim.Optimizer)
+        self.learning_rate = checks.positive("learning_rate", learning_rate)
+        make_optimizer(self.build_optimizer, [torch.nn.Parameter()], self.learning_rate)  # refuses bad arguments now
+        self.lr_schedule = checks.one_of("lr_schedule", lr_schedule, LR_SCHEDULES)
+        self.max_grad_norm = checks.optional(checks.positive, "max_grad_norm", max_grad_norm)
+        self.max_grad_value = checks.optional(checks.positive, "max_grad_value", max_grad_value)
+        self.compile_setting = checks.one_of("compile", compile, ("auto", True, False))
+        self.init_from = init_from
+        tenth, hundredth = math.ceil(self.total_steps / 10), math.ceil(self.total_steps / 100)
+        self.eval_interval = checks.optional(checks.count, "eval_interval", eval_interval) or tenth
+        self.eval_episodes = checks.count("eval_episodes", eval_episodes, minimum=0)
+        self.test_episodes = checks.count("test_episodes", test_episodes)
+        self.eval_num_envs = checks.optional(checks.count, "eval_num_envs", eval_num_envs) or self.num_envs
+        self.eval_max_steps = checks.optional(checks.count, "eval_max_steps", eval_max_steps)
+        self.log_interval = checks.optional(checks.count, "log_interval", log_interval) or min(hundredth, 10_000)
+
+        self.make_env = EnvFactory(env, env_kwargs, wrappers)
+        if self.num_envs > self.total_steps and not self.make_env.stands_in:
+            raise ConfigError(
+                f"num_envs is {self.num_envs:,}, so one step of all environments is more than total_steps, which is "
+                f"{self.total_steps:,}. Lower num_envs, or raise total_steps."
+            )
+        found = probe.examine(self.make_env, self.actions_for, subprocesses)
+        self.layout, self.actions = found.layout, found.actions
+        self.observation_space, self.action_space = self.layout.space, self.actions.space
+        first_layer = self.hidden_sizes[0] if self.hidden_sizes and self.encoder in (None, "flat") else 0
+        require_room("observation", self.observation_space, first_layer * self.frames.size)
+        self.saved_env_kwargs = found.saved_kwargs
+        if self.saved_env_kwargs:
+            self._set_hparams({"env_kwargs": (env_kwargs or {}) | self.saved_env_kwargs})
+        if observe_action:
+            self.layout.add_last_action(self.actions.choices, self.actions.continuous)
+        self.preprocess = Preprocessor(self.layout, self.frames.size, normalize_observations)
+        self.reward_normalizer = RewardNormalizer(self.num_envs, self.gamma) if normalize_rewards else None
+
+        def other_env(changes: dict[str, Any] | None) -> EnvFactory | None:
+            if eval_env is None and eval_wrappers is None and not changes:
+                return None
+            kwargs = (env_kwargs or {}) | self.saved_env_kwargs | (changes or {})
+            return EnvFactory(eval_env or env, kwargs, wrappers if eval_wrappers is None else eval_wrappers)
+
+        self.envs = TrainingEnvironments(self.num_envs)
+        self.eval_envs = Evaluator(self, "evaluation", other_env(eval_env_kwargs))
+        self.test_envs = Evaluator(
+            self, "test", other_env(eval_env_kwargs if test_env_kwargs is None else test_env_kwargs)
+        )
+        self.run_seed = self.eval_seed = int(torch.randint(2**62, ()))  # so that `seed_everything` fixes the whole run
+        self.rng = np.random.default_rng(seed_for(self.run_seed, Stream.AGENT))
+        self.reporter, self.inference, self.changes = Reporter(), InferenceCache(), settings.Changes(self)
+        self._paused: Any = None  # what the last fit left for the next
 
     # What an algorithm fills in
+
+    @abstractmethod
+    def act(self, obs: Observation, *args: Any, **kwargs: Any) -> Any:
+        """The best action for each preprocessed observation, without exploration."""
 
     @abstractmethod
     def explore(self, obs: Arrays, memory: np.ndarray) -> np.ndarray:
@@ -67,8 +228,15 @@ class RLModule(Run):
     def update_steps(self) -> Sequence[UpdateStep]:
         """What to do with each batch, in order."""
 
+    @abstractmethod
+    def make_dataset(self) -> ExperienceDataset:
+        """The stream of batches."""
+
     def on_env_step(self, step: Step) -> None:
         """Called after each step of the training environments."""
+
+    def on_episode_end(self, episode: Episode) -> None:
+        """Called for each training episode that this process finishes. Callbacks may have this hook too."""
 
     def follow_schedules(self) -> None:
         """Called before updates, to bring the buffers that losses read up to date with `progress`."""
@@ -77,97 +245,145 @@ class RLModule(Run):
         """Scheduled values to log, such as epsilon."""
         return {}
 
-    # What the fit is doing
+    # What an algorithm builds on
+
+    def trunk(self, extra_inputs: int = 0) -> Trunk:
+        """A new encoder and hidden layers over this environment's observations, shaped by the settings."""
+        return Trunk(make_encoder(self.preprocess, self.encoder), self.hidden_sizes, self.activation, extra_inputs)
+
+    def network(self, outputs: int, extra_inputs: int = 0) -> Network:
+        return Network(self.trunk(extra_inputs), outputs)
+
+    def legal(self, obs: Observation) -> Tensor | None:
+        """The action mask that came with preprocessed observations, if the environment gives one."""
+        return obs[-1] if self.layout.mask_size else None
+
+    def infer(self, method: Callable[..., Any], obs: Arrays, memory: np.ndarray | None = None) -> np.ndarray:
+        """Run a method such as `act` on raw observations. It advances `memory` in place."""
+        inference = self.inference.get(self, method)
+        return inference(obs, memory if self.has_memory else None)
+
+    def greedy(self, obs: Arrays, memory: np.ndarray | None = None) -> np.ndarray:
+        return self.infer(self.act, obs, memory)
+
+    def place(self, batch: B) -> B:
+        """A batch on the module's device, with all its floats in the module's precision."""
+        return map_tensors(lambda tensor: to_device(tensor, self), batch)
+
+    def prepare(self, batch: B) -> B:
+        """A batch as losses see it: placed, and with its observations preprocessed."""
+        fields = self.place(batch)
+        return type(batch)(*[self.preprocess(field, self.dtype) if type(field) is tuple else field for field in fields])
+
+    def clip(self, gradients: Sequence[Tensor]) -> list[Tensor]:
+        return clip_gradients(gradients, self.max_grad_norm, self.max_grad_value)
+
+    # Where the run stands
+
+    @cached_property
+    def dataset(self) -> ExperienceDataset:
+        return self.make_dataset()
+
+    @cached_property
+    def peers(self) -> Peers:
+        return Peers(self)
+
+    @property
+    def total_steps(self) -> int:
+        return self.clock.total_steps
+
+    @total_steps.setter
+    def total_steps(self, steps: int) -> None:
+        self.clock.set_total(steps)
+
+    @property
+    def env_steps(self) -> int:
+        return self.clock.env_steps
+
+    @property
+    def updates(self) -> int:
+        return self.clock.updates
+
+    @property
+    def progress(self) -> float:
+        return self.clock.progress
 
     @property
     def reached_goal(self) -> bool:
-        return self._reached_goal
+        return self.clock.reached_goal
 
     @property
     def finished(self) -> bool:
-        return (self.env_steps >= self.total_steps or self.reached_goal) and not self.dataset.ready()
+        return self.clock.out_of_steps and not self.dataset.ready()
 
-    @property
-    def evaluating(self) -> bool:
-        return self._evaluating
+    # What its parts call
 
-    @property
-    def between_updates(self) -> bool:
-        """If so, the run can be saved as it is."""
-        return not self._stepping or self.dataset.waiting
+    def actions_for(self, space: Space) -> Actions:
+        require_room("action", space, self.hidden_sizes[-1] if self.hidden_sizes else 0)
+        return actions_for(space, type(self).__name__, self.action_kinds)
 
-    # What the dataset calls
+    def new_collector(
+        self, num_envs: int, factory: EnvFactory | None = None, evaluation: bool = False, max_steps: int | None = None
+    ) -> Collector:
+        enrol = partial(SubEnv if evaluation else RestorableSubEnv, layout=self.layout, actions=self.actions)
+        blank = Blank(self.observation_space, self.action_space)
+        envs = make_vector(factory or self.make_env, blank, num_envs, enrol, self.subprocesses, evaluation, max_steps)
+        restorer = Restorer(envs) if evaluation else restorer_for(envs)
+        return Collector(envs, self.layout, self.actions, self.frames, self.gamma, self.memory_size, restorer)
 
-    def make_collector(self) -> Collector:
-        collector = self.new_collector(self.num_envs)
-        self._resources.callback(collector.close)
-        return collector
+    def training_seed(self) -> np.random.SeedSequence:
+        return seed_for(self.run_seed, Stream.TRAINING_ENVS, self.env_steps, self.peers.rank)
+
+    def evaluation_seed(self) -> np.random.SeedSequence:
+        return seed_for(self.eval_seed, Stream.EVALUATION_ENVS)
 
     def observe(self, step: Step | None) -> None:
-        """`step` is None where this rank waits while others act."""
+        """`step` is None where only other ranks took one."""
         if step is None:
-            for normalizer in ranks.normalizers_of(self):
-                normalizer.update(np.zeros((0, *normalizer.mean.shape)))
+            self.peers.skip_step()
         else:
             self.preprocess.observe(self.frames.newest(step.obs))
             if self.reward_normalizer is not None:
                 self.reward_normalizer.observe(step.reward, step.ended)
             self.on_env_step(step)
             if step.episodes:
-                self._collect(step.episodes)
-        # At an epoch's end the row waits for the evaluation.
-        if self.dataset.just_passed(self.log_interval) and self._learner and self.env_steps < self.dataset.stop_at:
-            self._report({})
+                self.peers.share_episodes(step.episodes)
+        if isinstance(stage := self._stage, FitCallback) and stage.stepping:
+            stage.observe(step)
 
     def scale_reward(self, reward: Tensor) -> Tensor:
         if self.reward_normalizer is not None:
             reward = self.reward_normalizer(reward)
         return reward if self.clip_rewards is None else reward.clamp(-self.clip_rewards, self.clip_rewards)
 
-    # Lightning's hooks, in the order of a fit
-
-    @LightningModule.trainer.setter  # type: ignore[attr-defined]
-    def trainer(self, trainer: Trainer | None) -> None:
-        LightningModule.trainer.fset(self, trainer)  # type: ignore[attr-defined]
-        if trainer is not None:  # Lightning reads its limits, and starts its loggers, before it calls any hook.
-            loop.adapt(trainer)
-
-    def configure_callbacks(self) -> Callback:
-        return loop.OnFailure(self._release_after)
-
-    def prepare_data(self) -> None:
-        """The last hook before Lightning starts the loggers. W&B records the command line, which may hold a secret."""
-        with command_scrubbed():
-            for logger in self.trainer.loggers:
-                if isinstance(logger, WandbLogger):
-                    _ = logger.experiment
-
-    def setup(self, stage: str) -> None:
-        self.trainer.precision_plugin.convert_module(self)  # now, or a float64 checkpoint is rounded as it loads
-
-    def on_fit_start(self) -> None:
-        paused, self._paused = self._paused, None
-        if self.trainer.ckpt_path is None:
-            self.load_initial_weights()
-            if paused is not None:
-                self._go_on_from(paused)
-        self.heed_settings()
-
-    def _go_on_from(self, paused: dict[str, Any]) -> None:
-        """Lightning builds new optimizers for each fit, but a second fit of one model continues the first."""
-        set_globals(paused["globals"])
-        for optimizer, state in zip(self.trainer.optimizers, paused["optimizers"], strict=False):
-            optimizer.state.update({weight: state[weight] for weight in parameters_of(optimizer) if weight in state})
-            optimizer.load_state_dict(optimizer.state_dict())  # which casts it to the weights' precision and device
+    def record_episodes(self, episodes: list[Episode]) -> None:
+        self.reporter.episodes.add(episodes)
+        if self.stop_at_return is not None and self.reporter.episodes.reached(self.stop_at_return):
+            self.clock.reached_goal, self.clock.stop_at = True, self.env_steps
 
     def take_up_settings(self) -> None:
-        super().take_up_settings()
-        if self._rates is not None:
-            self._rates.set(LR_SCHEDULES[self.lr_schedule](self.env_steps / self.total_steps), self._learning_rates())
-            self._plan_epoch()
+        """Bring whatever was derived from the settings up to date with them."""
+        if self.reward_normalizer is not None:
+            self.reward_normalizer.gamma = self.gamma
+        self.dataset.take_up_settings()
+        if isinstance(self._stage, FitCallback):
+            self._stage.take_up_settings()
 
-    def _learning_rates(self) -> list[float]:
-        return [step.learning_rate or self.learning_rate for step in self.update_steps() if isinstance(step, Descend)]
+    def load_initial_weights(self) -> None:
+        """Those of `init_from`, unless the run has begun."""
+        if self.init_from is not None and not self.env_steps:
+            saved = checkpoint.read(checkpoint.find_policy(reveal(self.init_from)))
+            compatibility.require_compatible(self, saved, initial=True)
+            self.load_state_dict(saved["state_dict"])
+
+    def score(self, weights: dict[str, Tensor]) -> float:
+        """The `eval/return` that other weights get in this run's evaluation."""
+        parts = ("dataset", "make_env", "envs", "eval_envs", "test_envs")
+        twin = copy.deepcopy(self, {id(vars(self).get(name)): None for name in parts})
+        twin.load_state_dict(weights)
+        return self.eval_envs.play(self.eval_episodes, self.evaluation_seed(), twin.eval().greedy).metrics()["return"]
+
+    # What Lightning calls. Its other hooks are free for a subclass, which need not call `super()`.
 
     def configure_optimizers(self) -> list[Optimizer]:
         return [
@@ -179,171 +395,58 @@ class RLModule(Run):
     def train_dataloader(self) -> ExperienceDataset:
         return self.dataset  # It yields whole batches in this process, so a DataLoader would only add its overhead.
 
-    def on_train_start(self) -> None:
-        self._reached_goal = self._evaluating = self._stepping = False
-        self._record([])
-        self._join_ranks()
-        if isinstance(strategy := self.trainer.strategy, SharedModel):
-            self._team = Team(strategy, self.dataset, self.reporter, self._record)
-            self._branch_off()
-        if self.finished:
-            log.warning("This run has already finished. To go on, raise total_steps or stop_at_return.")
-        self._inference.clear()
-        self.default_dtype = torch.get_default_dtype()
-        self._pace = loop.Pace(self.trainer)
-        self.dataset.clock = self._pace.clock
-        self.dataset.patience = math.inf if self._pace.batches_limited else loop.STEP_SECONDS
-        if self.compile_setting is True:
-            self.dataset.use_device(self.device)
-            self._resources.callback(self.dataset.use_device, None)
-        self._resources.enter_context(limit_threads(useful_threads(self, self.dataset.batch_size)))
-        self._learner = Learner(self, self.update_steps, traces_updates(self, self.compile_setting), self.updates)
-        self._rates = LearningRates(self.trainer.optimizers, self._learning_rates())
-        if self._team is None or self.trainer.is_global_zero:
-            self._interrupts = self._resources.enter_context(closing(Interrupts(self.trainer, self)))
-        if not self.finished:  # Open all environments now, so that one that cannot be opened twice fails at once.
-            self.dataset.open()
-            if self.eval_episodes and self.trainer.is_global_zero:
-                with globals_kept():  # Many simulators connect only at their first reset.
-                    self._open_evaluator().collector.reset(self.evaluation_seed())
-        self.reporter.start(self.trainer)
-        self._plan_epoch()
-
     def training_step(self, dataloader_iter: Iterator[tuple[Batch | None, int, int]]) -> None:
-        learner, pace, reporter, dataset = self._learner, self._pace, self.reporter, self.dataset
-        assert learner is not None
-        assert self._rates is not None
-        self.heed_settings()
-        if learner.refresh():
-            self._inference.clear()
-        schedule = None if self.lr_schedule == "constant" else LR_SCHEDULES[self.lr_schedule]
-        scheduled_at = -1
-        pace.begin()
-        self._stepping = True
-        for batch, _, _ in loop.fetched_in_full_precision(dataloader_iter, self.trainer):
-            if batch is None:
-                break
-            if scheduled_at != dataset.env_steps:
-                scheduled_at = dataset.env_steps
-                self.follow_schedules()
-                if schedule is not None:
-                    self._rates.set(schedule(scheduled_at / self.total_steps))
-            dataset.learned(results := learner.learn(batch))
-            reporter.updates += 1
-            reporter.losses |= results
-            if learner.on_cpu:  # Elsewhere that would wait for the device, so it is left to the next row of metrics.
-                reporter.check_losses(dataset.env_steps)
-            if dataset.env_steps >= dataset.pause_at or not pace.go_on():
-                break
-        self._stepping = False
+        assert isinstance(self._stage, FitCallback)
+        self._stage.train(dataloader_iter)
 
-    def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
-        assert self._learner is not None
-        self._learner.update.clip_in_place(optimizer)
-
-    def on_train_batch_end(self, *args: Any) -> None:
-        self._pace.save_skipped_checkpoints(*args)
-        if self._team is not None:
-            self._team.flush()
-        if self._interrupts is not None:
-            self._interrupts.check()
-
-    def on_train_epoch_end(self) -> None:
-        team = self._team if self.trainer.is_global_zero else None
-        if team is not None and not self.finished and not loop.is_last_epoch(self.trainer):
-            self._close_epoch()
-            team.catch_up()  # The other workers have not waited for the evaluation, and may have ended the run.
-            if not self.finished:
-                self._evaluated_at = self.env_steps
-                return self._plan_epoch()
-        if team is not None:
-            team.strategy.finish()  # so that the last evaluation is of the final weights
-        self._close_epoch()
-        if self.finished:
-            loop.finish(self.trainer)
-            if not self.updates:
-                log.warning("Nothing was learned: no batch was complete by the end. Raise total_steps.")
-        self._plan_epoch()
-
-    def log(self, *args: Any, **kwargs: Any) -> None:
-        """Lightning cannot tell the size of a batch that it does not hand over itself, so each counts the same."""
-        kwargs["batch_size"] = kwargs.get("batch_size") or 1
-        super().log(*args, **kwargs)
-
-    def on_train_end(self) -> None:
-        if self._interrupts is not None:
-            self._interrupts.close()  # before Lightning puts back the handlers that it found
-
-    def teardown(self, stage: str) -> None:
-        self._release()
-
-    def _collect(self, episodes: list[Episode]) -> None:
-        if self.dataset.ranks > 1 or (self._team is not None and not self.trainer.is_global_zero):
-            self.reporter.outbox += episodes
-        else:
-            self._record(episodes)
-
-    def _record(self, episodes: list[Episode]) -> None:
-        self.reporter.episodes.add(episodes)
-        if self.stop_at_return is not None and self.reporter.episodes.reached(self.stop_at_return):
-            self._reached_goal, self.dataset.stop_at = True, self.env_steps
-
-    def _close_epoch(self) -> None:
-        if self.env_steps > self._evaluated_at or self.updates > self._evaluated_updates:
-            self._report(self._evaluate() if self.eval_episodes and self.trainer.is_global_zero else {})
-            self._evaluated_at, self._evaluated_updates = self.env_steps, self.updates
-
-    def _plan_epoch(self) -> None:
-        next_evaluation = (self._evaluated_at // self.eval_interval + 1) * self.eval_interval
-        self.dataset.stop_at = self.env_steps if self.reached_goal else min(next_evaluation, self.total_steps)
-
-    def score(self, weights: dict[str, Tensor]) -> float:
-        """The `eval/return` that other weights get in this fit's evaluation."""
-        evaluator = self._open_evaluator()
-        evaluator.act = self.with_weights(weights).greedy
-        try:
-            return self._play(evaluator)["return_mean"]
-        finally:
-            evaluator.act = self.greedy
-
-    def _open_evaluator(self) -> Evaluator:
-        if self._evaluator is None:
+    def val_dataloader(self) -> EvaluationDataset | list[Any]:
+        if self.eval_episodes:
             episodes = 1 if self.trainer.fast_dev_run else self.eval_episodes
-            with globals_kept():
-                self._evaluator = self._resources.enter_context(closing(Evaluator(self, episodes)))
-        return self._evaluator
+            return EvaluationDataset(self.eval_envs, episodes, self.evaluation_seed)
+        if loop.is_fitting(self):
+            return []
+        raise ConfigError("There is nothing to validate, because eval_episodes is 0. Use trainer.test.")
 
-    def _play(self, evaluator: Evaluator) -> dict[str, float]:
-        self._evaluating = True  # and still so after an exception, for the save that follows
-        if self._interrupts is not None and self._interrupts.alone:
-            self._interrupts.check()
-        result = evaluator(self.evaluation_seed())
-        self._evaluating = False
-        return result
+    def test_dataloader(self) -> EvaluationDataset:
+        """The episodes of `lit-rl evaluate`, which neither training nor evaluation has seen."""
+        episodes = 1 if self.trainer.fast_dev_run else self.test_episodes
+        return EvaluationDataset(self.test_envs, episodes, partial(seed_for, 0, Stream.TEST_ENVS))
 
-    def _evaluate(self) -> dict[str, float]:
-        self._play(evaluator := self._open_evaluator())
-        self.reporter.write_table(self.trainer, "eval/episodes", evaluator.played)
-        return evaluator.metrics("eval")
+    def validation_step(self, batch: Evaluation, batch_idx: int) -> None:
+        """`batch` holds the episodes that were played. Their metrics are logged whatever an override does."""
+        if not isinstance(batch, Evaluation):
+            raise ConfigError("Evaluation plays episodes and takes no data. Choose its data with eval_env_kwargs.")
 
-    def _report(self, metrics: dict[str, float]) -> None:
-        if self.dataset.ranks > 1:
-            episodes, metrics = self.reporter.pool(self.dataset.gather, metrics)
-            self._record(episodes)
-        self.reporter.write(self.trainer, self.env_steps, metrics | self.schedule_metrics())
+    def test_step(self, batch: Evaluation, batch_idx: int) -> None:
+        RLModule.validation_step(self, batch, batch_idx)
 
-    def _release_after(self, exception: BaseException) -> None:
-        with suppress(Exception):  # A broken environment may not close, and other callbacks are still to run.
-            self._release()
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
+        """Lightning's, with a check for damage and the doubtful settings that only the run folder keeps."""
+        if isinstance(checkpoint_path, str | PathLike) and (file := Path(checkpoint_path)).is_file():
+            kwargs = private_config.withheld(file) | kwargs
+        return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
 
-    def _release(self) -> None:
-        self.reporter.stop()
-        if self._learner is not None:
-            states = [dict(optimizer.state) for optimizer in self.trainer.optimizers]
-            self._paused = {"optimizers": states, "globals": get_globals()}
-        vars(self).pop("_pace", None)
-        self._inference.clear()  # whose graphs were planned for this fit's threads
-        self._learner = self._evaluator = self._team = self._interrupts = self._rates = self.dataset.count_steps = None
-        self.dataset.suspend()
-        self.dataset.stop_at, self.dataset.patience, self.dataset.pause_at = self.total_steps, math.inf, math.inf
-        self._resources.close()
+    def _stage_callback(self, trainer: Trainer) -> StageCallback:
+        return (FitCallback if loop.is_fitting(self) else StageCallback)(trainer, self)
+
+    def _save_state(self, checkpoint: dict[str, Any]) -> None:
+        state.save(self, checkpoint)
+
+    def _load_state(self, checkpoint: dict[str, Any]) -> None:
+        state.load(self, checkpoint)
+
+    def on_move(self) -> None:
+        self.inference.clear()  # A move or a cast replaces the tensors that traced graphs are bound to.
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Some parts share their name with the setting that picks them, as `critic` and `noise` do.
+        is_part = isinstance(value, torch.nn.Module | GaussianNoise)
+        if self.is_setting(name) and not is_part and not settings.is_being_built(self):
+            value = self.changes.record(name, value)
+        super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy that a callback makes as a fit starts, such as for weight averaging, gets no second replay."""
+        left_out = {"_stage", "peers", *["dataset"] * (self._stage is not None and not self.env_steps)}
+        return {name: value for name, value in super().__getstate__().items() if name not in left_out}

@@ -87,8 +87,7 @@ class ReplayModule(RLModule):
         return self.greedy(obs)
 
     def explore(self, obs: Arrays, memory: np.ndarray) -> np.ndarray:
-        dataset = self.dataset
-        if dataset.env_steps < dataset.learning_starts:
+        if self.clock.env_steps < self.dataset.learning_starts:
             return self.random_actions(obs, np.arange(self.num_envs))
         return self.behave(obs)
 
@@ -124,7 +123,7 @@ class ReplayModule(RLModule):
 
     def make_buffer(self) -> ReplayBuffer:
         capacity = self.replay_capacity
-        copies = self._trainer.num_devices if self._trainer else 1  # Each worker has a replay of its own.
+        copies = self.trainer.num_devices if self.has_trainer else 1  # Each worker has a replay of its own.
         each, limit = slot_bytes(self.layout, self.actions), memory_limit()
         if copies * capacity * each > limit:
             raise ConfigError(

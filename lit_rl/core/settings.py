@@ -42,7 +42,7 @@ LIVE: dict[str, Check] = {
 }
 RESUMABLE = set(
     "env env_kwargs wrappers subprocesses compile optimizer normalize_rewards "
-    "eval_episodes eval_num_envs eval_max_steps "
+    "eval_env eval_env_kwargs eval_wrappers test_env_kwargs eval_episodes test_episodes eval_num_envs eval_max_steps "
     "learning_starts prioritized_replay priority_alpha priority_beta loss double policy_delay "
     "noise noise_scale noise_final_scale ou_theta ou_dt episodes_per_update bptt_steps sequence_length".split()
 )
@@ -61,13 +61,45 @@ def fixed(algorithm: type) -> set[str]:
     return built_in(algorithm).keys() - LIVE.keys() - RESUMABLE
 
 
+class Changes:
+    """Tracks changes to a model's settings, made through its attributes or its `hparams`.
+
+    Attributes:
+        replaced: The settings that have changed since the model was built, as they were then.
+        pending: Whether the model has yet to take up a change.
+    """
+
+    def __init__(self, module: Any) -> None:
+        self.module, self._known, self.pending = module, dict(module.hparams), False
+        self.replaced: dict[str, Any] = {}
+
+    def record(self, name: str, value: Any) -> Any:
+        """Check a new value, and give it in its proper type."""
+        value = _checked_change(self.module, name, value)
+        self.replaced.setdefault(name, self._known[name])
+        self.module.store_setting(name, value)
+        self._known[name], self.pending = self.module.hparams[name], True
+        return value
+
+    def heed(self) -> None:
+        """Have the model take up whatever has changed since the last call."""
+        hparams = self.module.hparams
+        if hparams != self._known:
+            for name, value in list(hparams.items()):
+                if self._known.setdefault(name, value) != value:
+                    hparams[name] = self._known[name]  # in case it is refused
+                    setattr(self.module, name, value)
+        if self.pending:
+            self.module.take_up_settings()
+            self.pending = False
+
+
 def is_being_built(module: object) -> bool:
     frames = (frame for frame, _ in traceback.walk_stack(None) if frame.f_code.co_name == "__init__")
     return any(frame.f_locals.get("self") is module for frame in frames)
 
 
-def checked_change(module: object, name: str, value: Any) -> Any:
-    """A new value for a setting of an existing model, in its proper type."""
+def _checked_change(module: object, name: str, value: Any) -> Any:
     own = name not in built_in(type(module))  # type: ignore[arg-type]
     if own and hasattr(module, name):
         return value

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, Literal
 
 from torch import Tensor, nn
 
@@ -27,6 +27,7 @@ class Descend:
     loss: Callable[[Any], Loss]
     learning_rate: float | None = None
     every: int = 1
+    unit: ClassVar[str] = "updates"
 
     def evaluate(self, batch: Any) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss, and the metrics to log."""
@@ -38,12 +39,13 @@ class Descend:
 
 @dataclass
 class Follow:
-    """Move `target` a fraction `tau` of the way to `source`, in one of `every` updates."""
+    """Move `target` a fraction `tau` of the way to `source`, once in `every` updates or environment steps."""
 
     target: nn.Module
     source: nn.Module
     tau: float
     every: int = 1
+    unit: Literal["updates", "env_steps"] = "updates"
 
 
 UpdateStep = Descend | Follow

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from lit_rl.data.episode_tracker import Episode as Episode
-from lit_rl.data.episode_tracker import EpisodeTracker
-from lit_rl.data.restorers import Restorer
+from lit_rl.data.episode_tracker import Episode, EpisodeTracker
+from lit_rl.data.restorers import Position, Restorer
 from lit_rl.envs.actions import Actions
 from lit_rl.envs.scorekeeper import GOES_ON
 from lit_rl.envs.spaces.masks import MASK, leaves_a_choice
 from lit_rl.envs.spaces.observations import Arrays, FrameStack, ObservationLayout, all_finite, assign, select
+from lit_rl.envs.vector.access import Assignment
 from lit_rl.utils.errors import ConfigError, NotFiniteError
 from lit_rl.utils.seeds import env_seeds
 
@@ -30,6 +30,7 @@ class Step(NamedTuple):
     ended: np.ndarray  # [K], the indices of those environments
     final_obs: Arrays  # [K, ...], the last observations of those episodes; an empty tuple if K is 0
     final_memory: np.ndarray  # [K, M], the policy's memory as those episodes ended
+    lengths: np.ndarray  # [K], the steps that those episodes took
     episodes: list[Episode]  # those to report, which leaves out the lost lives of a game that goes on
     finished: list[int]  # the environment of each
 
@@ -51,10 +52,10 @@ class Collector:
         frames: FrameStack,
         gamma: float,
         memory_size: int,
-        history: Restorer,
+        restorer: Restorer,
     ) -> None:
         self.envs, self.layout, self.actions, self.frames = envs, layout, actions, frames
-        self.num_envs, self.history = envs.num_envs, history
+        self.num_envs, self.restorer = envs.num_envs, restorer
         self.tracker, self.mid_game = EpisodeTracker(), False
         self.set_gamma(gamma)
         self.memory = np.zeros((self.num_envs, memory_size), np.float32)
@@ -67,7 +68,7 @@ class Collector:
     def reset(self, seed: np.random.SeedSequence) -> None:
         """Start a new episode in each environment, each on a random stream of its own."""
         obs, info = self.envs.reset(seed=env_seeds(seed, self.num_envs))  # type: ignore[arg-type]
-        self.history.begin(info)
+        self.restorer.begin(info)
         self.mid_game = GOES_ON in info or self.tracker.infers_lives
         self.tracker.lives.clear()
         self.returns = np.zeros(self.num_envs)
@@ -96,7 +97,7 @@ class Collector:
         self.steps += 1
         self.returns += reward
         obs, next_obs = self.obs, self.frames.push(self.obs, frames)
-        discount, final_memory = self._discount, self._no_memory
+        discount, final_memory, lengths = self._discount, self._no_memory, ended
         finished: list[int] = []
         episodes: list[Episode] = []
         final_obs: Arrays = ()
@@ -108,8 +109,11 @@ class Collector:
             finished, episodes = self.tracker.finish(ended, self.returns[ended], lengths, terminated, info)
             self.returns[ended], self._started[ended], self.memory[ended] = 0.0, self.steps, 0.0
         self.obs = next_obs
-        self.history.add(self.frames.newest(obs)[: len(self.layout.parts)], action, reward, ended, info)
-        return Step(obs, action, reward, discount, next_obs, ended, final_obs, final_memory, episodes, finished)
+        step = Step(
+            obs, action, reward, discount, next_obs, ended, final_obs, final_memory, lengths, episodes, finished
+        )
+        self.restorer.add(self.frames.newest(obs)[: len(self.layout.parts)], step, info, self._started)
+        return step
 
     @property
     def lengths(self) -> np.ndarray:
@@ -138,12 +142,13 @@ class Collector:
 
     def get_state(self) -> dict[str, Any]:
         own = {name: copy.deepcopy(getattr(self, name)) for name in _STATE}
-        return own | {"history": self.history.get_state()}
+        return own | {"history": self.restorer.get_state()}
 
-    def restore(self, state: dict[str, Any], mid_step: bool, own_episodes: bool) -> bool:
+    def restore(self, state: dict[str, Any], assignments: list[Assignment], mid_step: bool, replay: bool) -> bool:
         """Whether the episodes go on exactly. If not, a `reset` must follow, which keeps what outlasts an episode."""
-        history = state["history"] | {"whole": not mid_step, "own_episodes": own_episodes}
-        if not self.history.restore(history, self.layout, self.frames.newest(state["obs"]), state["returns"]):
+        frames = self.frames.newest(state["obs"])
+        position = Position(frames, state["returns"], state["_started"], assignments, mid_step, replay)
+        if not self.restorer.restore(state["history"], self.layout, position):
             return False
         for name in _STATE:
             setattr(self, name, state[name])

@@ -10,14 +10,14 @@ from torch import Tensor
 
 from lit_rl.data.batches import Transitions, map_tensors, unstack, worth_gathering
 from lit_rl.data.collector import Collector, Step
-from lit_rl.data.datasets import Agent, ExperienceDataset
+from lit_rl.data.datasets import Algorithm, ExperienceDataset
 from lit_rl.data.replay import PrioritizedBuffer, ReplayBuffer
 from lit_rl.utils.errors import ConfigError
 
 TD_ERRORS = "train/td_errors"
 
 
-class ReplayAgent(Agent, Protocol):
+class ReplayAlgorithm(Algorithm, Protocol):
     batch_size: int
     learning_starts: int
     train_freq: int
@@ -32,24 +32,28 @@ class ReplayAgent(Agent, Protocol):
 class ReplayDataset(ExperienceDataset):
     """After the warm-up, `gradient_steps` minibatches from replay for every `train_freq` steps of the environments."""
 
-    agent: ReplayAgent
+    algorithm: ReplayAlgorithm
 
-    def __init__(self, agent: ReplayAgent) -> None:
-        super().__init__(agent)
-        self.buffer, self._capacity = agent.make_buffer(), agent.replay_capacity
-        self.batches_due, self.learning_starts = 0, agent.learning_starts
+    def __init__(self, algorithm: ReplayAlgorithm) -> None:
+        super().__init__(algorithm)
+        self.buffer, self._capacity = algorithm.make_buffer(), algorithm.replay_capacity
+        self.batches_due, self.learning_starts = 0, algorithm.learning_starts
         self._gathered: deque[Transitions] = deque()  # the next few of a round
-        self._positions = np.zeros((0, agent.batch_size), np.int64)  # whose last rows are theirs
+        self._positions = np.zeros((0, algorithm.batch_size), np.int64)  # whose last rows are theirs
         self.take_up_settings()
 
     def take_up_settings(self) -> None:
         super().take_up_settings()
-        agent, drawn = self.agent, self._drawn()
-        if self._capacity != agent.replay_capacity:
-            state, self._capacity, self.buffer = self.buffer.get_state(), agent.replay_capacity, agent.make_buffer()
+        algorithm, drawn = self.algorithm, self._drawn()
+        if self._capacity != algorithm.replay_capacity:
+            state, self._capacity, self.buffer = (
+                self.buffer.get_state(),
+                algorithm.replay_capacity,
+                algorithm.make_buffer(),
+            )
             self.buffer.set_state(state)
-        buffer, self.batch_size = self.buffer, agent.batch_size
-        buffer.n_steps, self.period = agent.n_steps, agent.train_freq * agent.num_envs
+        buffer, self.batch_size = self.buffer, algorithm.batch_size
+        buffer.n_steps, self.period = algorithm.n_steps, algorithm.train_freq * algorithm.num_envs
         self.prioritized = buffer if isinstance(buffer, PrioritizedBuffer) else None
         obs_bytes = buffer.stack.size * sum(leaf[0].nbytes for leaf in buffer.frames)
         # Priorities change with each update, so nothing can be drawn by them ahead of time.
@@ -68,9 +72,9 @@ class ReplayDataset(ExperienceDataset):
 
     def add(self, step: Step) -> None:
         self.buffer.add(step)
-        round_over = self.own_steps % self.period == 0 or self.env_steps >= self.agent.total_steps
-        if round_over and self.env_steps > self.learning_starts:
-            self.batches_due = self.agent.gradient_steps
+        round_over = self.clock.own_steps % self.period == 0 or self.clock.env_steps >= self.clock.total_steps
+        if round_over and self.clock.env_steps > self.learning_starts:
+            self.batches_due = self.algorithm.gradient_steps
 
     def ready(self) -> bool:
         return self.batches_due > 0
@@ -79,10 +83,10 @@ class ReplayDataset(ExperienceDataset):
         count, self.batches_due = min(self.batches_due, self._at_once), self.batches_due - 1
         if not self._gathered:
             if self.prioritized is not None:
-                self.prioritized.progress = self.agent.progress
+                self.prioritized.progress = self.clock.progress
             if count == 1:
-                return self.buffer.sample(self.batch_size, self.agent.rng)
-            self._gather(self.buffer.draw(count * self.batch_size, self.agent.rng))
+                return self.buffer.sample(self.batch_size, self.algorithm.rng)
+            self._gather(self.buffer.draw(count * self.batch_size, self.algorithm.rng))
         return self._gathered.popleft()
 
     def _gather(self, positions: np.ndarray) -> None:
@@ -100,8 +104,11 @@ class ReplayDataset(ExperienceDataset):
         if drawn.shape[1] == self.batch_size and drawn.max() < len(self.buffer):
             self._gather(drawn.flatten())
 
-    def use_device(self, device: torch.device | None) -> None:
+    def on_fit_start(self, device: torch.device | None) -> None:
         self.buffer.use_device(device)
+
+    def on_fit_end(self) -> None:
+        self.buffer.use_device(None)
 
     def learned(self, results: dict[str, Tensor]) -> None:
         if self.prioritized is not None:
@@ -125,5 +132,5 @@ class ReplayDataset(ExperienceDataset):
         self.batches_due = state["batches_due"]
         self.buffer.set_state(state["replay"])
         self._gather_again(state["drawn"])
-        if self.env_steps > state["learning_starts"]:  # A longer run's longer warm-up must not start it again.
+        if self.clock.env_steps > state["learning_starts"]:  # A longer run's longer warm-up must not start it again.
             self.learning_starts = min(self.learning_starts, state["learning_starts"])

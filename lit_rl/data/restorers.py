@@ -1,7 +1,7 @@
 """Bringing environments back to where they were, without pickling them."""
 
 import copy
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
@@ -9,87 +9,91 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from lit_rl.data.step_log import StepLog
 from lit_rl.envs.carryover import decode_states, encode_states
 from lit_rl.envs.spaces.observations import Arrays, ObservationLayout
+from lit_rl.envs.vector.access import Assignment
 from lit_rl.envs.vector.restorable import START, Recording, Start, digests
 
 # The actions of longer episodes are not kept, so that memory stays flat in one that never ends.
 MAX_EPISODE_STEPS = 100_000
 
 
+class Position(NamedTuple):
+    """Where the environments were."""
+
+    frames: Arrays  # their latest observations
+    returns: np.ndarray  # of the episodes under way
+    started: np.ndarray  # the step at which each of those began
+    assignments: list[Assignment]
+    mid_step: bool  # whether they had been given an action, and had not answered
+    replay: bool  # If false, only what outlasts an episode is to come back.
+
+
 class Restorer:
-    """For a vector environment of its own making, which can be restored if it has a `state_dict`."""
+    """For a natively vectorised environment, which can be restored if it has a `state_dict`."""
 
     def __init__(self, envs: Any) -> None:
         self.envs = envs
 
     def begin(self, info: dict[str, Any]) -> None:
-        """After a reset of all environments."""
+        """Called after a reset of all environments."""
 
-    def add(
-        self, frames: Arrays, action: np.ndarray, reward: np.ndarray, ended: np.ndarray, info: dict[str, Any]
-    ) -> None:
-        """After each step, with the frames that it acted on."""
+    def add(self, frames: Arrays, step: Any, info: dict[str, Any], started: np.ndarray) -> None:
+        """Called after each step, with the frames that it acted on."""
 
     def get_state(self) -> dict[str, Any]:
         return {"own": copy.deepcopy(self.envs.state_dict())} if hasattr(self.envs, "state_dict") else {}
 
-    def restore(self, state: dict[str, Any], layout: ObservationLayout, frames: Arrays, returns: np.ndarray) -> bool:
-        """Whether the environments are back at those frames and returns. If not, they need a reset.
-
-        `state["own_episodes"]` is false in a process that takes up only what outlasts an episode.
-        """
+    def restore(self, state: dict[str, Any], layout: ObservationLayout, position: Position) -> bool:
+        """Whether the environments are back at that position. If not, they need a reset."""
         if "own" in state:
             self.envs.load_state_dict(state["own"])
-        return "own" in state and state["whole"] and state["own_episodes"]
+        return "own" in state and position.replay and not position.mid_step
 
 
 class ReplayRestorer(Restorer):
-    """For single environments: how each began its episode, and the steps since. Playing those again restores it."""
+    """For single environments. It records how each began its episode and the steps since, and plays those again."""
 
     def begin(self, info: dict[str, Any]) -> None:
         self.starts, self.steps = info[START], StepLog()
-        self.first_steps = np.zeros(self.envs.num_envs, np.int64)
 
-    def add(
-        self, frames: Arrays, action: np.ndarray, reward: np.ndarray, ended: np.ndarray, info: dict[str, Any]
-    ) -> None:
+    def add(self, frames: Arrays, step: Any, info: dict[str, Any], started: np.ndarray) -> None:
         log = self.steps
-        log.append(action, *digests(frames), reward)
-        if len(ended):
-            self.starts[ended], self.first_steps[ended] = info[START][ended], log.end
-            log.start = max(log.start, int(self.first_steps.min()))
+        log.append(step.action, *digests(frames), step.reward)
+        if len(ended := step.ended):
+            self.starts[ended], log.start = info[START][ended], max(log.start, int(started.min()))
         if len(log) > MAX_EPISODE_STEPS:
             log.start += 1
 
     def get_state(self) -> dict[str, Any]:
         starts = [vars(start) | {"generators": encode_states(start.generators)} for start in self.starts]
-        return {"starts": starts, "first_steps": self.first_steps.copy(), "actions": self.steps.get_state()}
+        return {"starts": starts, "actions": self.steps.get_state()}
 
-    def restore(self, state: dict[str, Any], layout: ObservationLayout, frames: Arrays, returns: np.ndarray) -> bool:
+    def restore(self, state: dict[str, Any], layout: ObservationLayout, position: Position) -> bool:
         if "starts" not in state:
             return False
         starts = [Start(**start | {"generators": decode_states(start["generators"])}) for start in state["starts"]]
         self.begin({START: np.array(starts)})
-        saved, first_steps = StepLog(), state["first_steps"]
-        saved.set_state(state["actions"])
-        if first_steps.min() < saved.start or not state["own_episodes"]:
+        self.steps.set_state(state["actions"])
+        if position.started.min() < self.steps.start or not position.replay:
             self.envs.call("load_own_states", starts)
             return False
-        recordings = []
-        for env, first in enumerate(first_steps):
-            actions, *results = saved.read(np.arange(first, saved.end), env) or [np.zeros(0)]
-            steps = [list(step) for step in zip(*results, strict=True)] if results else None
-            recordings.append(Recording(starts[env], actions, steps))
-        replayed = self.envs.call("replay", recordings)
+        replayed = self.envs.call("replay", [self._recording(env, position) for env in range(len(starts))])
         if None in replayed:
             return False
         observations, totals, seen = zip(*replayed, strict=True)
-        self._take_up(saved, first_steps, seen, frames[: len(layout.parts)])
-        return all(map(np.array_equal, (np.array(totals), *layout.stack(observations)), (returns, *frames)))
+        self._complete_log(position.started, seen, position.frames[: len(layout.parts)])
+        reached = (np.array(totals), *layout.stack(observations))
+        return all(map(np.array_equal, reached, (position.returns, *position.frames)))
 
-    def _take_up(self, saved: StepLog, first_steps: np.ndarray, steps: Any, frames: Arrays) -> None:
-        """Go on with the saved log. One of format 2 has only actions, and gains the other columns from the replay."""
-        self.steps, self.first_steps = saved, first_steps
-        if len(saved.columns) == 1:
+    def _recording(self, env: int, position: Position) -> Recording:
+        first = int(position.started[env])
+        actions, *results = self.steps.read(np.arange(first, self.steps.end), env) or [np.zeros(0)]
+        steps = [list(step) for step in zip(*results, strict=True)] if results else None
+        own = [each for each in position.assignments if each.indices is None or env in each.indices]
+        return Recording(self.starts[env], actions, steps, [each._replace(step=each.step - first) for each in own])
+
+    def _complete_log(self, first_steps: np.ndarray, steps: Any, frames: Arrays) -> None:
+        """A log of format 2 has only actions. It gains the other columns from the replay."""
+        if len((saved := self.steps).columns) == 1:
             likes = (*digests(frames), np.zeros(len(first_steps)))
             saved.columns += [np.zeros((saved.capacity, *like.shape), like.dtype) for like in likes]
             for env, first in enumerate(first_steps):

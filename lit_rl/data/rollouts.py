@@ -10,7 +10,7 @@ import torch
 
 from lit_rl.data.batches import Minibatch, Rollout, Stretch
 from lit_rl.data.collector import Collector, Step
-from lit_rl.data.datasets import Agent, ExperienceDataset, Gather
+from lit_rl.data.datasets import Algorithm, ExperienceDataset
 from lit_rl.data.minibatches import MinibatchSampler
 from lit_rl.data.restorers import MAX_EPISODE_STEPS
 from lit_rl.data.step_log import StepLog
@@ -19,11 +19,11 @@ from lit_rl.nn.preprocess import Preprocessor
 from lit_rl.utils.errors import ConfigError
 
 
-class Actor(Agent, Protocol):
+class OnPolicyAlgorithm(Algorithm, Protocol):
     preprocess: Preprocessor
 
 
-class Critic(Actor, Protocol):
+class ActorCriticAlgorithm(OnPolicyAlgorithm, Protocol):
     n_steps: Any
 
     def value_of(self, obs: Arrays, memory: np.ndarray) -> np.ndarray: ...
@@ -35,12 +35,12 @@ class OnPolicyDataset(ExperienceDataset):
     Observations are kept as they were normalised for acting, so the losses see the policy that played.
     """
 
-    agent: Actor
+    algorithm: OnPolicyAlgorithm
     saved: tuple[str, ...]  # the attributes that a checkpoint holds besides
     first_leaf: int  # the log's column at which the observation starts
 
-    def __init__(self, agent: Actor) -> None:
-        super().__init__(agent)
+    def __init__(self, algorithm: OnPolicyAlgorithm) -> None:
+        super().__init__(algorithm)
         self.log = StepLog()
         self.epochs: MinibatchSampler | None = None
         self.played: torch.Tensor | None = None  # as `MinibatchSampler.begin` takes it, for the latest rollout
@@ -51,10 +51,9 @@ class OnPolicyDataset(ExperienceDataset):
     @abstractmethod
     def take_rollout(self) -> Rollout: ...
 
-    def join(self, ranks: int, gather: Gather) -> None:
-        """Checkpoints of release 0.1.0 hold only raw observations. By this time their statistics are loaded too."""
-        super().join(ranks, gather)
-        normalize, columns = self.agent.preprocess.with_normalized, self.log.columns
+    def on_fit_start(self, device: torch.device | None) -> None:
+        """Checkpoints of format 2 hold only raw observations. By this time their statistics are loaded too."""
+        normalize, columns = self.algorithm.preprocess.with_normalized, self.log.columns
         if columns:
             columns[self.first_leaf :] = normalize(tuple(columns[self.first_leaf :]))
         if self.epochs and (rollout := self.epochs.rollout) is not None:
@@ -75,13 +74,13 @@ class OnPolicyDataset(ExperienceDataset):
             return self.take_rollout()
         if not self.epochs:
             rollout = self.take_rollout()
-            self.epochs.begin(rollout, lambda count: max(self.gather(count)), self.played)
+            self.epochs.begin(rollout, lambda count: max(self.algorithm.peers.gather(count)), self.played)
         return self.epochs.take()
 
     def learned(self, results: dict[str, torch.Tensor]) -> None:
         if not self.epochs or (target := self.epochs.agent.target_kl) is None:
             return
-        if fmean(self.gather(float(results["train/approx_kl"]))) > 1.5 * target:
+        if fmean(self.algorithm.peers.gather(float(results["train/approx_kl"]))) > 1.5 * target:
             self.epochs.clear()
 
     def get_state(self) -> dict[str, Any]:
@@ -101,15 +100,15 @@ class OnPolicyDataset(ExperienceDataset):
 class RolloutDataset(OnPolicyDataset):
     """The agent's `n_steps` steps of every environment, whatever episodes they belong to."""
 
-    agent: Critic
+    algorithm: ActorCriticAlgorithm
     saved = ("first_memory", "last_obs", "last_memory")
     first_leaf = 5
 
-    def __init__(self, agent: Critic) -> None:
-        super().__init__(agent)
+    def __init__(self, algorithm: ActorCriticAlgorithm) -> None:
+        super().__init__(algorithm)
         self.last_obs: Arrays = ()
-        self.first_memory = self.last_memory = np.zeros((agent.num_envs, agent.memory_size), np.float32)
-        self._all, self._none = np.ones(agent.num_envs, np.float32), np.zeros(agent.num_envs, np.float32)
+        self.first_memory = self.last_memory = np.zeros((algorithm.num_envs, algorithm.memory_size), np.float32)
+        self._all, self._none = np.ones(algorithm.num_envs, np.float32), np.zeros(algorithm.num_envs, np.float32)
 
     def start(self, collector: Collector) -> None:
         self.log.start, self.first_memory = self.log.end, collector.memory.copy()
@@ -121,20 +120,20 @@ class RolloutDataset(OnPolicyDataset):
             continues[step.ended] = 0.0
             for index in step.discount[step.ended].nonzero()[0]:  # episodes that a time limit cut
                 row, env = slice(index, index + 1), step.ended[index]
-                value = self.agent.value_of(select(step.final_obs, row), step.final_memory[row])
+                value = self.algorithm.value_of(select(step.final_obs, row), step.final_memory[row])
                 cut_value[env] = step.discount[env] * value.item()
-        obs = self.agent.preprocess.with_normalized(step.obs)
+        obs = self.algorithm.preprocess.with_normalized(step.obs)
         self.log.append(step.action, step.reward, step.discount, continues, cut_value, *obs)
-        assert self.collector is not None
-        self.last_obs, self.last_memory = step.next_obs, self.collector.memory.copy()
+        assert self.envs.running is not None
+        self.last_obs, self.last_memory = step.next_obs, self.envs.running.memory.copy()
 
     def has_rollout(self) -> bool:
-        return len(self.log) >= self.agent.n_steps
+        return len(self.log) >= self.algorithm.n_steps
 
     @property
     def batch_size(self) -> int:  # type: ignore[override]
         epochs = self.epochs
-        return self.agent.n_steps * self.agent.num_envs if epochs is None else epochs.runs * epochs.length
+        return self.algorithm.n_steps * self.algorithm.num_envs if epochs is None else epochs.runs * epochs.length
 
     def change_discounts(self, gamma: float) -> None:
         if self.log.columns:
@@ -144,11 +143,12 @@ class RolloutDataset(OnPolicyDataset):
 
     def take_rollout(self) -> Rollout:
         action, reward, discount, continues, cut_value, *obs = self.log.read()
-        last_obs = self.agent.preprocess.with_normalized(self.last_obs)
+        last_obs = self.algorithm.preprocess.with_normalized(self.last_obs)
         rollout = Rollout(
             obs=tuple(_join(leaf, last[None]) for leaf, last in zip(obs, last_obs, strict=True)),
             action=torch.from_numpy(action),
-            reward=self.agent.scale_reward(torch.from_numpy(reward.astype(np.float32))) + torch.from_numpy(cut_value),
+            reward=self.algorithm.scale_reward(torch.from_numpy(reward.astype(np.float32)))
+            + torch.from_numpy(cut_value),
             discount=torch.from_numpy(discount.astype(np.float32) * continues),
             weight=torch.full(reward.shape, 1 / reward.size),
             memory=torch.from_numpy(self.first_memory),
@@ -167,60 +167,54 @@ class EpisodeDataset(OnPolicyDataset):
     Among several ranks, one that has its episodes stops acting until all have theirs.
     """
 
-    saved = ("first_steps", "finished", "log_probs", "first_memory", "last_memory")
+    saved = ("finished", "log_probs", "first_memory", "last_memory")
     first_leaf = 3
 
-    def __init__(self, agent: Actor, episodes_per_batch: int) -> None:
-        super().__init__(agent)
+    def __init__(self, algorithm: OnPolicyAlgorithm, episodes_per_batch: int) -> None:
+        super().__init__(algorithm)
         self.episodes_per_batch = episodes_per_batch
-        self.first_steps = np.zeros(agent.num_envs, np.int64)  # of the episodes under way
         self.finished: list[Arrays] = []  # in chunks: each one's environment, first step, length and final observation
         # For `epochs`: those of the log's steps before the latest rollout, and the policy's memory then and now.
-        self.log_probs = np.zeros((0, agent.num_envs), np.float32)
-        self.first_memory = self.last_memory = np.zeros((agent.num_envs, agent.memory_size), np.float32)
-        self._all_have_theirs = True
+        self.log_probs = np.zeros((0, algorithm.num_envs), np.float32)
+        self.first_memory = self.last_memory = np.zeros((algorithm.num_envs, algorithm.memory_size), np.float32)
+        self._has_episodes, self._acting_ranks = False, 1
 
-    def join(self, ranks: int, gather: Gather) -> None:
-        super().join(ranks, gather)
-        self._compare()
+    def on_fit_start(self, device: torch.device | None) -> None:
+        super().on_fit_start(device)
+        self._ask_ranks()
 
-    def _compare(self) -> None:
-        if self.ranks > 1:
-            have_theirs = self.gather(self._has_episodes())
-            self.acting_ranks, self._all_have_theirs = have_theirs.count(False), all(have_theirs)
+    def _ask_ranks(self) -> None:
+        self._has_episodes = sum([len(chunk[0]) for chunk in self.finished]) >= self.episodes_per_batch
+        self._acting_ranks = self.algorithm.peers.gather(self._has_episodes).count(False)
 
-    def _act(self) -> None:
-        if self.ranks == 1:
-            return super()._act()
-        if self.collector is not None and self._has_episodes():
-            self._advance(0)
-            self.agent.observe(None)
+    def act(self) -> None:
+        if self._has_episodes and self.envs.running is not None:  # This rank waits for the others.
+            self.count(0)
+            self.algorithm.observe(None)
         else:
-            super()._act()
-        self._compare()
+            super().act()
+        self._ask_ranks()
+
+    def count(self, own_steps: int) -> None:
+        self.algorithm.peers.count_steps(own_steps, self._acting_ranks)
 
     def start(self, collector: Collector) -> None:
-        self.first_steps[:] = self.log.end
+        """The steps of earlier episodes that did not end are dropped with the next rollout."""
 
     def add(self, step: Step) -> None:
-        self.log.append(step.action, step.reward, step.discount, *self.agent.preprocess.with_normalized(step.obs))
-        if self.epochs is not None and self.collector is not None:
-            self.last_memory = self.collector.memory.copy()
+        self.log.append(step.action, step.reward, step.discount, *self.algorithm.preprocess.with_normalized(step.obs))
+        if self.epochs is not None and self.envs.running is not None:
+            self.last_memory = self.envs.running.memory.copy()
         if len(step.ended):
-            first = self.first_steps[step.ended]
-            self.finished.append((step.ended, first, self.log.end - first, *step.final_obs))
-            self.first_steps[step.ended] = self.log.end
-        if len(self.log) > MAX_EPISODE_STEPS and self.log.end - self.first_steps.min() > MAX_EPISODE_STEPS:
+            self.finished.append((step.ended, self.log.end - step.lengths, step.lengths, *step.final_obs))
+        if len(self.log) > MAX_EPISODE_STEPS and self.envs.lengths.max() > MAX_EPISODE_STEPS:
             raise ConfigError(
                 f"An episode has not ended after {MAX_EPISODE_STEPS:,} steps, and this algorithm learns from whole "
                 "ones. Set a time limit, with env_kwargs.max_episode_steps or gymnasium.wrappers.TimeLimit."
             )
 
     def has_rollout(self) -> bool:
-        return self._has_episodes() if self.ranks == 1 else self._all_have_theirs
-
-    def _has_episodes(self) -> bool:
-        return sum([len(chunk[0]) for chunk in self.finished]) >= self.episodes_per_batch
+        return not self._acting_ranks
 
     def take_rollout(self) -> Rollout:
         count = self.episodes_per_batch
@@ -229,23 +223,23 @@ class EpisodeDataset(OnPolicyDataset):
         # A power of two keeps the number of shapes, and so of compiled graphs, small.
         steps = np.arange(max(8, 1 << (int(length.max()) - 1).bit_length()) + 1)[:, None]
         action, reward, discount, *obs = self.log.read(first + steps % length, env)
-        for leaf, final in zip(obs, self.agent.preprocess.with_normalized(tuple(final_obs)), strict=True):
+        for leaf, final in zip(obs, self.algorithm.preprocess.with_normalized(tuple(final_obs)), strict=True):
             leaf[length, np.arange(count)] = final
         self.finished = [rest] if len(rest[0]) else []
-        oldest = int(rest[1].min(initial=self.first_steps.min()))
-        if self.epochs is not None and self.agent.num_envs > 1:  # Only then can an episode span an update.
+        oldest = int(rest[1].min(initial=self.log.end - self.envs.lengths.max()))
+        if self.epochs is not None and self.algorithm.num_envs > 1:  # Only then can an episode span an update.
             log_probs = np.concatenate([self.log_probs, self._appraise_new_steps(self.epochs, *finished[:2])])
             self.played = torch.from_numpy(log_probs[first + steps[:-1] % length - self.log.start, env])
             self.log_probs, self.first_memory = log_probs[oldest - self.log.start :], self.last_memory
         self.log.start = oldest
-        self._compare()
+        self._ask_ranks()
         return Rollout(
             obs=tuple(map(torch.from_numpy, obs)),
             action=torch.from_numpy(action[:-1]),
-            reward=self.agent.scale_reward(torch.from_numpy(reward[:-1].astype(np.float32))),
+            reward=self.algorithm.scale_reward(torch.from_numpy(reward[:-1].astype(np.float32))),
             discount=torch.from_numpy(discount[:-1].astype(np.float32)),
             weight=torch.from_numpy((steps[:-1] < length).astype(np.float32) / count),
-            memory=torch.zeros(count, self.agent.memory_size),
+            memory=torch.zeros(count, self.algorithm.memory_size),
         )
 
     def _appraise_new_steps(self, epochs: MinibatchSampler, env: np.ndarray, first: np.ndarray) -> np.ndarray:
@@ -256,7 +250,7 @@ class EpisodeDataset(OnPolicyDataset):
         steps = np.arange(self.log.start + len(self.log_probs), self.log.end)
         if not len(steps):
             return self.log_probs[:0]
-        continues = steps[:, None] != self.first_steps
+        continues = steps[:, None] != self.log.end - self.envs.lengths
         continues[first[first >= steps[0]] - steps[0], env[first >= steps[0]]] = False
         action, _, _, *obs = map(torch.from_numpy, self.log.read(steps))
         stretch = Stretch(tuple(obs), action, torch.from_numpy(self.first_memory), torch.from_numpy(continues).float())

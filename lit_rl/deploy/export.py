@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lit_rl.core.agent import Agent
+from lit_rl.core.module import RLModule
 from lit_rl.envs.spaces.compound_actions import CompoundActions, HybridActions
 from lit_rl.envs.spaces.nesting import walk
 from lit_rl.utils.errors import blamed_on_settings, import_extra
@@ -26,7 +26,7 @@ class PortablePolicy(nn.Module):
     gives each leaf of the action in the environment's units, and the next state. A row of zeros starts an episode.
     """
 
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: RLModule) -> None:
         super().__init__()
         self.agent, self.layout, self.decoder = agent, agent.layout, CompoundActions(agent.action_space)
         self.earlier = agent.frames.size - 1
@@ -94,7 +94,7 @@ def _name(root: str, path: tuple[Any, ...]) -> str:
 class TracedPolicy:
     """A policy traced once, to write in either format. The agent becomes float32, and loses unused weights."""
 
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: RLModule) -> None:
         policy = PortablePolicy(agent.float()).eval().requires_grad_(False)
         self.examples, self.output_names = policy.examples(), policy.output_names()
         self._shapes = (({0: torch.export.Dim("batch")},) * len(self.examples),)

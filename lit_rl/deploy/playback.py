@@ -9,8 +9,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from lit_rl.core.agent import Agent
-from lit_rl.core.evaluation import episode_limit, last_resort_limit
+from lit_rl.core.module import RLModule
 from lit_rl.deploy.policy import Policy
 from lit_rl.envs import hooks
 from lit_rl.envs.episode_info import read_ending
@@ -22,9 +21,10 @@ from lit_rl.utils.files import replacing
 from lit_rl.utils.seeds import env_seeds, global_seed, globals_kept, seed_globals
 
 
-def rendering_env(agent: Agent, modes: Sequence[str]) -> gym.Env:
+def rendering_env(agent: RLModule, modes: Sequence[str]) -> gym.Env:
     """The agent's environment in the first of those render modes that it offers, if any."""
-    return agent.make_env(next((mode for mode in modes if mode in agent.render_modes), None))
+    factory = agent.eval_envs.factory
+    return factory(next((mode for mode in modes if mode in factory.render_modes), None))
 
 
 class Playback:
@@ -43,7 +43,7 @@ class Playback:
 
     def play(self, seed: int | None) -> Iterator[tuple[Any, float]]:
         """Yields after each step, with its action and reward, and first after the reset, with None and 0."""
-        policy, limit = self.policy, episode_limit(self.policy.module)
+        policy, limit = self.policy, self.policy.module.eval_envs.limit
         allow_all = np.ones(policy.module.layout.mask_size, bool) if policy.takes_mask else None
         if self._begun is None or seed is not None:
             self._reset(seed)
@@ -61,7 +61,7 @@ class Playback:
             self.cut = not over
             if self.cut or self._scorekeeper.recorder is None or not self._reset(None):
                 return
-            limit = limit or max(last_resort_limit(policy.module), self.steps)
+            limit = limit or max(policy.module.eval_envs.last_resort_limit, self.steps)
 
     def _reset(self, seed: int | None) -> bool:
         """Whether the same game goes on."""
@@ -72,7 +72,7 @@ class Playback:
         return bool(self._scorekeeper.after_reset())
 
 
-def filming_env(agent: Agent) -> gym.Env:
+def filming_env(agent: RLModule) -> gym.Env:
     """Refuses now what could not be filmed."""
     import_extra("av", "video")
     env = rendering_env(agent, ["rgb_array"])

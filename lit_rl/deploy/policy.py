@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from lit_rl.core.agent import Agent
 from lit_rl.core.module import RLModule
 from lit_rl.core.saving import checkpoint, private_config
 from lit_rl.envs.spaces.masks import leaves_a_choice, read_mask
@@ -80,6 +79,7 @@ def load_policy(path: str | PathLike[str], **overrides: Any) -> Policy:
     saved = _read(checkpoint.find_policy(path))
     stand_in = partial(SpacesOnly, saved[checkpoint.KEY])
     unneeded = {"env": stand_in, "env_kwargs": None, "wrappers": (), "optimizer": torch.optim.Adam}
+    unneeded |= dict.fromkeys(("eval_env", "eval_env_kwargs", "eval_wrappers", "test_env_kwargs"))
     return Policy(_rebuild(saved, **unneeded | overrides))
 
 
@@ -95,8 +95,8 @@ def _read(file: Path) -> dict[str, Any]:
 
 def _rebuild(saved: dict[str, Any], **overrides: Any) -> RLModule:
     algorithm = import_class("The checkpoint's algorithm", saved[checkpoint.KEY]["algorithm"], RLModule)
-    # Agent expands its own settings when it needs them. A subclass must not get a placeholder for one of its own.
-    shared = signature(Agent).parameters.keys() | overrides.keys()
+    # RLModule expands its own settings when it needs them. A subclass must not get a placeholder for one of its own.
+    shared = signature(RLModule).parameters.keys() | overrides.keys()
     own = reveal({name: value for name, value in saved["hyper_parameters"].items() if name not in shared})
     with globals_kept():  # Building networks draws random numbers, which the caller would not expect.
         module: RLModule = algorithm(**saved["hyper_parameters"] | own | overrides)

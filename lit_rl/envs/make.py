@@ -40,6 +40,8 @@ class EnvFactory:
 
     Attributes:
         stands_in: Whether the environment is only a checkpoint's spaces.
+        time_limited: Whether it ends its own episodes after some number of steps.
+        render_modes: Those that it offers.
         changes_folder: Whether a copy has been seen to change the working folder.
         asks_for_masks: Whether its masks come from an `action_masks` method.
         ignores_mask_method: Whether that method is left out, for a run that began without it.
@@ -63,7 +65,8 @@ class EnvFactory:
         if self.stands_in:  # whose argument is a whole checkpoint, too large to copy
             creator = partial(creator).__call__
         self._recipe = Snapshot((creator, dict(reveal(env_kwargs or {})), resolved))
-        self.changes_folder = self.asks_for_masks = self.ignores_mask_method = False
+        self.time_limited = self.changes_folder = self.asks_for_masks = self.ignores_mask_method = False
+        self.render_modes: list[str] = []
         self._start_afresh()
 
     def _start_afresh(self) -> None:

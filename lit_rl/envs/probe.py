@@ -16,6 +16,7 @@ from lit_rl.envs.folder import Folder, InFolder
 from lit_rl.envs.make import EnvFactory, has_wrapper
 from lit_rl.envs.spaces.masks import MASK, MethodMasks, read_mask
 from lit_rl.envs.spaces.observations import ObservationLayout
+from lit_rl.envs.spaces.saved import require_same_features, require_same_masks, require_same_space
 from lit_rl.envs.vector.subprocesses import forks, run_in_subprocess
 from lit_rl.utils.errors import ConfigError
 from lit_rl.utils.packing import pack
@@ -26,17 +27,27 @@ from lit_rl.utils.seeds import globals_kept
 class Findings:
     layout: ObservationLayout
     actions: Actions
-    time_limited: bool
     saved_kwargs: dict[str, Any]
-    render_modes: list[str]
-    changes_folder: bool
-    asks_for_masks: bool
+    traits: dict[str, Any]  # attributes for the factory
 
 
 def examine(factory: EnvFactory, actions_for: Callable[[gym.Space], Actions], subprocesses: bool) -> Findings:
     """Open a copy, reset it and close it. Forks would inherit a process's one simulator, so for them a fork does it."""
     look = partial(_examine, factory, actions_for)
-    return run_in_subprocess(look) if subprocesses and forks() and not factory.stands_in else look()
+    found = run_in_subprocess(look) if subprocesses and forks() and not factory.stands_in else look()
+    vars(factory).update(found.traits)
+    factory.time_limited |= bool(factory.own_vector_form())
+    if found.saved_kwargs:
+        factory.update_kwargs(found.saved_kwargs)
+    return found
+
+
+def require_same(layout: ObservationLayout, actions: Actions, new_layout: ObservationLayout, new: Actions) -> None:
+    """Refuse an environment whose observations or actions mean something else to a policy."""
+    require_same_space("observation", layout.space, new_layout.space)
+    require_same_space("action", actions.space, new.space)
+    require_same_masks(layout.mask_size, new_layout.mask_size)
+    require_same_features(actions.features, new.features)
 
 
 def _examine(factory: EnvFactory, actions_for: Callable[[gym.Space], Actions]) -> Findings:
@@ -50,9 +61,13 @@ def _examine(factory: EnvFactory, actions_for: Callable[[gym.Space], Actions]) -
             render_modes = list(env.metadata.get("render_modes") or [])
     finally:
         folder.run(failures.close, env)
-    changes_folder = isinstance(env, InFolder) or folder.path is not None
-    time_limited, asks_for_masks = has_wrapper(env, TimeLimit), has_wrapper(env, MethodMasks)
-    return Findings(layout, actions, time_limited, saved_kwargs, render_modes, changes_folder, asks_for_masks)
+    traits = {
+        "time_limited": has_wrapper(env, TimeLimit),
+        "render_modes": render_modes,
+        "changes_folder": isinstance(env, InFolder) or folder.path is not None,
+        "asks_for_masks": has_wrapper(env, MethodMasks),
+    }
+    return Findings(layout, actions, saved_kwargs, traits)
 
 
 def _layout_of(env: gym.Env, actions: Actions) -> ObservationLayout:

@@ -9,7 +9,6 @@ from typing import Any
 from torch import Tensor, nn
 
 from lit_rl.graph.traceable import HOOKS, global_module_hooks, is_ours
-from lit_rl.nn.normalizers import RunningMoments
 
 _CONTAINERS = (dict, list, set)
 _PARTS = ("training", "_parameters", "_buffers", "_modules", *HOOKS)
@@ -38,8 +37,8 @@ class Snapshot:
         self._methods -= {"forward", *self._attributes}  # An agent has no `forward`, but Lightning's ddp sets one.
         self.add(self._attributes, _settings_of(agent))
         for part in {part for child in agent.children() if child not in skipped for part in child.modules()}:
-            # Running statistics change at each step, and reach a graph only through buffers.
-            self.add(vars(part), _PARTS if isinstance(part, RunningMoments) else None)
+            # The attributes of a `volatile` part, such as running statistics, reach a graph only through its buffers.
+            self.add(vars(part), _PARTS if getattr(type(part), "volatile", False) else None)
         for hooks in global_module_hooks():
             self.add_container(hooks)
 

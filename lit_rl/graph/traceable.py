@@ -37,6 +37,10 @@ def hooks_on(module: nn.Module) -> Iterator[str]:
             yield f"{name or type(part).__name__} has a hook"
 
 
+def has_gradient_hook(parameter: torch.Tensor) -> bool:
+    return bool(parameter._backward_hooks or parameter._post_accumulate_grad_hooks)
+
+
 def is_ours(kind: Any) -> bool:
     """Whether lit_rl defines a class or a function."""
     return (getattr(kind, "__module__", None) or "").startswith("lit_rl.")

@@ -12,6 +12,7 @@ from lit_rl.envs.actions import Actions
 from lit_rl.envs.spaces.compound_actions import CompoundActions
 from lit_rl.functional.densities import gaussian_log_density
 from lit_rl.functional.values import ILLEGAL, only_legal, value_of
+from lit_rl.graph.moving import Movable
 
 
 class Distribution(Protocol):
@@ -97,7 +98,7 @@ class Compound:
         return entropy if self.numbers is None else entropy + self.numbers.entropy()
 
 
-class PolicyHead(nn.Module):
+class PolicyHead(Movable):
     """Features to a distribution. Over a Box it is a Gaussian, with one learned spread for each dimension.
 
     Where actions have features, an action's logit is the dot product of the state's features and a learned linear
@@ -106,7 +107,6 @@ class PolicyHead(nn.Module):
     """
 
     action_features: Tensor | None
-    table: Tensor | None
 
     def __init__(self, inputs: int, actions: Actions, log_std_init: float, action_scores: int = 0) -> None:
         super().__init__()
@@ -121,8 +121,7 @@ class PolicyHead(nn.Module):
         self.options, self.compound = sum(actions.choices), isinstance(actions, CompoundActions)
         # Each part's logits as a row, padded to the widest with an index just past the last logit.
         rows = [torch.arange(end - n, end) for n, end in zip(actions.choices, accumulate(actions.choices), strict=True)]
-        table = pad_sequence(rows, batch_first=True, padding_value=self.options) if rows and self.compound else None
-        self.register_buffer("table", table, persistent=False)
+        self.table = pad_sequence(rows, True, padding_value=self.options) if rows and self.compound else None
 
     def forward(self, features: Tensor, legal: Tensor | None = None) -> Distribution:
         if direct := self.action_scores:

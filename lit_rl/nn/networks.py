@@ -108,6 +108,12 @@ def frozen_copy(network: M) -> M:
     return copy.deepcopy(network).requires_grad_(False)
 
 
+def keep_local(network: M) -> M:
+    """Mark a network that no optimizer steps as each hogwild worker's own, so that it holds still while evaluated."""
+    vars(network)["worker_local"] = True
+    return network
+
+
 @torch.no_grad()
 def follow(target: nn.Module, source: nn.Module, tau: float) -> None:
     """Move a target's weights toward its source's. Buffers such as batch-norm statistics are copied outright."""

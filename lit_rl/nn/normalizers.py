@@ -32,6 +32,7 @@ def without(whole: Moments, part: Moments) -> Moments:
 class RunningMoments(nn.Module):
     """The mean and variance of all values seen, kept in float64 whatever the module's precision."""
 
+    volatile = True  # See `Snapshot`.
     gather: Callable[[np.ndarray], np.ndarray] | None = None  # joins the batches of all ranks, where there are several
 
     def __init__(self, shape: tuple[int, ...]) -> None:

@@ -6,6 +6,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from lit_rl.envs.spaces.observations import Arrays, Leaf, ObservationLayout
+from lit_rl.graph.moving import Movable
 from lit_rl.nn.normalizers import ObservationNormalizer
 
 # One tensor for each leaf of the observation space, with any batch axes first. An action mask follows as one more.
@@ -64,11 +65,8 @@ class Preprocessor(nn.Module):
         return (*leaves, obs[-1][..., -1, :] if self.stacked else obs[-1])
 
 
-class OneHot(nn.Module):
+class OneHot(Movable):
     """The one-hot vectors of all of a leaf's categories, joined."""
-
-    owner: Tensor
-    category: Tensor
 
     def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete) -> None:
         super().__init__()
@@ -76,8 +74,7 @@ class OneHot(nn.Module):
         starts = np.ravel(space.start).tolist()
         self.axes, self.shape = len(space.shape or ()), (sum(sizes),)
         categories = [torch.arange(start, start + size) for start, size in zip(starts, sizes, strict=True)]
-        self.register_buffer("owner", torch.repeat_interleave(torch.tensor(sizes)), persistent=False)
-        self.register_buffer("category", torch.cat(categories), persistent=False)
+        self.owner, self.category = torch.repeat_interleave(torch.tensor(sizes)), torch.cat(categories)
 
     def forward(self, leaf: Tensor, dtype: torch.dtype) -> Tensor:
         leaf = leaf.long()

@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins import MixedPrecision
-from lightning.pytorch.strategies import ParallelStrategy
 from torch.optim import Optimizer
 
-from lit_rl.core.team import SharedModel
+from lit_rl.core.peers import SharedModel
 from lit_rl.core.trainer import loop
-from lit_rl.core.update.optimizers import parameters_of
+from lit_rl.core.trainer.launching import LaunchedStrategy
+from lit_rl.graph.optimizer import parameters_of
 from lit_rl.strategies import processes
 from lit_rl.strategies.launcher import HogwildLauncher
 from lit_rl.strategies.shared_model import SharedStep, share
@@ -31,7 +31,7 @@ T = TypeVar("T")
 STALL_SECONDS = 20.0
 
 
-class HogwildStrategy(ParallelStrategy, SharedModel):
+class HogwildStrategy(LaunchedStrategy, SharedModel):
     """Runs `devices` workers, each with a local copy of any LightningModule.
 
     A worker computes gradients on its copy, steps the shared weights through an optimizer whose state is shared too,
@@ -129,8 +129,8 @@ class HogwildStrategy(ParallelStrategy, SharedModel):
     def optimizer_state(self, optimizer: Optimizer) -> dict[str, torch.Tensor]:
         return copy.deepcopy(super().optimizer_state(optimizer))
 
-    def _configure_launcher(self) -> None:
-        self._launcher = HogwildLauncher(self, _Link(self))
+    def make_launcher(self) -> HogwildLauncher:
+        return HogwildLauncher(self, _Link(self))
 
     # A fit
 
@@ -238,6 +238,8 @@ class HogwildStrategy(ParallelStrategy, SharedModel):
 
 class _Link(Callback):
     """Calls the strategy at those points of a fit for which strategies have no hook."""
+
+    runs_first = True
 
     def __init__(self, strategy: HogwildStrategy) -> None:
         self.strategy = strategy

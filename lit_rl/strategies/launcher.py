@@ -9,16 +9,16 @@ from multiprocessing.connection import Connection
 from typing import Any, Protocol
 
 import torch
-from lightning.fabric.utilities.seed import _collect_rng_states, _set_rng_states
 from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import Checkpoint, EarlyStopping, LearningRateMonitor, ModelSummary, ProgressBar, Timer
 from lightning.pytorch.loggers.logger import DummyLogger
-from lightning.pytorch.strategies.launchers.launcher import _Launcher
 from lightning.pytorch.utilities import rank_zero_only
 
+from lit_rl.core.trainer.launching import Launcher, checkpoint_to_fit_from
 from lit_rl.graph.processor import limit_threads
 from lit_rl.strategies.processes import Workers
 from lit_rl.utils.errors import ConfigError
+from lit_rl.utils.seeds import get_globals, set_globals
 
 # These write, show or decide for the whole run, so only worker 0 has them, as it has any with `worker_zero_only`.
 _WORKER_ZERO_CALLBACKS = (Checkpoint, EarlyStopping, LearningRateMonitor, ModelSummary, ProgressBar, Timer)
@@ -36,7 +36,7 @@ class Launched(Protocol):
     def release(self) -> None: ...
 
 
-class HogwildLauncher(_Launcher):
+class HogwildLauncher(Launcher):
     """Lightning's own launcher would run worker 0 in a child too, and the caller would lose its counters and state.
 
     `link` runs in every worker, ahead of all other callbacks.
@@ -56,7 +56,7 @@ class HogwildLauncher(_Launcher):
             raise ConfigError("Hogwild workers share memory, so they must be on one machine. Set num_nodes to 1.")
         *model_and_data, ckpt_path, weights_only = args
         # Only worker 0 has the callbacks that know what "last" and "best" stand for.
-        ckpt_path = trainer._checkpoint_connector._select_ckpt_path(trainer.state.fn, ckpt_path, True, True)
+        ckpt_path = checkpoint_to_fit_from(trainer, ckpt_path)
         fit = partial(function, *model_and_data, ckpt_path, weights_only)
 
         strategy, link, workers = self.strategy, self.link, Workers(stopping=lambda: trainer.received_sigterm)
@@ -67,7 +67,7 @@ class HogwildLauncher(_Launcher):
         with limit_threads(1):
             try:
                 with _as_worker(trainer):
-                    work = partial(_work, trainer, fit, _collect_rng_states(include_cuda=False))
+                    work = partial(_work, trainer, fit, get_globals())
                     workers.start(strategy.world_size, start_method, work, cells)
                 strategy.workers = workers
                 return fit()
@@ -108,5 +108,5 @@ def _work(
     logging.getLogger("lit_rl").setLevel(logging.ERROR)  # Worker 0 says the same things.
     trainer.strategy.connection = connection
     trainer.strategy.attach(cells)
-    _set_rng_states(random_state)
+    set_globals({name: state for name, state in random_state.items() if name != "cuda"})
     fit()

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from lit_rl.core.update.optimizers import initial_state, parameters_of
+from lit_rl.graph.optimizer import initial_state, parameters_of
 from lit_rl.utils.errors import ConfigError
 
 # For each parameter of each group of an optimizer: its shared weights and its shared state.

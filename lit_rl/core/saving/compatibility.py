@@ -2,57 +2,65 @@
 
 import logging
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from lit_rl.core import settings
-from lit_rl.core.agent import Agent
 from lit_rl.core.inference import to_device
 from lit_rl.core.saving import checkpoint
-from lit_rl.envs.spaces.saved import load_space, require_same_space, save_space
+from lit_rl.envs.spaces.saved import (
+    load_space,
+    require_same_features,
+    require_same_masks,
+    require_same_space,
+    save_space,
+)
 from lit_rl.nn.encoders import CustomEncoder
 from lit_rl.utils.errors import ConfigError
 from lit_rl.utils.seeds import globals_kept, seed_globals
 
+if TYPE_CHECKING:
+    from lit_rl.core.module import RLModule
+
 log = logging.getLogger("lit_rl")
 
 
-def describe(agent: Agent, weights: Mapping[str, Tensor]) -> dict[str, Any]:
+def describe(module: "RLModule", weights: Mapping[str, Tensor]) -> dict[str, Any]:
     """What a checkpoint of those weights records for `require_compatible`."""
-    features = agent.actions.features
+    features = module.actions.features
     return {
-        "observation_space": save_space(agent.observation_space),
-        "action_space": save_space(agent.action_space),
-        "mask_size": agent.layout.mask_size,
-        "ignored_mask_method": agent.make_env.ignores_mask_method,
+        "observation_space": save_space(module.observation_space),
+        "action_space": save_space(module.action_space),
+        "mask_size": module.layout.mask_size,
+        "ignored_mask_method": module.make_env.ignores_mask_method,
         # Lightning lays a caller's overrides over `hyper_parameters` before any hook sees them.
-        "settings": {name: agent.hparams[name] for name in settings.fixed(type(agent)) & agent.hparams.keys()},
+        "settings": {name: module.hparams[name] for name in settings.fixed(type(module)) & module.hparams.keys()},
         "action_features": None if features is None else torch.tensor(features),
-        "encoder_output": _encoder_output(agent, weights),
+        "encoder_output": _encoder_output(module, weights),
     }
 
 
-def require_compatible(agent: Agent, saved: dict[str, Any], resuming: bool = False, initial: bool = False) -> None:
+def require_compatible(
+    module: "RLModule", saved: dict[str, Any], resuming: bool = False, initial: bool = False
+) -> None:
     """`initial` weights start a new run, which may gain or lose action masks, since no weight depends on them."""
     own = saved[checkpoint.KEY]
-    require_same_space("observation", load_space(own["observation_space"]), agent.observation_space)
-    require_same_space("action", load_space(own["action_space"]), agent.action_space)
-    if own["ignored_mask_method"] and agent.make_env.asks_for_masks and agent.layout.mask_size and not initial:
+    require_same_space("observation", load_space(own["observation_space"]), module.observation_space)
+    require_same_space("action", load_space(own["action_space"]), module.action_space)
+    if own["ignored_mask_method"] and module.make_env.asks_for_masks and module.layout.mask_size and not initial:
         log.warning("This run began without the environment's action_masks(), so it goes on without them.")
-        agent.make_env.ignores_mask_method, agent.layout.mask_size = True, 0
-        vars(agent).pop("dataset", None)
-    if own["mask_size"] != agent.layout.mask_size and not initial:
-        was, now = ("with", "none") if own["mask_size"] else ("without", "them")
-        raise ConfigError(f"The policy was trained {was} action masks, but this environment gives {now}.")
-    if not np.array_equal(own["action_features"], agent.actions.features):  # type: ignore[arg-type]
-        raise ConfigError("The environment's action_features are not those that the policy was trained on.")
-    _require_same_networks(saved["state_dict"], agent.state_dict())
-    settings.require_same(type(agent), own["settings"], agent.hparams, resuming)
+        module.make_env.ignores_mask_method, module.layout.mask_size = True, 0
+        vars(module).pop("dataset", None)
+    if not initial:
+        require_same_masks(own["mask_size"], module.layout.mask_size)
+    require_same_features(own["action_features"], module.actions.features)
+    _require_same_networks(saved["state_dict"], module.state_dict())
+    settings.require_same(type(module), own["settings"], module.hparams, resuming)
     if (before := own["encoder_output"]) is not None:
-        after = _encoder_output(agent, saved["state_dict"])
+        after = _encoder_output(module, saved["state_dict"])
         if after is not None and (after.shape != before.shape or (after - before).norm() > 0.02 * before.norm()):
             log.warning("The encoder gives other features than when the checkpoint was saved. Has its code changed?")
 
@@ -69,15 +77,15 @@ def _require_same_networks(saved: Mapping[str, Tensor], current: Mapping[str, Te
 
 
 @torch.no_grad()
-def _encoder_output(agent: Agent, weights: Mapping[str, Tensor]) -> Tensor | None:
+def _encoder_output(module: "RLModule", weights: Mapping[str, Tensor]) -> Tensor | None:
     """What the user's encoder, if there is one, makes of a fixed input with those weights."""
-    for prefix, encoder in agent.named_modules():
+    for prefix, encoder in module.named_modules():
         if isinstance(encoder, CustomEncoder):
             tensors = dict(encoder.named_parameters()) | dict(encoder.named_buffers())
             given = {name: weights.get(f"{prefix}.{name}", own).to(own, copy=True) for name, own in tensors.items()}
             with globals_kept():
                 seed_globals(0)
-                obs = tuple(to_device(torch.rand(2, *shape, dtype=torch.float32), agent) for shape in encoder.shapes)
+                obs = tuple(to_device(torch.rand(2, *shape, dtype=torch.float32), module) for shape in encoder.shapes)
                 try:
                     return torch.func.functional_call(encoder, given, (obs,)).float().cpu().clone()
                 except Exception:  # It may take only real observations, and that must not keep a run from being saved.

@@ -10,18 +10,25 @@ def _from_2(saved: dict[str, Any], own: dict[str, Any]) -> None:
     own.setdefault("action_features", None)
     own |= {"encoder_output": None, "longest_episode": 0, "settings": dict(saved["hyper_parameters"])}
     own["ignored_mask_method"] = not own["mask_size"]  # That release read masks only from `info`.
+    own["eval_seed"] = own.get("training", {}).get("seed")
     if "training" not in own:
         return
     first = own["training"]
     for state in (first, *first.setdefault("other_ranks", [])):
-        dataset, reporter = state["parts"]["dataset"], state["parts"]["reporter"]
+        parts, state["replaced_settings"] = state["parts"], {}
+        dataset, reporter = parts["dataset"], parts["reporter"]
         reporter.setdefault("outbox", [])
-        reporter["episodes"]["longest"] = 0
-        state |= {"evaluated_updates": reporter["updates"], "replaced_settings": {}}
+        reporter["episodes"]["longest"], reporter["custom"] = 0, []
+        score, evaluated_at = reporter["latest"].get("eval/return"), state.pop("evaluated_at")
+        reporter["best"] = None if score is None else (score, evaluated_at)
+        updates, progress = reporter.pop("updates"), state.pop("progress")
+        counts = dataset.pop("env_steps"), updates
+        parts["clock"] = {"counts": counts, "evaluated_at": (evaluated_at, updates), "progress": progress}
+        parts["envs"] = {"assignments": [], "collector": dataset.pop("collector"), "action": dataset.pop("action")}
         dataset["gamma"] = saved["hyper_parameters"]["gamma"]
         if "replay" in dataset:
             dataset.setdefault("drawn", None)
-        for start in (dataset["collector"] or {}).get("history", {}).get("starts", []):
+        for start in (parts["envs"]["collector"] or {}).get("history", {}).get("starts", []):
             carryover = start.pop("carryover")
             start |= {"generators": encode_states(unpack(carryover["generators"])), "own": carryover["own"]}
 

@@ -6,15 +6,16 @@ import signal
 import socket
 import threading
 from contextlib import ExitStack, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import psutil
-from lightning.pytorch import Trainer
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from lit_rl.core.trainer import loop
-from lit_rl.core.update.ranks import rank_count
 from lit_rl.utils.errors import NotFiniteError, SaveError
+
+if TYPE_CHECKING:
+    from lit_rl.core.trainer.fit import FitCallback
 
 log = logging.getLogger("lit_rl")
 
@@ -31,19 +32,21 @@ class Interrupts:
     they stop when they next meet, and a failure saves nothing.
     """
 
-    def __init__(self, trainer: Trainer, module: Any) -> None:
-        self.trainer, self.module, self.alone = trainer, module, rank_count(trainer) == 1
-        self.signal = signal.SIGTERM if trainer.received_sigterm else 0
+    def __init__(self, fit: "FitCallback") -> None:
+        self.fit, self.trainer, self.module, self.alone = fit, fit.trainer, fit.module, fit.module.peers.size == 1
+        self.signal = signal.SIGTERM if self.trainer.received_sigterm else 0
         self.unsaved, self.overdue, self.closed = True, False, threading.Event()
         self._before: dict[int, Any] = {}
         self._held, self._saving = ExitStack(), threading.Lock()
-        self._held.enter_context(loop.first_on_failure(trainer, self._on_failure))
+        if self.alone:
+            self.module.eval_envs.on_start = self.check
+            self._held.callback(setattr, self.module.eval_envs, "on_start", None)
         if threading.current_thread() is threading.main_thread():
             self._listen()
 
     def check(self) -> None:
         """Called between updates."""
-        if number := max(self.module.dataset.gather(self.signal)):
+        if number := max(self.module.peers.gather(self.signal)):
             self.signal = number
             self._save()
             self._stop()
@@ -69,7 +72,8 @@ class Interrupts:
         _LISTENING.remove(self)
         signal.set_wakeup_fd(self._wakeup)
         for number, handler in self._before.items():
-            signal.signal(number, handler)
+            if signal.getsignal(number) == self._note:  # Lightning may have put back an earlier one.
+                signal.signal(number, handler)
 
     def _note(self, number: int, frame: Any) -> None:
         again, self.signal = self.signal == number == signal.SIGINT and not self.overdue, number
@@ -77,7 +81,11 @@ class Interrupts:
             loop.note_termination(self.trainer, self.alone, number, frame)
         if again:
             raise KeyboardInterrupt
-        if self.alone and self.unsaved and (self.module.evaluating or (self.overdue and self.module.between_updates)):
+        if (
+            self.alone
+            and self.unsaved
+            and (self.module.eval_envs.playing or (self.overdue and self.fit.between_updates))
+        ):
             self._stop()
 
     def _stop(self) -> None:
@@ -85,11 +93,11 @@ class Interrupts:
             raise KeyboardInterrupt
         loop.stop_as_on_sigterm(self.trainer, 128 + self.signal)
 
-    def _on_failure(self, exception: BaseException) -> None:
+    def on_failure(self, exception: BaseException) -> None:
         if isinstance(exception, SIGTERMException):  # Lightning's own would exit with 0.
             exception.code = 128 + (self.signal or signal.SIGTERM)
         # A second Ctrl-C may have landed in the middle of an update.
-        whole = not isinstance(exception, KeyboardInterrupt) or self.module.between_updates
+        whole = not isinstance(exception, KeyboardInterrupt) or self.fit.between_updates
         try:
             if self.alone and whole and not isinstance(exception, SaveError):
                 self._save()
@@ -111,7 +119,7 @@ class Interrupts:
             while (heard := reader.recv(1)) and heard[0] not in self._before:
                 pass
             while heard and not self.closed.wait(GRACE_SECONDS):
-                stuck = self.module.between_updates if self.alone else self.module.dataset.waiting
+                stuck = self.fit.between_updates if self.alone else self.module.envs.waiting
                 if self._saving.locked() or not stuck:
                     continue
                 if self.overdue and heard[0] != signal.SIGINT:  # Ctrl-C must not end a notebook's kernel.

@@ -4,13 +4,22 @@ import sys
 from typing import Any
 
 from lightning.pytorch import Trainer
-from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.callbacks import ProgressBar, RichProgressBar, TQDMProgressBar
+from lightning.pytorch.utilities.imports import _RICH_AVAILABLE
 from tqdm.auto import tqdm
 
-from lit_rl.core.module import RLModule
-from lit_rl.core.trainer.reporting import format_return
+from lit_rl.core.trainer.reporting import ON_PROGRESS_BAR, format_return
 
 FORMAT = "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{elapsed}<{remaining}, {rate_noinv_fmt}]{postfix}"
+
+
+def replace_default_bar(trainer: Any) -> None:
+    """Lightning's own bar would count batches towards no known total."""
+    default = RichProgressBar if _RICH_AVAILABLE else TQDMProgressBar
+    trainer.callbacks = [
+        EnvStepProgressBar() if type(each) is default and vars(each) == vars(default()) else each
+        for each in trainer.callbacks
+    ]
 
 
 class EnvStepProgressBar(ProgressBar):
@@ -54,13 +63,16 @@ class EnvStepProgressBar(ProgressBar):
     def print(self, *args: Any, sep: str = " ", **kwargs: Any) -> None:
         tqdm.write(sep.join(map(str, args)), **kwargs)
 
-    def _show(self, module: RLModule) -> None:
+    def _show(self, module: Any) -> None:
         returns = {"return": module.reporter.episodes.return_mean, "eval": module.reporter.latest.get("eval/return")}
+        returns |= {
+            name: value for name, value in self.trainer.progress_bar_metrics.items() if name not in ON_PROGRESS_BAR
+        }
         postfix = ", ".join(f"{name} {format_return(value)}" for name, value in returns.items() if value is not None)
         self._bar.set_postfix_str(postfix, refresh=False)
         self._bar.update(min(module.env_steps, self._bar.total) - self._bar.n)
 
-    def _close(self, module: RLModule) -> None:
+    def _close(self, module: Any) -> None:
         if self._bar is not None:
             self._show(module)
             self._bar.close()

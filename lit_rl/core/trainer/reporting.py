@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from lightning.pytorch import Trainer
 
-from lit_rl.data.datasets import Gather
 from lit_rl.data.episode_stats import EpisodeStats, means
 from lit_rl.data.episode_tracker import Episode
 from lit_rl.utils.errors import NotFiniteError
@@ -26,12 +25,18 @@ class Reporter:
 
     Rows go straight to the loggers, because `self.log` is slow, rounds to float32, and follows Lightning's count of
     batches.
+
+    Attributes:
+        best: The highest `eval/return`, the latest of equals, and its `env_steps`.
+        loaded_steps: The `env_steps` of weights that were loaded without the rest of their run.
     """
 
     def __init__(self) -> None:
         self.episodes = EpisodeStats()
         self.outbox: list[Episode] = []  # episodes that other processes have yet to hear of
-        self.updates = 0
+        self.custom: list[dict[str, float]] = []  # what `on_episode_end` has logged since the latest row
+        self.best: tuple[float, int] | None = None
+        self.loaded_steps: int | None = None
         self.losses: dict[str, Any] = {}  # the metrics of the latest update, as tensors or numbers
         self.latest: dict[str, float] = {"env_steps": 0, "time/seconds": 0.0}
         self._seconds_before = 0.0
@@ -45,7 +50,7 @@ class Reporter:
 
     def start(self, trainer: Trainer) -> None:
         self._started = time.perf_counter()
-        self._publish(trainer, self.latest)
+        self.publish(trainer, self.latest)
         for logger in trainer.loggers:
             if trainer.ckpt_path is not None and hasattr(logger, "forget_after"):
                 logger.forget_after(self.latest["env_steps"])
@@ -61,21 +66,30 @@ class Reporter:
                     "Try a lower learning_rate, or normalize_observations and normalize_rewards."
                 )
 
-    def pool(self, gather: Gather, metrics: dict[str, float]) -> tuple[list[Episode], dict[str, float]]:
-        """Meet the other ranks. Gives everyone's new episodes, and rank 0's `metrics`. The losses are averaged."""
-        outboxes, losses, all_metrics = zip(*gather((self.outbox, self._read_losses(), metrics)), strict=True)
-        self.outbox, self.losses = [], means(list(losses))
-        return [episode for outbox in outboxes for episode in outbox], all_metrics[0]
+    def add_custom(self, metrics: dict[str, float]) -> None:
+        if metrics:
+            self.custom.append(metrics)
+
+    @property
+    def latest_is_best(self) -> bool:
+        return self.just_evaluated and self.best == (self.latest["eval/return"], self.latest["env_steps"])
+
+    def compare_with(self, score: float, env_steps: int) -> None:
+        """Take an earlier score as the best so far, unless the latest evaluation is as good."""
+        latest = self.latest["eval/return"], int(self.latest["env_steps"])
+        self.best = (score, env_steps) if score > latest[0] else latest
 
     def write(self, trainer: Trainer, env_steps: int, metrics: dict[str, float]) -> None:
         self.check_losses(env_steps)
-        metrics = metrics | self._read_losses()
+        metrics, self.custom = means(self.custom) | metrics | self.read_losses(), []
         row = {"env_steps": env_steps, **self.episodes.report(), **metrics, "time/seconds": self.seconds}
         if steps := env_steps - self.latest["env_steps"]:
             row["time/env_steps_per_second"] = steps / (row["time/seconds"] - self.latest["time/seconds"])
         self.latest |= row
         self.just_evaluated = "eval/return" in row
-        self._publish(trainer, row)
+        if self.just_evaluated:
+            self.compare_with(*self.best or (-math.inf, 0))
+        self.publish(trainer, row)
         for logger in trainer.loggers if trainer.is_global_zero else ():
             logger.log_metrics(row, step=env_steps)
             logger.save()  # CSVLogger and TensorBoardLogger would keep the row in memory.
@@ -89,10 +103,10 @@ class Reporter:
             if columns and hasattr(logger, "log_table"):
                 logger.log_table(name, columns, rows)
 
-    def _read_losses(self) -> dict[str, float]:
+    def read_losses(self) -> dict[str, float]:
         return {name: float(value) for name, value in self.losses.items()}
 
-    def _publish(self, trainer: Trainer, row: dict[str, float]) -> None:
+    def publish(self, trainer: Trainer, row: dict[str, float]) -> None:
         values = torch.tensor(list(row.values()), dtype=torch.float64)
         trainer.callback_metrics.update(zip(row, values.unbind(), strict=True))
         trainer.progress_bar_metrics.update({name: row[name] for name in ON_PROGRESS_BAR if name in row})
@@ -101,8 +115,9 @@ class Reporter:
         return {
             "episodes": self.episodes.get_state(),
             "outbox": list(self.outbox),
-            "updates": self.updates,
-            "losses": self._read_losses(),
+            "custom": list(self.custom),
+            "best": self.best,
+            "losses": self.read_losses(),
             "latest": dict(self.latest),
             "seconds": self.seconds,
         }
@@ -110,4 +125,5 @@ class Reporter:
     def set_state(self, state: dict[str, Any]) -> None:
         self.episodes.set_state(state["episodes"])
         self.losses, self.outbox = dict(state["losses"]), list(state["outbox"])
-        self.updates, self.latest, self._seconds_before = state["updates"], dict(state["latest"]), state["seconds"]
+        self.custom, self.best = list(state["custom"]), state["best"]
+        self.latest, self._seconds_before = dict(state["latest"]), state["seconds"]

@@ -10,8 +10,8 @@ from lightning.pytorch.strategies import SingleDeviceStrategy
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from lit_rl.core.trainer import loop
-from lit_rl.core.update.optimizers import GraphOptimizer
-from lit_rl.graph.traceable import hooks_on, is_known
+from lit_rl.graph.optimizer import GraphOptimizer
+from lit_rl.graph.traceable import has_gradient_hook, hooks_on, is_known
 
 log = logging.getLogger("lit_rl")
 
@@ -42,10 +42,6 @@ def explain(module: Any, what: str, reason: object) -> None:
     if (message := f"{what} is not compiled, because {reason}.") not in said:
         said.add(message)
         log.log(logging.WARNING if module.compile_setting is True else logging.DEBUG, message)
-
-
-def has_gradient_hook(parameter: torch.Tensor) -> bool:
-    return bool(parameter._backward_hooks or parameter._post_accumulate_grad_hooks)
 
 
 def _is_clear(module: LightningModule, what: str, obstacles: Iterable[str]) -> bool:

@@ -1,20 +1,21 @@
 """The learning side of one fit: updates and threads."""
 
 import logging
-from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
-from lit_rl.core.agent import Agent
-from lit_rl.core.steps import UpdateStep
-from lit_rl.core.update.compilation import RETRACES, has_gradient_hook, traces_updates
-from lit_rl.core.update.optimizers import step_hooks, unfuse_if_strided
+from lit_rl.core.update.compilation import RETRACES, traces_updates
+from lit_rl.core.update.optimizers import unfuse_if_strided
 from lit_rl.core.update.update import GraphUpdate, Metrics, Update
 from lit_rl.data.batches import Batch
+from lit_rl.graph.optimizer import step_hooks
 from lit_rl.graph.snapshot import Snapshot
-from lit_rl.graph.traceable import is_ours
+from lit_rl.graph.traceable import has_gradient_hook, is_ours
 from lit_rl.nn.encoders import CustomEncoder
+
+if TYPE_CHECKING:
+    from lit_rl.core.module import RLModule
 
 log = logging.getLogger("lit_rl")
 
@@ -25,12 +26,12 @@ WORK_PER_THREAD = 2**22
 class Learner:
     """Runs a module's updates, and builds them anew when anything that they were built against changes."""
 
-    def __init__(self, module: Agent, steps: Callable[[], Sequence[UpdateStep]], traced: bool, updates: int) -> None:
-        self.module, self.steps, self.updates = module, steps, updates
+    def __init__(self, module: "RLModule") -> None:
+        self.module, self.updates = module, module.updates  # Under hogwild, this counts only the worker's own.
         self.on_cpu = module.device.type == "cpu"
         self._retraces = RETRACES  # still allowed
         self._users_class = not is_ours(type(module))  # whose methods may change it between any two updates
-        self._use(traced)
+        self._use(traces_updates(module, module.compile_setting))
         # Once it has freed a block this large, glibc stops handing each freed activation back to the kernel, only to
         # fault it in again at the next update.
         torch.empty(2**24, dtype=torch.uint8)
@@ -48,7 +49,7 @@ class Learner:
         optimizers = self.module.trainer.optimizers
         for optimizer in optimizers:
             unfuse_if_strided(optimizer)
-        self.update = (GraphUpdate if traced else Update)(self.module, self.steps())
+        self.update = (GraphUpdate if traced else Update)(self.module, self.module.update_steps())
         self._parameters = list(self.module.parameters())
         self._snapshot, self._built_for = Snapshot(self.module), self._circumstances()
         for optimizer in optimizers if traced else ():
@@ -91,7 +92,7 @@ class Learner:
         return self.update(batch, self.updates)
 
 
-def useful_threads(module: Agent, batch_size: int) -> int | None:
+def useful_threads(module: "RLModule", batch_size: int) -> int | None:
     """How many threads the update's largest matrix product keeps busy. Other layers may keep any number busy."""
     if any(isinstance(part, CustomEncoder | torch.nn.Conv2d) for part in module.modules()):
         return None

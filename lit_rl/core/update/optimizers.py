@@ -1,23 +1,13 @@
-"""Building optimizers, and stepping them inside a graph."""
+"""Building optimizers."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
-import torch
 from torch import Tensor, nn
-from torch.optim import LBFGS, SGD, Adam, AdamW, Optimizer, RMSprop
-from torch.optim.adam import adam
-from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
+from torch.optim import LBFGS, Adam, AdamW, Optimizer
 
-from lit_rl.graph.traceable import is_ours
+from lit_rl.graph.optimizer import is_contiguous
 from lit_rl.utils.errors import ConfigError, blamed_on_settings
-
-# The optimizers that a graph can step, and the options of theirs that it cannot.
-_UNSUPPORTED_OPTIONS: dict[type, tuple[str, ...]] = {
-    Adam: ("amsgrad", "differentiable"),
-    AdamW: ("amsgrad", "differentiable"),
-    RMSprop: ("momentum", "centered", "weight_decay", "maximize", "differentiable"),
-}
 
 
 def make_optimizer(build: Callable[..., Optimizer], parameters: Iterable[nn.Parameter], lr: float) -> Optimizer:
@@ -42,165 +32,18 @@ def make_optimizer(build: Callable[..., Optimizer], parameters: Iterable[nn.Para
 
 def unfuse_if_strided(optimizer: Optimizer) -> None:
     """A fused step on the CPU ignores strides, and pairs the wrong elements where two tensors differ in layout."""
-    if not _is_contiguous(optimizer):
+    if not is_contiguous(optimizer):
         for group in optimizer.param_groups:
             if group.get("fused"):
                 group["fused"] = None
 
 
-def _is_contiguous(optimizer: Optimizer) -> bool:
-    state = [value for each in optimizer.state.values() if isinstance(each, dict) for value in each.values()]
-    return all(each.is_contiguous() for each in (*parameters_of(optimizer), *state) if isinstance(each, Tensor))
-
-
-def step_hooks(optimizer: Optimizer) -> list[Callable[..., Any]]:
-    own = (optimizer._optimizer_step_pre_hooks, optimizer._optimizer_step_post_hooks)
-    return [
-        hook for each in (_global_optimizer_pre_hooks, _global_optimizer_post_hooks, *own) for hook in each.values()
-    ]
+def replace_gradients(parameters: Iterable[Tensor], change: Callable[[list[Tensor]], list[Tensor]]) -> None:
+    graded = {p: p.grad for p in parameters if p.grad is not None}
+    for parameter, gradient in zip(graded, change(list(graded.values())), strict=True):
+        parameter.grad = gradient
 
 
 def _keep_settings(optimizer: Optimizer, saved: dict[str, Any]) -> dict[str, Any]:
     """On resume the state comes from the checkpoint and the settings from the config, so that overrides hold."""
     return saved | {"param_groups": optimizer.state_dict()["param_groups"]}
-
-
-def parameters_of(optimizer: Optimizer) -> list[Tensor]:
-    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
-
-
-def initial_state(optimizer: Optimizer, group: dict[str, Any], parameter: Tensor) -> dict[str, Tensor]:
-    """The state that an optimizer would give a parameter at its first step. Graphs and sharing need it sooner."""
-    if isinstance(optimizer, Adam):  # AdamW is one too
-        wanted = {"exp_avg": True, "exp_avg_sq": True, "max_exp_avg_sq": group["amsgrad"]}
-    elif isinstance(optimizer, RMSprop):
-        wanted = {"square_avg": True, "momentum_buffer": group["momentum"], "grad_avg": group["centered"]}
-    elif isinstance(optimizer, SGD):
-        return {"momentum_buffer": torch.zeros_like(parameter)} if group["momentum"] else {}
-    else:
-        raise ConfigError(f"The state of {type(optimizer).__name__} cannot be shared. Use Adam, AdamW, RMSprop or SGD.")
-    moments = {name: torch.zeros_like(parameter) for name, needed in wanted.items() if needed}
-    return {"step": torch.zeros((), dtype=torch.float32), **moments}
-
-
-def _join(tensors: Sequence[Tensor]) -> Tensor:
-    block = torch.cat([tensor.detach().reshape(-1) for tensor in tensors])
-    for tensor, piece in zip(tensors, block.split([tensor.numel() for tensor in tensors]), strict=True):
-        tensor.data = piece.view(tensor.shape)
-    return block
-
-
-class GraphOptimizer:
-    """An optimizer's step as plain tensor operations on the optimizer's own state.
-
-    Where it can, it moves the weights and each kind of state into one block of memory, of which they become views. A
-    step is then a few operations, and not a few for each tensor.
-
-    Args:
-        alone: Whether its parameters may move: no other optimizer has them, and nothing else uses their memory.
-        shared_of: Shared weights to step in place of the local parameters, which then become copies of them.
-    """
-
-    @staticmethod
-    def obstacle(optimizer: Optimizer) -> str | None:
-        """Why a graph cannot stand in for an optimizer's step, if so."""
-        (group, *others), name = optimizer.param_groups, type(optimizer).__name__
-        if type(optimizer) not in _UNSUPPORTED_OPTIONS:
-            return f"{name} is not Adam, AdamW or RMSprop"
-        options = [key for key in _UNSUPPORTED_OPTIONS[type(optimizer)] if group[key]]
-        settings = [value for key, value in group.items() if key != "params"] + [*group.get("betas", ())]
-        problems = {
-            f"the option {', '.join(options)}": options,
-            "several groups of parameters": others,
-            "a tensor among its settings": any(isinstance(value, Tensor) for value in settings),
-            "a hook on its step": not all(map(is_ours, step_hooks(optimizer))),
-            "its step wrapped, as by a scheduler": "step" in vars(optimizer),
-            "weights or state that are not contiguous": not _is_contiguous(optimizer),
-            "only frozen weights": not any(parameter.requires_grad for parameter in group["params"]),
-        }
-        return next((f"{name} has {problem}" for problem, found in problems.items() if found), None)
-
-    def __init__(self, optimizer: Optimizer, alone: bool, shared_of: Mapping[Tensor, Tensor]) -> None:
-        self.optimizer, self.shared_of = optimizer, shared_of
-        (self.group,) = optimizer.param_groups
-        self.parameters: list[Tensor] = [p for p in self.group["params"] if p.requires_grad]
-        self._lr = self.group["lr"]
-        self.lr = self.parameters[0].new_tensor(self._lr, dtype=None if self.parameters[0].is_cpu else torch.float32)
-        for parameter in self.parameters:
-            state = optimizer.state[parameter]
-            state |= initial_state(optimizer, self.group, parameter) | state
-            state["step"] = state["step"].to(parameter.device)
-        states = [optimizer.state[parameter] for parameter in self.parameters]
-        self.blocks: dict[str, Tensor] = {}
-        self._steps_as_one = False
-        # Shared weights must stay where they are.
-        if alone and not shared_of and len({float(state["step"]) for state in states}) == 1:
-            self.blocks = {name: _join([state[name] for state in states]) for name in states[0]}
-            self.blocks["weights"] = _join(self.parameters)
-
-    def tensors(self) -> list[Tensor]:
-        states = [self.optimizer.state[parameter] for parameter in self.parameters]
-        return [self.lr, *self.blocks.values(), *(value for state in states for value in state.values())]
-
-    def is_current(self) -> bool:
-        """A step of whole blocks goes by one count of steps, so that must be every parameter's."""
-        if isinstance(self.optimizer.param_groups[0]["lr"], Tensor):
-            return False
-        return not (self._steps_as_one and self.lr.is_cpu) or len(set(self.blocks["step"].tolist())) == 1
-
-    def read_learning_rate(self) -> None:
-        if (lr := self.optimizer.param_groups[0]["lr"]) != self._lr:  # Loading a state replaces the group.
-            self._lr = lr
-            self.lr.fill_(self._lr)
-
-    @torch.no_grad()
-    def step(
-        self, gradients: Sequence[Tensor | None], adjust: Callable[[list[Tensor]], list[Tensor]]
-    ) -> dict[Tensor, Tensor]:
-        """There is a gradient, or None, for each of `parameters`. `adjust` clips them, however they are grouped.
-
-        Returns each parameter's adjusted gradient.
-        """
-        rule = self._rmsprop if isinstance(self.optimizer, RMSprop) else self._adam
-        graded = {p: gradient for p, gradient in zip(self.parameters, gradients, strict=True) if gradient is not None}
-        if self.blocks and len(graded) == len(self.parameters):
-            self._steps_as_one = True
-            (joined,) = adjust([torch.cat([gradient.reshape(-1) for gradient in graded.values()])])
-            state = {name: [block] for name, block in self.blocks.items()} | {"step": [self.blocks["step"][0]]}
-            self.blocks["step"][1:].add_(1)
-            rule(gradients=[joined], **state)
-            return dict(zip(graded, joined.split([parameter.numel() for parameter in graded]), strict=True))
-        states = [self.optimizer.state[parameter] for parameter in graded]
-        weights = [self.shared_of.get(parameter, parameter) for parameter in graded]
-        by_name = {name: [state[name] for state in states] for name in states[0]}
-        adjusted = [gradient.contiguous() for gradient in adjust(list(graded.values()))]
-        rule(weights, adjusted, **by_name)
-        if self.shared_of:
-            torch._foreach_copy_(list(graded), weights)
-        return dict(zip(graded, adjusted, strict=True))
-
-    def _adam(self, weights: list[Tensor], gradients: list[Tensor], **state: list[Tensor]) -> None:
-        settings = ("eps", "weight_decay", "decoupled_weight_decay", "amsgrad", "maximize")
-        adam(
-            weights,
-            gradients,
-            state["exp_avg"],
-            state["exp_avg_sq"],
-            [],
-            state["step"],
-            fused=True,
-            foreach=False,
-            lr=self.lr,
-            beta1=self.group["betas"][0],
-            beta2=self.group["betas"][1],
-            **{key: self.group[key] for key in settings},
-        )
-
-    def _rmsprop(self, weights: list[Tensor], gradients: list[Tensor], **state: list[Tensor]) -> None:
-        """torch's functional form reads the learning rate as a Python number, which a graph would bake in."""
-        torch._foreach_add_(state["step"], 1)
-        torch._foreach_lerp_(state["square_avg"], torch._foreach_mul(gradients, gradients), 1 - self.group["alpha"])
-        scales = torch._foreach_sqrt(state["square_avg"])
-        torch._foreach_add_(scales, self.group["eps"])
-        torch._foreach_div_(scales, self.lr)
-        torch._foreach_addcdiv_(weights, gradients, scales, value=-1)

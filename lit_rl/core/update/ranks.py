@@ -1,8 +1,4 @@
-"""Training as one of several ranks of Lightning's DDP strategy.
-
-The ranks go in lockstep. Each decision is made from numbers that all of them share, and never from a rank's own clock,
-so all reach each exchange together.
-"""
+"""Exchanges between the ranks of torch.distributed."""
 
 import atexit
 import gc
@@ -10,25 +6,13 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any, TypeVar
 
-import numpy as np
 import torch
 import torch.distributed as dist
-from lightning.pytorch import LightningModule, Trainer
-from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy
 from torch import Tensor
 
 from lit_rl.graph.graph import TRACING
-from lit_rl.nn.normalizers import RunningMoments
 
 T = TypeVar("T")
-
-
-def is_ddp(trainer: Trainer) -> bool:
-    return isinstance(trainer.strategy, DDPStrategy) and not isinstance(trainer.strategy, DeepSpeedStrategy)
-
-
-def rank_count(trainer: Trainer | None) -> int:
-    return trainer.world_size if trainer is not None and is_ddp(trainer) else 1
 
 
 @cache
@@ -58,21 +42,6 @@ def gather_on_first(value: T) -> list[T]:
     values: list[Any] | None = [None] * dist.get_world_size() if dist.get_rank() == 0 else None
     dist.gather_object(value if values is None else None, values, group=_on_hosts(dist.group.WORLD))
     return [value, *(values or [])[1:]]
-
-
-def gather_rows(batch: np.ndarray) -> np.ndarray:
-    return np.concatenate(gather(batch))
-
-
-def normalizers_of(module: LightningModule) -> list[RunningMoments]:
-    return [part for part in module.modules() if isinstance(part, RunningMoments)]
-
-
-def learned_buffers(module: LightningModule) -> list[Tensor]:
-    """Those that an update may change, such as a batch norm's statistics."""
-    saved = module.state_dict().keys()
-    named = [(name, buffer) for name, buffer in module.named_buffers() if not name.startswith("preprocess.")]
-    return [buffer for name, buffer in named if name in saved and buffer.is_floating_point()]
 
 
 @torch.no_grad()

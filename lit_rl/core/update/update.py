@@ -1,25 +1,26 @@
 """The one place that does backward, clip and step: through Lightning, or as a graph over the same losses."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import groupby
+from typing import TYPE_CHECKING
 
 import torch
 from lightning.pytorch.core.optimizer import LightningOptimizer
 from torch import Tensor
 from torch.optim import Optimizer
 
-from lit_rl.core.agent import Agent
 from lit_rl.core.steps import Descend, Follow, UpdateStep
-from lit_rl.core.team import SharedModel
 from lit_rl.core.trainer import loop
-from lit_rl.core.update import ranks
 from lit_rl.core.update.compilation import explain
-from lit_rl.core.update.optimizers import GraphOptimizer, parameters_of
 from lit_rl.data.batches import Batch, flatten, unflatten
 from lit_rl.graph.graph import UntraceableError
 from lit_rl.graph.module_graph import ModuleGraph
+from lit_rl.graph.optimizer import GraphOptimizer, parameters_of
 from lit_rl.nn.networks import follow
+
+if TYPE_CHECKING:
+    from lit_rl.core.module import RLModule
 
 Metrics = dict[str, Tensor]
 
@@ -34,12 +35,13 @@ class Update:
 
     traced = False
 
-    def __init__(self, module: Agent, steps: Sequence[UpdateStep]) -> None:
-        self.module, self.distributed = module, ranks.is_ddp(module.trainer)
-        self.buffers = ranks.learned_buffers(module) if self.distributed else []
+    def __init__(self, module: "RLModule", steps: Sequence[UpdateStep]) -> None:
+        self.module = module
         self.count_steps = loop.step_counter(module.trainer)
         optimizers = iter(loop.lightning_optimizers(module.trainer))
-        pairs = [(step, next(optimizers) if isinstance(step, Descend) else None) for step in steps]
+        pairs = [
+            (step, next(optimizers) if isinstance(step, Descend) else None) for step in steps if step.unit == "updates"
+        ]
         # Steps that are due together form a stage.
         self.stages = [(every, list(stage)) for every, stage in groupby(pairs, key=lambda pair: pair[0].every)]
 
@@ -71,23 +73,8 @@ class Update:
         inputs = [parameter for parameter in parameters if parameter.requires_grad]
         if not inputs:  # The whole network is frozen.
             return self.count_steps(1)
-        if self.distributed:  # as `manual_backward` does, but for waking torch's reducer
-            precision = self.module.trainer.precision_plugin
-            precision.backward(precision.pre_backward(loss, self.module), self.module, None, inputs=inputs)
-            _replace_gradients(parameters, partial(ranks.average, buffers=self.buffers))
-            precision.post_backward(loss, self.module)
-        else:
-            self.module.manual_backward(loss, inputs=inputs)
-        optimizer.step()  # calls `clip_in_place`, after a gradient scaler has unscaled
-
-    def clip_in_place(self, optimizer: Optimizer) -> None:
-        _replace_gradients(parameters_of(optimizer), self.module.clip)
-
-
-def _replace_gradients(parameters: list[Tensor], change: Callable[[list[Tensor]], list[Tensor]]) -> None:
-    graded = {p: p.grad for p in parameters if p.grad is not None}
-    for parameter, gradient in zip(graded, change(list(graded.values())), strict=True):
-        parameter.grad = gradient
+        self.module.peers.backward(loss, inputs)
+        optimizer.step()  # The module clips in `on_before_optimizer_step`, after a gradient scaler has unscaled.
 
 
 class GraphUpdate(Update):
@@ -96,11 +83,10 @@ class GraphUpdate(Update):
     If a stage cannot be traced, the update is eager from there on.
     """
 
-    def __init__(self, module: Agent, steps: Sequence[UpdateStep]) -> None:
+    def __init__(self, module: "RLModule", steps: Sequence[UpdateStep]) -> None:
         super().__init__(module, steps)
         self.traced, self._eager = True, Update(module, steps)
-        strategy, raws = module.trainer.strategy, module.trainer.optimizers
-        shared_of = strategy.shared_of if isinstance(strategy, SharedModel) else {}
+        raws, shared_of = module.trainer.optimizers, module.peers.shared_of
         movable = _are_apart(module, raws)
         self.optimizers = {raw: GraphOptimizer(raw, movable, shared_of) for raw in raws}
         state = [*shared_of.values(), *(tensor for each in self.optimizers.values() for tensor in each.tensors())]
@@ -144,10 +130,10 @@ class GraphUpdate(Update):
         self._gradients |= stepper.step(torch.autograd.grad(loss, stepper.parameters, allow_unused=True), self._adjust)
 
     def _adjust(self, gradients: list[Tensor]) -> list[Tensor]:
-        return self.module.clip(ranks.average(gradients, self.buffers) if self.distributed else gradients)
+        return self.module.clip(self.module.peers.average(gradients))
 
 
-def _are_apart(module: Agent, optimizers: Sequence[Optimizer]) -> bool:
+def _are_apart(module: "RLModule", optimizers: Sequence[Optimizer]) -> bool:
     """Whether each stepped parameter has one optimizer, and memory that no other tensor or process is known to use."""
     stepped = [parameter for optimizer in optimizers for parameter in parameters_of(optimizer)]
     others = {*module.parameters(), *module.buffers()}.difference(stepped)

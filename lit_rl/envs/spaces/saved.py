@@ -56,6 +56,17 @@ def require_same_space(role: str, trained: spaces.Space, present: spaces.Space) 
     )
 
 
+def require_same_masks(trained: int, present: int) -> None:
+    if trained != present:
+        was, now = ("with", "none") if trained else ("without", "them")
+        raise ConfigError(f"The policy was trained {was} action masks, but this environment gives {now}.")
+
+
+def require_same_features(trained: Any, present: Any) -> None:
+    if not np.array_equal(trained, present):
+        raise ConfigError("The environment's action_features are not those that the policy was trained on.")
+
+
 def _describe(leaf: spaces.Space) -> dict[str, Any]:
     arrays = {name: part.tolist() for name, part in save_space(leaf).items() if isinstance(part, torch.Tensor)}
     return arrays | {"shape": leaf.shape, "dtype": leaf.dtype}

@@ -13,7 +13,6 @@ from lit_rl.envs.vector.in_process import InProcessEnvs
 from lit_rl.envs.vector.step_limit import StepLimit
 from lit_rl.envs.vector.subprocesses import SubprocessEnvs
 from lit_rl.envs.vector.worker import Blank
-from lit_rl.tasks.batched import TaskVectorEnv
 from lit_rl.utils.errors import ConfigError
 
 
@@ -33,7 +32,9 @@ def make_vector(
     if not subprocesses and max_steps is None and (make := factory.own_vector_form()):
         with failures.blamed_on_copies():
             envs = make(num_envs=num_envs)
-        if not isinstance(envs, TaskVectorEnv):  # lit_rl's own never exit, and are quick enough for this to show.
+        if not type(envs).__module__.startswith(
+            "lit_rl."
+        ):  # lit_rl's own never exit, and are quick enough for this to show.
             for name in ("reset", "step"):
                 setattr(envs, name, failures.exits_as_errors()(getattr(envs, name)))
         if evaluation:

@@ -9,6 +9,7 @@ from gymnasium.vector.utils import batch_space, iterate
 
 from lit_rl.envs.carryover import Carryover
 from lit_rl.envs.spaces.observations import Arrays
+from lit_rl.envs.vector.access import Assignment, reach_one
 from lit_rl.envs.vector.sub_env import SubEnv
 
 START = "episode_start"  # its key in the `info` of a reset
@@ -32,6 +33,7 @@ class Recording(NamedTuple):
     actions: np.ndarray
     # For each action in turn, the digests of the observation that it was taken on, and its reward. Format 2 has none.
     steps: list[list[Any]] | None
+    assignments: list[Assignment]  # with their steps counted from the episode's start
 
 
 Replayed = tuple[Any, float, list[list[Any]]]  # the latest observation, the return, and the steps
@@ -72,24 +74,34 @@ class RestorableSubEnv(SubEnv):
 
         The environment may be a live system, so no action is sent unless all before it had the recorded results.
         """
-        start, actions, steps = recordings[self.index]
+        start, actions, steps, assignments = recordings[self.index]
         if getattr(self.unwrapped.spec, "nondeterministic", False):
             self.carryover.set_own(start.own)
             return None
         if steps is None:  # Then it must show that it repeats itself, over stretches that double in length.
             steps = []
             while len(steps) < len(actions):
-                if self._play(start, actions[: 2 * len(steps) + 1], steps) is None:
+                if self._play(start, actions[: 2 * len(steps) + 1], steps, assignments) is None:
                     return None
-        return self._play(start, actions, steps)
+        return self._play(start, actions, steps, assignments)
 
-    def _play(self, start: Start, actions: np.ndarray, steps: list[list[Any]]) -> Replayed | None:
+    def _play(
+        self, start: Start, actions: np.ndarray, steps: list[list[Any]], assignments: list[Assignment]
+    ) -> Replayed | None:
         """Compares the steps that are in `steps`, and appends those beyond."""
+
+        def assign(at: int) -> None:
+            for each in assignments:
+                if max(each.step, -1) == at:
+                    reach_one(self.env, "set", each.name, each.value)
+
         if not start.first:
             self.reset(seed=start.seed)  # for whatever the environment builds from its seed
         self.carryover.set_own(start.own)
         self.carryover.set_generators(start.generators)
+        assign(-1)
         obs, total = self.reset(seed=start.seed if start.first else None)[0], 0.0
+        assign(0)
         if not len(actions):
             return obs, total, steps
         members = iterate(batch_space(self.action_space, len(actions)), self.actions.to_env(actions))
@@ -103,4 +115,5 @@ class RestorableSubEnv(SubEnv):
             if terminated or truncated or reward != steps[at][-1]:
                 return None
             total += reward
+            assign(at + 1)
         return obs, total, steps

@@ -1,5 +1,6 @@
 """One environment as a member of a vector."""
 
+from collections.abc import Collection
 from typing import Any
 
 import gymnasium as gym
@@ -12,6 +13,7 @@ from lit_rl.envs.episode_info import clean_summary
 from lit_rl.envs.scorekeeper import Scorekeeper
 from lit_rl.envs.spaces.masks import MASK, read_mask
 from lit_rl.envs.spaces.observations import ObservationLayout
+from lit_rl.envs.vector.access import Operation, reach_one
 from lit_rl.utils.errors import ConfigError
 from lit_rl.utils.seeds import env_seeds
 
@@ -65,6 +67,9 @@ class SubEnv(gym.Wrapper):
         if type(obs) is not np.ndarray or (obs.shape, obs.dtype) != self._plain_box:
             obs = self.layout.conform(obs)
         return obs, reward, False, False, self._mask(info) if info or self.layout.mask_size else {}
+
+    def reach(self, indices: Collection[int], operation: Operation, name: str, argument: Any) -> Any:
+        return reach_one(self.env, operation, name, argument) if self.index in indices else None
 
     def close(self) -> None:
         failures.close(self.env)

@@ -1,0 +1,74 @@
+"""One run of a peer library for benchmark.py. Takes lit_rl's settings and prints a result, as JSON."""
+
+import importlib
+import json
+import math
+import os
+import statistics
+import sys
+import time
+from typing import Any
+
+from speed_workloads import Settings, warm_up
+
+LIT_RL_ONLY = ("eval_episodes", "eval_interval", "eval_num_envs", "sequence_length")
+
+
+def build(library: str, algorithm: str, given: Settings, seed: int, device: str = "cpu") -> Any:
+    """The peer's model for lit_rl's settings."""
+    import gymnasium as gym
+    import numpy as np
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.noise import NormalActionNoise
+
+    settings = {name: value for name, value in given.items() if name not in (*LIT_RL_ONLY, "total_steps")}
+    task, policy, stack = settings.pop("env"), "MlpPolicy", settings.pop("frame_stack", None)
+    networks = settings["policy_kwargs"] = {"net_arch": settings.pop("hidden_sizes")}
+
+    def make_env() -> Any:
+        env: Any = gym.make(f"lit_rl:{task}" if task.startswith("lit_rl/") else task)
+        if task == "Taxi-v4":
+            env.action_masks = lambda: env.unwrapped.action_mask(env.unwrapped.s)
+        return gym.wrappers.FrameStackObservation(env, stack) if stack else env
+
+    env = make_vec_env(make_env, settings.pop("num_envs", 1), seed=seed)
+    if settings.pop("encoder", None):  # The peers' own network is the same one.
+        policy, settings["policy_kwargs"] = "CnnPolicy", {}
+    elif settings.pop("recurrent", False):
+        algorithm, policy, networks["lstm_hidden_size"] = "RecurrentPPO", "MlpLstmPolicy", settings.pop("lstm_size")
+    elif task == "Taxi-v4":
+        algorithm = "MaskablePPO"
+    if algorithm == "A2C":
+        settings["use_rms_prop"] = settings.pop("optimizer") != "torch.optim.Adam"
+    if "noise_scale" in settings:
+        sigma = (settings.pop("noise_scale") + settings.pop("noise_final_scale")) / 2
+        settings["action_noise"] = NormalActionNoise(np.zeros(env.action_space.shape), np.array([sigma]))
+    if settings.pop("lr_schedule", "constant") == "linear":
+        settings["learning_rate"] = lambda remaining: remaining * given["learning_rate"]
+    return getattr(importlib.import_module(library), algorithm)(policy, env, seed=seed, device=device, **settings)
+
+
+def main(library: str, algorithm: str, settings: Settings, seed: int, cores: int, device: str) -> None:
+    if hasattr(os, "sched_setaffinity"):  # JAX has no thread setting. It counts the cores that it may use.
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+    import torch
+
+    torch.set_num_threads(cores)
+    model, start = build(library, algorithm, settings, seed, device), warm_up(settings)
+    marks: list[tuple[int, float]] = []
+
+    def mark(*_: Any) -> bool:
+        if not marks and model.num_timesteps >= start:
+            marks.append((model.num_timesteps, time.perf_counter()))
+        return True
+
+    model.learn(settings["total_steps"], callback=mark)
+    returns = statistics.fmean([episode["r"] for episode in model.ep_info_buffer][-10:])
+    rate = (model.num_timesteps - marks[0][0]) / (time.perf_counter() - marks[0][1])
+    # The peers' PPO counts passes over a rollout, not minibatches.
+    per_count = math.ceil(model.n_steps * model.n_envs / model.batch_size) if algorithm == "PPO" else 1
+    print(json.dumps({"steps_per_second": rate, "updates": model._n_updates * per_count, "returns": returns}))
+
+
+if __name__ == "__main__":
+    main(**json.loads(sys.argv[1]))

@@ -1,0 +1,35 @@
+"""What a fit says as it ends."""
+
+import shlex
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from lit_rl.core.saving.checkpoint import BEST, LAST
+from lit_rl.core.trainer.reporting import format_return
+from lit_rl.utils.specs import UNSAVED
+
+
+def print_outcome(trainer: Any, module: Any) -> None:
+    """The best and last scores, the checkpoint, and how to evaluate it."""
+    reporter, lines = module.reporter, [f"Trained for {module.env_steps:,} steps."]
+    if reporter.best is not None:
+        (best, steps), last = reporter.best, reporter.latest["eval/return"]
+        lines[0] += f" Best evaluation: {format_return(best)}, at {steps:,} steps. Last: {format_return(last)}."
+    elif (mean := reporter.episodes.return_mean) is not None:
+        lines[0] += f" Mean return of the latest training episodes: {format_return(mean)}."
+    savers = sorted(trainer.checkpoint_callbacks, key=lambda each: not hasattr(each, "save_interrupted"))
+    names = ("best_model_path", "last_model_path")
+    if path := next((found for each in savers for name in names if (found := getattr(each, name, None))), None):
+        with suppress(ValueError, OSError):
+            path = Path(path).relative_to(Path.cwd())
+        lines += [f"Checkpoint: {path}", f"To evaluate it: {_command(Path(path), module)}"]
+    print(*lines, sep="\n", file=sys.stderr)
+
+
+def _command(file: Path, module: Any) -> str:
+    if UNSAVED in str(module.hparams):  # The command line cannot build what the checkpoint could not store.
+        return f"lit_rl.evaluate(lit_rl.load_policy({str(file)!r}), env)"
+    in_run_folder = file.parts[-2:] == BEST.parts or (file.parts[-2:] == LAST.parts and module.reporter.best is None)
+    return f"lit-rl evaluate {shlex.quote(str(file.parents[1] if in_run_folder else file))}"

@@ -1,0 +1,264 @@
+"""The callback that a module brings to a fit. An epoch is the stretch between two evaluations."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.optim import Optimizer
+from torch.utils.data import DataLoader
+
+from lit_rl.core.steps import Descend, Follow
+from lit_rl.core.trainer import loop
+from lit_rl.core.trainer.best_and_last import replace_default_checkpoint
+from lit_rl.core.trainer.closing_message import print_outcome
+from lit_rl.core.trainer.interrupts import Interrupts
+from lit_rl.core.trainer.progress import replace_default_bar
+from lit_rl.core.trainer.stage import StageCallback
+from lit_rl.core.trainer.step_limiter import StepLimiter
+from lit_rl.core.trainer.validation import Validation
+from lit_rl.core.update.learner import Learner, useful_threads
+from lit_rl.core.update.learning_rates import LearningRates
+from lit_rl.core.update.optimizers import replace_gradients
+from lit_rl.data.batches import Batch
+from lit_rl.data.collector import Step
+from lit_rl.data.datasets import ExperienceDataset
+from lit_rl.data.episode_tracker import AGENT_STEPS, Episode
+from lit_rl.functional.schedules import LR_SCHEDULES
+from lit_rl.graph.optimizer import parameters_of
+from lit_rl.graph.processor import limit_threads
+from lit_rl.nn.networks import follow
+from lit_rl.utils.errors import ConfigError
+from lit_rl.utils.seeds import get_globals, set_globals
+
+if TYPE_CHECKING:
+    from lit_rl.core.module import RLModule
+
+log = logging.getLogger("lit_rl")
+
+
+class FitCallback(StageCallback):
+    """Opens the environments, runs updates, evaluates, reports and stops."""
+
+    def __init__(self, trainer: Any, module: "RLModule") -> None:
+        super().__init__(trainer, module)
+        self.clock, self.validation = module.clock, Validation(trainer)
+        self.learner: Learner | None = None  # built at the first step, once callbacks have set the model up
+        self.interrupts: Interrupts | None = None
+        self.rates: LearningRates | None = None
+        self.started = self.stepping = False
+        self._follows: list[Follow] = []  # those that count environment steps
+        self._episodes: list[Episode] = []  # those that `on_episode_end` is still to get
+
+    @property
+    def between_updates(self) -> bool:
+        """If so, the run can be saved as it is."""
+        return not self.stepping or self.module.envs.waiting
+
+    # Starting
+
+    def install(self) -> None:
+        replace_default_checkpoint(self.trainer)
+        replace_default_bar(self.trainer)
+        super().install()
+        self.held.enter_context(self.validation.take_over())
+        self.held.enter_context(loop.overridden(self.trainer.precision_plugin, "_clip_gradients", self._clip))
+
+    def on_fit_start(self, trainer: Any, module: Any) -> None:
+        paused, module._paused, module.reporter.loaded_steps = module._paused, None, None
+        if trainer.ckpt_path is None:
+            module.load_initial_weights()
+            if paused is not None:
+                self._continue(*paused)
+        module.changes.heed()
+        self._torch_state = torch.get_rng_state()
+
+    def _continue(self, optimizer_states: list[dict[Any, Any]], generators: dict[str, Any]) -> None:
+        """Lightning builds new optimizers for each fit, but a second fit of one model continues the first."""
+        set_globals(generators)
+        for optimizer, state in zip(self.trainer.optimizers, optimizer_states, strict=False):
+            optimizer.state.update({weight: state[weight] for weight in parameters_of(optimizer) if weight in state})
+            optimizer.load_state_dict(optimizer.state_dict())  # which casts it to the weights' precision and device
+
+    def on_train_start(self, trainer: Any, module: Any) -> None:
+        clock, peers, dataset, held = self.clock, module.peers, module.dataset, self.held
+        self._check_loader(trainer.train_dataloader)
+        self.started, clock.reached_goal, clock.now = True, False, peers.timer()
+        module.record_episodes([])
+        peers.join()
+        if module.finished:
+            log.warning("This run has already finished. To go on, raise total_steps or stop_at_return.")
+        module.inference.clear()
+        self._dtype, self.limiter = torch.get_default_dtype(), StepLimiter(trainer, clock)
+        self.rates = LearningRates(trainer.optimizers, self._learning_rates())
+        self._listeners = [each for each in trainer.callbacks if hasattr(each, "on_episode_end")]
+        self._wants_episodes = bool(self._listeners) or type(module).on_episode_end.__module__ != "lit_rl.core.module"
+        held.callback(module.envs.close)
+        held.callback(dataset.on_fit_end)
+        dataset.on_fit_start(module.device if module.compile_setting is True else None)
+        held.enter_context(limit_threads(useful_threads(module, dataset.batch_size)))
+        if peers.takes_part:
+            self.interrupts = held.enter_context(closing(Interrupts(self)))
+        if not module.finished:  # Open all environments now, so that one that cannot be opened twice fails at once.
+            dataset.open()
+            if module.eval_episodes and trainer.enable_validation and peers.rank == 0:
+                module.eval_envs.connect(1 if trainer.fast_dev_run else module.eval_episodes, module.evaluation_seed())
+        module.reporter.start(trainer)
+        clock.plan_epoch(module.eval_interval)
+
+    def _check_loader(self, loader: Any) -> None:
+        dataset = getattr(loader, "dataset", loader)
+        if isinstance(dataset, ExperienceDataset) and dataset is not self.module.dataset:
+            raise ConfigError("That dataset belongs to another model. Give a model its own, `model.dataset`.")
+        if isinstance(loader, DataLoader) and dataset is self.module.dataset:
+            if loader.batch_size is not None:
+                raise ConfigError("The dataset yields whole batches, so give its DataLoader batch_size=None.")
+            if loader.generator is None:  # It would draw from torch's at each epoch, and so change a resumed run.
+                loader.generator = torch.Generator()
+                torch.set_rng_state(self._torch_state)
+
+    def take_up_settings(self) -> None:
+        if self.rates is not None:
+            module = self.module
+            self.rates.set(
+                LR_SCHEDULES[module.lr_schedule](self.env_steps / module.total_steps), self._learning_rates()
+            )
+            self.clock.plan_epoch(module.eval_interval)
+
+    def _learning_rates(self) -> list[float]:
+        module = self.module
+        return [
+            step.learning_rate or module.learning_rate for step in module.update_steps() if isinstance(step, Descend)
+        ]
+
+    # One Lightning step
+
+    def on_train_batch_start(self, *_: Any) -> None:
+        if self.interrupts is not None:
+            self.interrupts.check()
+
+    def train(self, batches: Iterator[tuple[Batch | None, int, int]]) -> None:
+        """Learn from batches until the step must end. Fetching them steps the environments."""
+        module, clock, limiter = self.module, self.clock, self.limiter
+        reporter, dataset, rates = module.reporter, module.dataset, self.rates
+        assert rates is not None
+        module.changes.heed()
+        learner = self.learner = self.learner or Learner(module)
+        if learner.refresh():
+            module.inference.clear()
+        self._follows = [step for step in module.update_steps() if isinstance(step, Follow) and step.unit != "updates"]
+        schedule = None if module.lr_schedule == "constant" else LR_SCHEDULES[module.lr_schedule]
+        scheduled_at, loaded = -1, self.trainer.train_dataloader is not dataset
+        limiter.begin()
+        self.stepping = True
+        with module.inference.unchanging(learner.runs_no_user_code):
+            for batch, _, _ in loop.fetched_in_full_precision(batches, self.trainer, self._dtype):
+                if batch is None:
+                    break
+                if scheduled_at != clock.env_steps:
+                    scheduled_at = clock.env_steps
+                    module.follow_schedules()
+                    if schedule is not None:
+                        rates.set(schedule(scheduled_at / clock.total_steps))
+                dataset.learned(results := learner.learn(_with_tuples(batch) if loaded else batch))
+                clock.updates += 1
+                reporter.losses |= results
+                if learner.on_cpu:  # Elsewhere that would wait for the device, so it is left to the next row.
+                    reporter.check_losses(clock.env_steps)
+                if not limiter.go_on():
+                    break
+        self.stepping = False
+
+    def observe(self, step: Step | None) -> None:
+        """Called after each step of the environments. `step` is None where only other ranks took one."""
+        module, clock = self.module, self.clock
+        for each in self._follows:
+            if clock.stepped_past(each.every):
+                follow(each.target, each.source, each.tau)
+        if step is not None and step.episodes and self._wants_episodes:
+            for index, episode in zip(step.finished, step.episodes, strict=True):
+                public = {name: value for name, value in episode.items() if name != AGENT_STEPS}
+                self._episodes.append(public | {"env_index": index})
+            module.peers.end_step_early()
+        if clock.passed(module.log_interval) and clock.env_steps < clock.stop_at:  # An epoch's last row comes later.
+            self._report({})
+
+    def _clip(self, model: Any, optimizer: Optimizer, *_: Any, **__: Any) -> None:
+        """Lightning calls this after `on_before_optimizer_step`, and after a gradient scaler has unscaled."""
+        replace_gradients(parameters_of(optimizer), self.module.clip)
+
+    def on_train_batch_end(self, trainer: Any, module: Any, *arguments: Any) -> None:
+        episodes, self._episodes = self._episodes, []
+        for episode in episodes:
+            self.episode_metrics = {}
+            for listener in self._listeners:
+                listener.on_episode_end(trainer, module, episode)
+            module.on_episode_end(episode)
+            module.reporter.add_custom(self.episode_metrics)
+            self.episode_metrics = None
+        self.limiter.save_skipped_checkpoints(*arguments)
+        module.peers.end_step()
+
+    # The end of an epoch
+
+    def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
+        if self.interrupts is not None:
+            self.interrupts.check()
+        module.peers.end_epoch(self._evaluate, module.finished or loop.is_last_epoch(trainer))
+        if module.finished:
+            loop.finish(trainer)
+            if not module.updates:
+                log.warning("Nothing was learned: no batch was complete by the end. Raise total_steps.")
+        elif not self.env_steps and trainer.max_epochs < 0 and trainer.max_steps < 0 and not trainer.should_stop:
+            raise ConfigError("These batches step no environment, so total_steps cannot end the fit. Set max_epochs.")
+        self.clock.plan_epoch(module.eval_interval)
+
+    def _evaluate(self) -> None:
+        module, clock = self.module, self.clock
+        if clock.counts != clock.evaluated_at:
+            self._reported = False
+            if module.peers.takes_part and self.validation.is_due(module.finished or loop.is_last_epoch(self.trainer)):
+                self.validation.run()
+            if not self._reported:
+                self.report_evaluation({})
+
+    def on_validation_epoch_start(self, trainer: Any, module: Any) -> None:
+        self.validation.weights_swapped = True
+
+    def report_evaluation(self, metrics: dict[str, float]) -> None:
+        self._report(metrics)
+        self._reported, self.clock.evaluated_at = True, self.clock.counts
+
+    def on_validation_epoch_end(self, trainer: Any, module: Any) -> None:
+        self.validation.weights_swapped = False
+
+    def _report(self, metrics: dict[str, float]) -> None:
+        module = self.module
+        module.reporter.write(self.trainer, self.env_steps, module.peers.pool(metrics) | module.schedule_metrics())
+
+    # Ending
+
+    def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
+        try:
+            if self.interrupts is not None:
+                self.interrupts.on_failure(exception)
+        finally:
+            super().on_exception(trainer, module, exception)
+
+    def teardown(self, trainer: Any, module: Any, stage: str) -> None:
+        self.release()
+        if self.learner is not None and trainer.is_global_zero and not trainer.fast_dev_run and not trainer.barebones:
+            print_outcome(trainer, module)
+
+    def release(self) -> None:
+        self.module.reporter.stop()
+        if self.started:
+            self.module._paused = [dict(optimizer.state) for optimizer in self.trainer.optimizers], get_globals()
+        self.clock.lift_limits()
+        super().release()
+
+
+def _with_tuples(batch: Any) -> Any:
+    """A DataLoader turns the tuples that hold observations into lists."""
+    return type(batch)(*[tuple(field) if type(field) is list else field for field in batch])
