@@ -13,6 +13,7 @@ from typing import Any
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
+from lit_rl.core import settings
 from lit_rl.core.module import RLModule
 from lit_rl.core.saving import checkpoint, private_config
 from lit_rl.core.saving.compatibility import require_compatible
@@ -27,7 +28,7 @@ log = logging.getLogger("lit_rl")
 
 SAVES_PER_RUN = 10
 SAVE_SECONDS = 270  # which leaves time to write within five minutes
-TASK_SETTINGS = ("env", "env_kwargs", "wrappers", "eval_env", "eval_env_kwargs", "eval_wrappers", "eval_max_steps")
+TASK_SETTINGS = (*settings.TASK, "eval_env", "eval_env_kwargs", "eval_wrappers", "eval_max_steps")
 
 
 class RunCheckpoints(Checkpoint):

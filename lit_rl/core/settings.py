@@ -4,6 +4,7 @@
 settings of lit_rl's own classes never. Those that a user's subclass adds are the user's to change.
 """
 
+import copy
 import inspect
 import json
 import traceback
@@ -11,11 +12,12 @@ from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import Any
 
+from lit_rl.core.update.learning_rates import LearningRates
 from lit_rl.functional.schedules import LR_SCHEDULES
 from lit_rl.utils import checks
 from lit_rl.utils.errors import ConfigError
 from lit_rl.utils.redaction import hide
-from lit_rl.utils.specs import UNSAVED
+from lit_rl.utils.specs import UNSAVED, to_plain
 
 Check = Callable[[str, Any], Any]
 
@@ -41,11 +43,13 @@ LIVE: dict[str, Check] = {
     "lr_schedule": partial(checks.one_of, options=LR_SCHEDULES),
 }
 RESUMABLE = set(
-    "env env_kwargs wrappers subprocesses compile optimizer normalize_rewards "
+    "env env_kwargs wrappers subprocesses compile optimizer "
     "eval_env eval_env_kwargs eval_wrappers test_env_kwargs eval_episodes test_episodes eval_num_envs eval_max_steps "
     "learning_starts prioritized_replay priority_alpha priority_beta loss double policy_delay "
     "noise noise_scale noise_final_scale ou_theta ou_dt episodes_per_update bptt_steps sequence_length".split()
 )
+# These say what task is played, and so what a return means.
+TASK = ("env", "env_kwargs", "wrappers")
 # These do not change what weights mean, so only a resume needs them to stay.
 ONLY_AT_START = {"init_from", "log_std_init", "ent_coef_init", "num_envs"}
 
@@ -67,45 +71,63 @@ class Changes:
     Attributes:
         replaced: The settings that have changed since the model was built, as they were then.
         pending: Whether the model has yet to take up a change.
+        learning_rates: The optimizers' rates, which callbacks may also change directly.
     """
 
     def __init__(self, module: Any) -> None:
-        self.module, self._known, self.pending = module, dict(module.hparams), False
+        self.module, self._known, self.pending = module, copy.deepcopy(dict(module.hparams)), False
         self.replaced: dict[str, Any] = {}
+        self.learning_rates = LearningRates()
 
     def record(self, name: str, value: Any) -> Any:
-        """Check a new value, and give it in its proper type."""
-        value = _checked_change(self.module, name, value)
-        self.replaced.setdefault(name, self._known[name])
-        self.module.store_setting(name, value)
-        self._known[name], self.pending = self.module.hparams[name], True
+        """Check a new value of the attribute that has a setting's name, and give it in its proper type."""
+        module = self.module
+        if name in built_in(type(module)):
+            value = _checked_change(module, name, value)
+        elif not self._holds_setting(name):
+            return value
+        self._store(name, value)
         return value
+
+    def assign(self, name: str, value: Any) -> None:
+        """Change a setting, and the attribute that holds it, if one does."""
+        if name in built_in(type(self.module)) or self._holds_setting(name):
+            setattr(self.module, name, value)
+        else:
+            self._store(name, value)
 
     def heed(self) -> None:
         """Have the model take up whatever has changed since the last call."""
-        hparams = self.module.hparams
-        if hparams != self._known:
+        module = self.module
+        if (hparams := module.hparams) != self._known:
             for name, value in list(hparams.items()):
-                if self._known.setdefault(name, value) != value:
-                    hparams[name] = self._known[name]  # in case it is refused
-                    setattr(self.module, name, value)
+                if (known := self._known.setdefault(name, copy.deepcopy(value))) != value:
+                    hparams[name] = copy.deepcopy(known)  # in case the change is refused
+                    self.assign(name, value)
         if self.pending:
-            self.module.take_up_settings()
+            module.take_up_settings()
             self.pending = False
+
+    def _holds_setting(self, name: str) -> bool:
+        """Whether a subclass keeps its own setting in the attribute of that name, and not something made from it."""
+        plain = to_plain(getattr(self.module, name, self))
+        return UNSAVED not in str(plain) and plain == self.module.private_settings.get(name)
+
+    def _store(self, name: str, value: Any) -> None:
+        self.replaced.setdefault(name, self._known.get(name))
+        self.module.store_setting(name, value)
+        self._known[name], self.pending = copy.deepcopy(self.module.hparams[name]), True
 
 
 def is_being_built(module: object) -> bool:
     frames = (frame for frame, _ in traceback.walk_stack(None) if frame.f_code.co_name == "__init__")
-    return any(frame.f_locals.get("self") is module for frame in frames)
+    return any(frame.f_locals.get(name) is module for frame in frames for name in frame.f_code.co_varnames[:1])
 
 
 def _checked_change(module: object, name: str, value: Any) -> Any:
-    own = name not in built_in(type(module))  # type: ignore[arg-type]
-    if own and hasattr(module, name):
-        return value
-    if not own and name in LIVE and not (name == "n_steps" and getattr(module, name) is None):  # None is `episode`.
+    if name in LIVE and not (name == "n_steps" and getattr(module, name) is None):  # None stands for `episode`.
         return LIVE[name](name, value)
-    fix = "Build a new model with it" + (", and resume that from a checkpoint" if own or name in RESUMABLE else "")
+    fix = "Build a new model with it" + (", and resume that from a checkpoint" if name in RESUMABLE else "")
     raise ConfigError(f"{name} cannot be changed on an existing model. {fix}.")
 
 

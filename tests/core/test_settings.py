@@ -85,6 +85,56 @@ def test_a_learning_rate_that_a_callback_writes_into_the_optimizer_goes_on_down_
     assert model.trainer.optimizers[0].param_groups[0]["lr"] == pytest.approx(0.8 / 2 * 0.5)
 
 
+@pytest.mark.parametrize("schedule", ["constant", "linear"])
+def test_a_written_learning_rate_outlasts_a_resume_and_a_second_fit_unless_the_setting_changes(schedule):
+    def halve(trainer, model):
+        if model.env_steps == 16:
+            trainer.optimizers[0].param_groups[0]["lr"] /= 2
+
+    def build(**settings):
+        L.seed_everything(0, verbose=False)
+        return small(DQN, total_steps=64, eval_interval=16, lr_schedule=schedule, **settings)
+
+    halving = {"callbacks": [LambdaCallback(on_train_epoch_end=halve)]}
+    whole, path = fit(build(), **halving), saved(halted := fit(build(), max_epochs=1, **halving))
+    assert torch.equal(weights_of(fit(halted)), weights_of(whole))
+    assert torch.equal(weights_of(fit(build(), path)), weights_of(whole))
+    rate = fit(build(learning_rate=0.5), path, max_epochs=2).trainer.optimizers[0].param_groups[0]["lr"]
+    assert rate == {"constant": 0.5, "linear": 0.25}[schedule]
+
+
+def test_a_goal_is_judged_on_the_task_that_is_played_now():
+    def build(length):
+        return small(DQN, Constant, env_kwargs={"length": length}, stop_at_return=2, total_steps=250, train_freq=50)
+
+    path = saved(first := fit(build(2)))
+    assert (first.env_steps, fit(build(2), path).env_steps, fit(build(1), path).env_steps) == (200, 200, 250)
+
+
+def test_a_change_inside_a_setting_is_refused():
+    with pytest.raises(ConfigError, match="env_kwargs cannot be changed"):
+        run(DQN, lambda model: model.hparams.env_kwargs.update(length=3), env=Constant, env_kwargs={"length": 2})
+
+
+def test_a_subclass_may_keep_its_own_settings_in_any_way():
+    class Mine(DQN):
+        def __init__(model, env, in_hparams=1.0, in_buffer=1.0, inverted=4.0, **kwargs):
+            super().__init__(env, **kwargs)
+            model.register_buffer("in_buffer", torch.tensor(in_buffer))
+            model.inverted, model.hidden_sizes = 1 / inverted, [3]
+
+        def on_train_epoch_end(self):
+            self.hparams.in_hparams /= 2
+            self.in_buffer /= 2
+            self.inverted /= 2
+            self.hparams["score"] = self.env_steps
+
+    first = fit(small(Mine, total_steps=20, eval_interval=10))
+    second = fit(small(Mine, total_steps=30, eval_interval=10), saved(first))
+    assert [second.hparams[name] for name in ("in_hparams", "in_buffer", "inverted", "score")] == [1 / 8, 1, 4, 30]
+    assert (first.inverted, second.in_buffer, callable(second.score)) == (1 / 16, 1 / 8, True)
+
+
 @pytest.mark.parametrize(
     ("name", "value", "message"),
     [

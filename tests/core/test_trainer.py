@@ -195,6 +195,8 @@ def test_a_loss_that_is_not_finite_stops_the_run():
         ({"callbacks": [EarlyStopping("eval/retrun")]}, "Did you mean eval/return?"),
         ({"gradient_clip_val": 1.0}, "max_grad_norm"),
         ({"accumulate_grad_batches": 2}, "larger batch"),
+        ({"limit_train_batches": 0}, "nothing would be learned"),
+        ({"val_check_interval": 100}, "eval_interval"),
         ({"precision": "bf16-true"}, "bf16-mixed"),
     ],
 )

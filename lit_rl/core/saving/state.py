@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import torch
 
+from lit_rl.core import settings
 from lit_rl.core.saving import checkpoint, compatibility
 from lit_rl.core.trainer import loop
 from lit_rl.utils.errors import ConfigError, NotFiniteError
 from lit_rl.utils.packing import pack, unpack
+from lit_rl.utils.redaction import hide
 from lit_rl.utils.seeds import get_globals, set_globals
 from lit_rl.utils.specs import UNSAVED, class_path
 
@@ -84,8 +86,8 @@ def _resume(module: "RLModule", saved: dict[str, Any]) -> None:
             raise ConfigError(f"A run must resume with its own {name}, {before}, not {value}.")
     steps, last_settings = saved[checkpoint.KEY]["env_steps"], saved["hyper_parameters"]
     for name, as_built in state["replaced_settings"].items():  # A callback's changes last, unless overridden.
-        if module.hparams.get(name) == as_built and UNSAVED not in str(last_settings[name]):
-            setattr(module, name, last_settings[name])
+        if module.hparams.get(name, as_built) == as_built and UNSAVED not in str(last_settings[name]):
+            module.changes.assign(name, last_settings[name])
     warm_up, warm_up_before = module.hparams.get("learning_starts"), state["parts"]["dataset"].get("learning_starts")
     if warm_up not in (None, warm_up_before, last_settings.get("learning_starts")) and steps > warm_up_before:
         raise ConfigError(f"The run's warm-up is over, so learning_starts must stay {warm_up_before}.")
@@ -96,12 +98,14 @@ def _resume(module: "RLModule", saved: dict[str, Any]) -> None:
     for name, part in _parts(module).items():
         if name in state["parts"]:
             part.set_state(state["parts"][name])
+    if any(hide(last_settings).get(name) != module.hparams.get(name) for name in settings.TASK):
+        module.reporter.episodes.recent_returns.clear()  # They would count towards `stop_at_return`.
 
 
 def _parts(module: "RLModule") -> dict[str, Resumable]:
     """The dataset reads the first two as it is restored."""
     first = {"clock": module.clock, "envs": module.envs, "dataset": module.dataset}
-    named = first | vars(module) | dict(module.named_modules())
+    named = first | {"learning_rates": module.changes.learning_rates} | vars(module) | dict(module.named_modules())
     return {name: part for name, part in named.items() if isinstance(part, Resumable)}
 
 

@@ -54,5 +54,7 @@ def _refuse_unsupported(trainer: Any, several_ranks: bool) -> None:
         raise ConfigError("Clip with the model's max_grad_norm or max_grad_value, not the Trainer's gradient_clip_val.")
     if trainer.accumulate_grad_batches != 1:
         raise ConfigError("The Trainer's accumulate_grad_batches does not apply here. Give the model a larger batch.")
+    if trainer.limit_train_batches == 0:
+        raise ConfigError("limit_train_batches is 0, so nothing would be learned. To only evaluate, call validate.")
     if trainer.val_check_interval != 1.0 or type(trainer.val_check_interval) is int:
         raise ConfigError("Set the steps between evaluations with the model's eval_interval, not val_check_interval.")

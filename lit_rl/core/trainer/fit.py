@@ -1,6 +1,7 @@
 """The callback that a module brings to a fit. An epoch is the stretch between two evaluations."""
 
 import logging
+import math
 from collections.abc import Iterator
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
@@ -19,7 +20,6 @@ from lit_rl.core.trainer.stage import StageCallback
 from lit_rl.core.trainer.step_limiter import StepLimiter
 from lit_rl.core.trainer.validation import Validation
 from lit_rl.core.update.learner import Learner, useful_threads
-from lit_rl.core.update.learning_rates import LearningRates
 from lit_rl.core.update.optimizers import replace_gradients
 from lit_rl.data.batches import Batch
 from lit_rl.data.collector import Step
@@ -46,8 +46,8 @@ class FitCallback(StageCallback):
         self.clock, self.validation = module.clock, Validation(trainer)
         self.learner: Learner | None = None  # built at the first step, once callbacks have set the model up
         self.interrupts: Interrupts | None = None
-        self.rates: LearningRates | None = None
-        self.started = self.stepping = False
+        self.rates = module.changes.learning_rates
+        self.started = self.stepping = self._row_due = False
         self._follows: list[Follow] = []  # those that count environment steps
         self._episodes: list[Episode] = []  # those that `on_episode_end` is still to get
 
@@ -91,7 +91,8 @@ class FitCallback(StageCallback):
             log.warning("This run has already finished. To go on, raise total_steps or stop_at_return.")
         module.inference.clear()
         self._dtype, self.limiter = torch.get_default_dtype(), StepLimiter(trainer, clock)
-        self.rates = LearningRates(trainer.optimizers, self._learning_rates())
+        self.rates.attach(trainer.optimizers, self._learning_rates())
+        held.callback(self.rates.detach)
         self._listeners = [each for each in trainer.callbacks if hasattr(each, "on_episode_end")]
         self._wants_episodes = bool(self._listeners) or type(module).on_episode_end.__module__ != "lit_rl.core.module"
         held.callback(module.envs.close)
@@ -119,7 +120,7 @@ class FitCallback(StageCallback):
                 torch.set_rng_state(self._torch_state)
 
     def take_up_settings(self) -> None:
-        if self.rates is not None:
+        if self.started:
             module = self.module
             self.rates.set(
                 LR_SCHEDULES[module.lr_schedule](self.env_steps / module.total_steps), self._learning_rates()
@@ -142,7 +143,6 @@ class FitCallback(StageCallback):
         """Learn from batches until the step must end. Fetching them steps the environments."""
         module, clock, limiter = self.module, self.clock, self.limiter
         reporter, dataset, rates = module.reporter, module.dataset, self.rates
-        assert rates is not None
         module.changes.heed()
         learner = self.learner = self.learner or Learner(module)
         if learner.refresh():
@@ -182,7 +182,10 @@ class FitCallback(StageCallback):
                 self._episodes.append(public | {"env_index": index})
             module.peers.end_step_early()
         if clock.passed(module.log_interval) and clock.env_steps < clock.stop_at:  # An epoch's last row comes later.
-            self._report({})
+            # If the step is ending for `on_episode_end`, the row waits for what that logs.
+            self._row_due = clock.deadline == -math.inf
+            if not self._row_due:
+                self._report({})
 
     def _clip(self, model: Any, optimizer: Optimizer, *_: Any, **__: Any) -> None:
         """Lightning calls this after `on_before_optimizer_step`, and after a gradient scaler has unscaled."""
@@ -197,6 +200,9 @@ class FitCallback(StageCallback):
             module.on_episode_end(episode)
             module.reporter.add_custom(self.episode_metrics)
             self.episode_metrics = None
+        if self._row_due:
+            self._row_due = False
+            self._report({})
         self.limiter.save_skipped_checkpoints(*arguments)
         module.peers.end_step()
 
