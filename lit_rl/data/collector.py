@@ -69,7 +69,7 @@ class Collector:
         """Start a new episode in each environment, each on a random stream of its own."""
         obs, info = self.envs.reset(seed=env_seeds(seed, self.num_envs))  # type: ignore[arg-type]
         self.restorer.begin(info)
-        self.mid_game = GOES_ON in info or self.tracker.infers_lives
+        self.mid_game = GOES_ON in info
         self.tracker.lives.clear()
         self.returns = np.zeros(self.num_envs)
         self.steps, self.memory[:] = 0, 0.0
@@ -106,7 +106,7 @@ class Collector:
             final_obs = self.frames.push(select(obs, ended), final_frames)
             assign(next_obs, ended, self.frames.start(select(frames, ended)))
             final_memory, lengths = self.memory[ended], self.steps - self._started[ended]
-            finished, episodes = self.tracker.finish(ended, self.returns[ended], lengths, terminated, info)
+            finished, episodes = self.tracker.finish(ended, self.returns[ended], lengths, info)
             self.returns[ended], self._started[ended], self.memory[ended] = 0.0, self.steps, 0.0
         self.obs = next_obs
         step = Step(

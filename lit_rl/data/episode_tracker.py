@@ -39,40 +39,38 @@ def _aside(name: str) -> str:
 
 
 class EpisodeTracker:
-    """Where an environment keeps a game's score, the game is the episode, however many lives it has.
+    """Where an environment keeps a game's score, the whole game is reported as one episode, however many lives it has.
+
+    An episode counts as a lost life only if the reset that followed it did not start a new game.
 
     Attributes:
         lives: For each environment whose game has gone on after a reset, the return and the steps until then.
         has_lives: Whether that has ever happened.
-        infers_lives: Whether some episodes have come with a score and others have terminated without one. From
-            then on the latter are taken for lost lives.
+        infers_lives: Whether the score comes only in the `info` of a game's last life. That is known once the first
+            game has ended, so until then lives are reported as episodes.
     """
 
     def __init__(self) -> None:
         self.lives: dict[int, tuple[float, int]] = {}
-        self.has_lives = self.infers_lives = self._scored = self._unscored = False
+        self.has_lives = self.infers_lives = self._saw_life_without_score = False
         self._info_names = {"success_rate"}
 
     def finish(
-        self, ended: np.ndarray, returns: np.ndarray, lengths: np.ndarray, terminated: np.ndarray, info: dict[str, Any]
+        self, ended: np.ndarray, returns: np.ndarray, lengths: np.ndarray, info: dict[str, Any]
     ) -> tuple[list[int], list[Episode]]:
         """The environments among those `ended` that have an episode to report, and those episodes."""
-        if not self._scored and not self.infers_lives and (summary := plain_summary(info, ended)) is not None:
-            self._unscored = self._unscored or bool(terminated.any())
+        if GOES_ON not in info and not self.lives and (summary := plain_summary(info, ended)) is not None:
             names, rows = ("return", "length", *map(metric_name, summary)), (returns.tolist(), lengths.tolist())
             return ended.tolist(), [dict(zip(names, row)) for row in zip(*rows, *summary.values())]  # noqa: B905
-        finished, episodes, goes_on = [], [], info.get(GOES_ON)
-        columns = (ended.tolist(), returns.tolist(), lengths.tolist(), terminated[ended].tolist(), endings(info, ended))
-        for env, total, steps, terminal, ending in zip(*columns, strict=True):
-            unscored = ending.score is None and terminal
-            if unscored:
-                self._unscored = True
-            elif ending.score is not None:
-                self._scored = True
-            self.infers_lives |= self._scored and self._unscored
-            if alive := (unscored and self.infers_lives) or (goes_on is not None and goes_on[env]):
-                self.has_lives = True
-            if alive and not ending.cut:
+        finished, episodes = [], []
+        columns = (ended.tolist(), returns.tolist(), lengths.tolist(), endings(info, ended))
+        for env, total, steps, ending in zip(*columns, strict=True):
+            goes_on, scored = GOES_ON in info and bool(info[GOES_ON][env]), ending.score is not None
+            self._saw_life_without_score |= goes_on and not scored
+            self.infers_lives |= scored and self._saw_life_without_score
+            lost_life = goes_on and (scored or self.infers_lives)
+            self.has_lives |= lost_life
+            if lost_life and not ending.cut:
                 self.lives[env] = self._with_earlier_lives(env, total, steps)
             else:
                 finished.append(env)

@@ -7,10 +7,11 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from lit_rl.data.step_log import StepLog
-from lit_rl.envs.carryover import decode_states, encode_states
+from lit_rl.envs.generators import decode_states, encode_states
 from lit_rl.envs.spaces.observations import Arrays, ObservationLayout
 from lit_rl.envs.vector.access import Assignment
-from lit_rl.envs.vector.restorable import START, Recording, Start, digests
+from lit_rl.envs.vector.checksums import digests
+from lit_rl.envs.vector.restorable import CHECKSUM, START, EpisodeStart, Recording
 
 # The actions of longer episodes are not kept, so that memory stays flat in one that never ends.
 MAX_EPISODE_STEPS = 100_000
@@ -57,7 +58,7 @@ class ReplayRestorer(Restorer):
 
     def add(self, frames: Arrays, step: Any, info: dict[str, Any], started: np.ndarray) -> None:
         log = self.steps
-        log.append(step.action, *digests(frames), step.reward)
+        log.append(step.action, *digests(frames), step.reward + info[CHECKSUM] if CHECKSUM in info else step.reward)
         if len(ended := step.ended):
             self.starts[ended], log.start = info[START][ended], max(log.start, int(started.min()))
         if len(log) > MAX_EPISODE_STEPS:
@@ -70,7 +71,7 @@ class ReplayRestorer(Restorer):
     def restore(self, state: dict[str, Any], layout: ObservationLayout, position: Position) -> bool:
         if "starts" not in state:
             return False
-        starts = [Start(**start | {"generators": decode_states(start["generators"])}) for start in state["starts"]]
+        starts = [EpisodeStart(**each | {"generators": decode_states(each["generators"])}) for each in state["starts"]]
         self.begin({START: np.array(starts)})
         self.steps.set_state(state["actions"])
         if position.started.min() < self.steps.start or not position.replay:
@@ -87,7 +88,7 @@ class ReplayRestorer(Restorer):
     def _recording(self, env: int, position: Position) -> Recording:
         first = int(position.started[env])
         actions, *results = self.steps.read(np.arange(first, self.steps.end), env) or [np.zeros(0)]
-        steps = [list(step) for step in zip(*results, strict=True)] if results else None
+        steps = [list(step) for step in zip(*results, strict=True)]
         own = [each for each in position.assignments if each.indices is None or env in each.indices]
         return Recording(self.starts[env], actions, steps, [each._replace(step=each.step - first) for each in own])
 

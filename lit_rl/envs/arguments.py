@@ -1,129 +1,158 @@
-"""Arguments of which each copy of an environment gets its own, so that what one changes reaches no other."""
+"""Copying an environment's arguments, so that what one copy of the environment changes reaches no other."""
 
+import copyreg
 import io
 import mmap
 import pickle
+import sys
 import tempfile
+import threading
 import weakref
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import is_dataclass
 from functools import partial
-from multiprocessing.managers import BaseProxy
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import IO, Any
 
 import numpy as np
 import torch
 
+from lit_rl.envs.generators import GENERATORS
+from lit_rl.utils.errors import ConfigError, blamed_on_settings
+
 # Arrays of at least this many bytes are copied on write, so a table that is only read is in memory once for all copies.
 LARGE = 1 << 22
 
-_NUMBERS = (type(None), bool, int, float, pickle.PickleBuffer)
-_CONTAINERS = (dict, list, tuple, set, deque, SimpleNamespace, partial)
-_CONSTANTS = (str, bytes, type, FunctionType, BuiltinFunctionType, MethodType, ModuleType)
+_PLAIN = {type(None), bool, int, float, dict, list, tuple, set, frozenset, bytearray, pickle.PickleBuffer}
+_CONSTANTS = (str, bytes, type, FunctionType, BuiltinFunctionType, MethodWrapperType, ModuleType)
+_HANDLE_PACKAGES = set("asyncio concurrent logging multiprocessing queue socket subprocess tempfile threading".split())
+_CANNOT_COPY = (
+    "Each copy of the environment needs arguments of its own. Create this one inside the environment or, to share it, "
+    "pass a function that returns it"
+)
+
+# Copies that have a `__del__` are never freed, because it could close a file or a connection that others still use.
+_KEPT_ALIVE: list[Any] = []
 
 
 class Snapshot:
-    """A value as it was when this was made. `copy` gives a deep copy, in which live objects are still themselves.
+    """A value as it was when the snapshot was made, of which `copy` gives deep copies.
 
-    An object is live if it cannot be copied, or stands for something outside this process's memory: a queue, a lock,
-    a connection, an open file, or an object that holds one. Containers and dataclasses are copied around them.
+    Constants and handles, such as queues, locks, connections and open files, are shared. An object that holds one is
+    copied around it.
     """
 
     def __init__(self, value: Any) -> None:
-        pickled = _Pickled(value, partial(_is_passed_on, copyable={}))
-        self._data, self._kept = pickled.data, pickled.kept
+        with blamed_on_settings(_CANNOT_COPY):
+            pickler = _Pickler(value)
+        self._data, self._shared, self.has_generators = pickler.data, pickler.shared, bool(pickler.generators)
+        self._originals = pickler.with_finalizers  # Freeing one could close its handles too.
         self._spans: list[slice] = []
         self._file: IO[bytes] | None = None
-        if pickled.buffers:
+        if pickler.buffers:
             self._file = file = tempfile.TemporaryFile()  # noqa: SIM115
             weakref.finalize(self, file.close)
-            for buffer in pickled.buffers:
+            for buffer in pickler.buffers:
                 start = file.seek(file.tell() + -file.tell() % mmap.PAGESIZE)
                 self._spans.append(slice(start, start + file.write(buffer.raw())))
             file.flush()
 
     def copy(self) -> Any:
+        return self.copy_with_generators()[0]
+
+    def copy_with_generators(self) -> tuple[Any, list[Any]]:
+        """A copy, and the random generators inside it."""
         mapped = memoryview(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_COPY) if self._file else b"")
-        return _Unpickler(self._data, self._kept, [mapped[span] for span in self._spans]).load()
+        unpickler = _Unpickler(io.BytesIO(self._data), buffers=[mapped[span] for span in self._spans])
+        unpickler.shared = self._shared
+        with blamed_on_settings(_CANNOT_COPY):
+            value, generators, with_finalizers = unpickler.load()
+        _KEPT_ALIVE.extend(with_finalizers)
+        return value, generators
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Snapshot, (self.copy(),)
 
 
-class _Pickled(pickle.Pickler):
-    """A pickle that leaves out large arrays, and the objects that `keep` picks, which it holds by reference."""
+class _Pickler(pickle.Pickler):
+    """Pickles a value, apart from its large arrays and the objects that copies share."""
 
-    def __init__(self, value: Any, keep: Callable[[Any], bool]) -> None:
-        self.keep = keep
-        self.kept: list[Any] = []
+    def __init__(self, value: Any) -> None:
+        self.shared: list[Any] = []
+        self.copied: dict[int, Any] = {}
+        self.generators: list[Any] = []
+        self.with_finalizers: list[Any] = []
         self.buffers: list[pickle.PickleBuffer] = []
-        super().__init__(stream := io.BytesIO(), protocol=5, buffer_callback=partial(_stays_inside, self.buffers))
-        self.dump(value)
+        super().__init__(stream := io.BytesIO(), protocol=5, buffer_callback=partial(_is_small, self.buffers))
+        self.dump((value, self.generators, self.with_finalizers))  # Both lists fill while `value` is pickled.
         self.data = stream.getvalue()
 
     def persistent_id(self, obj: Any) -> int | None:
-        if type(obj) in _NUMBERS or not self.keep(obj):
+        if type(obj) in _PLAIN or id(obj) in self.copied:
             return None
-        self.kept.append(obj)
-        return len(self.kept) - 1
+        if isinstance(obj, threading.Thread) and self._is_own_method(getattr(obj, "_target", None)):
+            raise ConfigError(f"{_CANNOT_COPY}: the thread {obj.name} would update only the original.")
+        if not self._is_own_method(obj) and _is_shared(obj):
+            self.shared.append(obj)
+            return len(self.shared) - 1
+        self.copied[id(obj)] = obj
+        if isinstance(obj, GENERATORS):
+            self.generators.append(obj)
+        if hasattr(type(obj), "__del__"):
+            self.with_finalizers.append(obj)
+        return None
+
+    def _is_own_method(self, obj: Any) -> bool:
+        """Whether `obj` is a method of an object that is being copied, and so must be bound to the copy."""
+        return type(obj) is MethodType and id(obj.__self__) in self.copied
 
     def reducer_override(self, obj: Any) -> Any:
         if type(obj) is torch.Tensor and obj.numel() * obj.element_size() >= LARGE:
-            with suppress(RuntimeError, TypeError):  # NumPy has no form of it.
+            with suppress(RuntimeError, TypeError):  # NumPy cannot represent it.
                 return torch.from_numpy, (obj.numpy(),)
+        if hasattr(type(obj), "__getattr__") and not hasattr(type(obj), "__setstate__"):
+            # Unpickling would ask the empty object for `__setstate__`, and many a `__getattr__` fails at that.
+            reduced = obj.__reduce_ex__(5)
+            if len(reduced) == 5 and isinstance(reduced[2], dict):
+                return *reduced, _set_attributes
         return NotImplemented
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, data: bytes, kept: list[Any], buffers: list[Any]) -> None:
-        super().__init__(io.BytesIO(data), buffers=buffers)
-        self.kept = kept
+    shared: list[Any]
 
     def persistent_load(self, index: int) -> Any:
-        return self.kept[index]
+        return self.shared[index]
 
 
-def _stays_inside(outside: list[pickle.PickleBuffer], buffer: pickle.PickleBuffer) -> bool:
+def _set_attributes(obj: Any, attributes: dict[str, Any]) -> None:
+    vars(obj).update(attributes)
+
+
+def _is_small(large_buffers: list[pickle.PickleBuffer], buffer: pickle.PickleBuffer) -> bool:
     if large := buffer.raw().nbytes >= LARGE:
-        outside.append(buffer)
+        large_buffers.append(buffer)
     return not large
 
 
-def _is_constant(obj: Any) -> bool:
-    read_only = isinstance(obj, np.ndarray) and not obj.flags.writeable
-    return read_only or isinstance(obj, _CONSTANTS) or type(obj) is object
-
-
-def _is_passed_on(obj: Any, copyable: dict[int, Any]) -> bool:
-    """Whether `obj` is constant or live. `copyable` has those known to be neither, by id, so none is tried twice."""
-    if _is_constant(obj):
+def _is_shared(obj: Any) -> bool:
+    """Whether `obj` itself is a constant or a handle. One that is neither, and cannot be copied, is refused."""
+    kind = type(obj)
+    if isinstance(obj, np.ndarray):
+        return not obj.flags.writeable or isinstance(obj, np.memmap)
+    if isinstance(obj, torch.Tensor):
+        return obj.is_cpu and obj.is_shared()
+    if isinstance(obj, io.IOBase):
+        return not isinstance(obj, io.StringIO | io.BytesIO)
+    if isinstance(obj, _CONSTANTS) or kind in (object, MethodType):
         return True
-    if id(obj) in copyable or type(obj) in _CONTAINERS:
-        return False
-    parts: dict[int, Any] = {}
-    if container := isinstance(obj, _CONTAINERS) or is_dataclass(obj):
-        copyable[id(obj)] = obj  # for the time being, since it may hold itself
-
-    def keep(part: Any) -> bool:
-        if container:
-            return _is_passed_on(part, copyable)
-        if _is_constant(part) or id(part) in copyable:
-            return True
-        # These can be pickled, but a copy would be cut off from the original, or would close what they both hold.
-        shared = isinstance(part, torch.Tensor) and part.is_cpu and part.is_shared()
-        if shared or isinstance(part, BaseProxy | np.memmap) or hasattr(type(part), "__del__"):
-            raise pickle.PicklingError
-        parts[id(part)] = part
-        return False
-
+    packages = [base.__module__.partition(".")[0] for base in kind.__mro__]
+    if _HANDLE_PACKAGES.intersection(packages) or ("_ctypes" in packages and not getattr(obj, "_b_needsfree_", True)):
+        return True
     try:
-        trial = _Pickled(obj, keep)
-        _Unpickler(trial.data, trial.kept, trial.buffers).load()
-    except Exception:  # Each kind of live object refuses in its own way.
-        copyable.pop(id(obj), None)
-        return True
-    copyable |= parts
-    return False
+        return kind not in copyreg.dispatch_table and isinstance(obj.__reduce_ex__(5), str)  # the name of a global
+    except Exception as error:  # Each kind of handle refuses in its own way.
+        is_handle = packages[0] in sys.stdlib_module_names or hasattr(kind, "close")
+        if is_handle and not isinstance(obj, Iterator):
+            return True
+        raise ConfigError(f"{_CANNOT_COPY}: a {kind.__qualname__} cannot be copied.") from error

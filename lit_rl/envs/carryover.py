@@ -1,7 +1,6 @@
 """What an environment carries from one episode into the next, and so needs in order to start one over."""
 
 import copy
-import json
 import pickle
 import random
 from collections.abc import Iterator
@@ -11,10 +10,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from lit_rl.envs.generators import GENERATORS, get_state, set_state
 from lit_rl.envs.spaces.nesting import walk
 
 _GLOBALS = {"numpy": np.random, "python": random}
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 # How deep the search for generators goes into an environment's attributes, and the largest collection that it enters.
 DEPTH, WIDTH = 4, 200
 
@@ -53,7 +52,7 @@ class Carryover:
 
     def generator_states(self, seeded: bool) -> dict[str, Any]:
         """Call it just before a reset."""
-        states = {name: _get_state(generator) for name, generator in self.generators.items()}
+        states = {name: get_state(generator) for name, generator in self.generators.items()}
         if seeded:
             self._at_first = {name: pickle.dumps(states[name]) for name in _GLOBALS.keys() & states.keys()}
         while not seeded and self._at_first:
@@ -64,7 +63,7 @@ class Carryover:
 
     def set_generators(self, states: dict[str, Any]) -> None:
         for name in states.keys() & self.generators.keys():
-            _set_state(self.generators[name], states[name])
+            set_state(self.generators[name], states[name])
 
     def own_states(self) -> list[Any]:
         return [copy.deepcopy(owner.state_dict()) for owner in self.owners]
@@ -72,27 +71,6 @@ class Carryover:
     def set_own(self, states: list[Any]) -> None:
         for owner, state in zip(self.owners, states, strict=False):
             owner.load_state_dict(copy.deepcopy(state))
-
-
-def encode_states(states: dict[str, Any]) -> str:
-    """Generators' states as one string. With a thousand environments, saving each number by itself takes seconds."""
-
-    def encode(value: np.ndarray | bytes) -> dict[str, Any]:
-        if isinstance(value, bytes):
-            return {"hex": value.hex()}
-        return {"hex": value.tobytes().hex(), "dtype": value.dtype.str}
-
-    return json.dumps(states, default=encode)
-
-
-def decode_states(text: str) -> dict[str, Any]:
-    def decode(value: dict[str, Any]) -> Any:
-        if "hex" not in value:
-            return value
-        data = bytes.fromhex(value["hex"])
-        return np.frombuffer(data, value["dtype"]) if "dtype" in value else data
-
-    return json.loads(text, object_hook=decode)
 
 
 class _Emulator:
@@ -115,26 +93,7 @@ def _search(name: str, owner: Any, depth: int, seen: set[int]) -> Iterator[tuple
     for key, part in parts.items() if isinstance(parts, dict) and len(parts) <= WIDTH else ():
         if id(part) not in seen and not isinstance(part, ModuleType | FunctionType | type | gym.Space):
             seen.add(id(part))
-            if isinstance(part, _GENERATORS) and not isinstance(part, random.SystemRandom):
+            if isinstance(part, GENERATORS) and not isinstance(part, random.SystemRandom):
                 yield f"{name}.{key}", part
             elif depth > 1:
                 yield from _search(f"{name}.{key}", part, depth - 1, seen)
-
-
-def _get_state(generator: Any) -> Any:
-    if isinstance(generator, np.random.Generator):
-        return generator.bit_generator.state
-    if hasattr(generator, "getstate"):  # Python's
-        version, words, gaussian = generator.getstate()
-        return version, np.array(words, np.uint32), gaussian
-    return generator.get_state()
-
-
-def _set_state(generator: Any, state: Any) -> None:
-    if isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = state
-    elif hasattr(generator, "setstate"):
-        version, words, gaussian = state
-        generator.setstate((version, tuple(map(int, words)), gaussian))
-    else:
-        generator.set_state(tuple(state) if isinstance(state, list) else state)

@@ -44,11 +44,6 @@ class Ending:
 NOTHING = Ending([], [], None, False)
 
 
-def clean_summary(info: Mapping[Any, Any], score: Score | None = None) -> dict[str, Any]:
-    """What a member of a vector passes on of its last step's `info`."""
-    return {ENDING: read_ending(info, score)} if info or score else {}
-
-
 def read_ending(info: Mapping[Any, Any], score: Score | None = None) -> Ending:
     summary = _entries(info.get(SUMMARY), "", DEPTH)
     numbers = [] if len(info) == (SUMMARY in info) else list(_numbers(info, "", DEPTH))

@@ -22,6 +22,7 @@ from lit_rl.envs.arguments import Snapshot
 from lit_rl.envs.carryover import layers
 from lit_rl.envs.failures import SharedEnvError, exits_as_errors
 from lit_rl.envs.folder import Folder, InFolder
+from lit_rl.envs.generators import ArgumentGenerators, SeedsArguments
 from lit_rl.envs.spaces.masks import with_method_masks
 from lit_rl.envs.spaces.saved import SpacesOnly
 from lit_rl.utils import checks
@@ -77,14 +78,18 @@ class EnvFactory:
         creator, kwargs, wrappers = self._recipe.copy()
         self._recipe = Snapshot((creator, kwargs | changes, wrappers))
 
-    def __call__(self, render_mode: str | None = None) -> gym.Env:
+    def __call__(self, render_mode: str | None = None, training: bool = False, index: int = 0) -> gym.Env:
+        """`training` and `index` tell copies apart, so that each gets random streams of its own."""
         folder = Folder(self._imports.path)
+        recipe, found = self._recipe.copy_with_generators()
+        generators = ArgumentGenerators(found)
+        generators.seed(training, index)
         with exits_as_errors():
-            env = folder.run(self._build, render_mode)
+            env = folder.run(self._build, *recipe, render_mode)
+        env = SeedsArguments(env, generators) if found else env
         return InFolder(env, folder) if folder.path or self.changes_folder else env
 
-    def _build(self, render_mode: str | None) -> gym.Env:
-        creator, kwargs, wrappers = self._recipe.copy()
+    def _build(self, creator: Any, kwargs: dict[str, Any], wrappers: list[Any], render_mode: str | None) -> gym.Env:
         env = _create(creator, kwargs, render_mode) if self.id is None else self._from_id(creator, kwargs, render_mode)
         self._separate(env.unwrapped)
         if render_mode and env.render_mode != render_mode:
@@ -129,16 +134,17 @@ class EnvFactory:
         spec = gym.registry.get(self.id.rpartition(":")[2]) if self.id else None
         if spec is None or spec.vector_entry_point is None or spec.additional_wrappers:
             return None
-        if self.changes_folder or self.asks_for_masks:
+        if self.changes_folder or self.asks_for_masks or self._recipe.has_generators:
             return None
-        _, kwargs, wrappers = self._recipe.copy()
         entry = spec.vector_entry_point
         make: Any = load_env_creator(entry) if isinstance(entry, str) else entry
         if isinstance(make, type) and issubclass(make, SyncVectorEnv | AsyncVectorEnv):  # only single copies again
             return None
-        same_step = getattr(make, "metadata", {}).get("autoreset_mode") == AutoresetMode.SAME_STEP
+        if getattr(make, "metadata", {}).get("autoreset_mode") != AutoresetMode.SAME_STEP:
+            return None
+        _, kwargs, wrappers = self._recipe.copy()
         limit = {LIMIT: spec.max_episode_steps} if spec.max_episode_steps else {}  # as `make_vec` does
-        usable = same_step and not wrappers and (limit or LIMIT not in kwargs)
+        usable = not wrappers and (limit or LIMIT not in kwargs)
         return partial(make, **Snapshot(spec.kwargs).copy() | limit | kwargs) if usable else None
 
     def __getstate__(self) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from lit_rl.envs.actions import Actions
 from lit_rl.envs.carryover import Carryover, layers
 from lit_rl.envs.folder import Folder, InFolder
 from lit_rl.envs.make import EnvFactory, has_wrapper
-from lit_rl.envs.spaces.masks import MASK, MethodMasks, read_mask
+from lit_rl.envs.spaces.masks import MASK, MethodMasks, read_mask, require_unchanged_actions
 from lit_rl.envs.spaces.observations import ObservationLayout
 from lit_rl.envs.spaces.saved import require_same_features, require_same_masks, require_same_space
 from lit_rl.envs.vector.subprocesses import forks, run_in_subprocess
@@ -83,6 +83,8 @@ def _layout_of(env: gym.Env, actions: Actions) -> ObservationLayout:
             f"The environment's state_dict must hold only numbers, text, arrays, lists and dicts: {error}."
         ) from error
     if actions.choices and info.get(MASK) is not None:
+        with globals_kept():
+            require_unchanged_actions(env)
         layout.mask_size = len(read_mask(info[MASK], actions))
     return layout
 

@@ -1,47 +1,69 @@
 """The score of a game, where wrappers change its rewards or end an episode at each lost life."""
 
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.wrappers import RecordEpisodeStatistics
 
 from lit_rl.envs.carryover import layers
-from lit_rl.envs.episode_info import Score, as_score
+from lit_rl.envs.episode_info import ENDING, Score, as_score, read_ending
 
 GOES_ON = "game_goes_on"  # in the `info` of a reset that did not start a new game
 
 
 class Scorekeeper:
-    """Reads an environment's innermost RecordEpisodeStatistics, or Stable-Baselines3's Monitor, if it has one.
+    """Reads a game's score, and tells a lost life from the end of the game by whether the next reset reaches the game.
 
-    Their reports in `info` are not enough: there is none for a game that an outer wrapper cuts short, and nothing
-    tells that from a lost life but whether the next reset reaches them.
+    Attributes:
+        recorder: The innermost RecordEpisodeStatistics or Stable-Baselines3 Monitor, if there is one. It is read
+            directly, because it puts nothing in `info` for a game that an outer wrapper cuts short.
     """
 
     def __init__(self, env: gym.Env) -> None:
         self._unsearched = list(layers(env))
         self.recorder: Any = None
-        self._start: object = None
+        self._game: object = None  # changes whenever a new game starts
+        self._resets: _CallCounter | None = None
+        if not all(type(layer).__module__.startswith(("gymnasium.", "lit_rl.")) for layer in self._unsearched[:-1]):
+            self._resets = vars(env.unwrapped)["reset"] = _CallCounter(env.unwrapped.reset)
 
     def score(self) -> Score | None:
-        """Of the game so far."""
+        """The recorder's score of the game so far."""
         if isinstance(recorder := self.recorder, RecordEpisodeStatistics):
             return as_score(recorder.episode_returns, recorder.episode_lengths)
         return None if recorder is None else as_score(sum(recorder.rewards), len(recorder.rewards))
+
+    def after_episode(self, info: dict[str, Any]) -> dict[str, Any]:
+        """What to pass on of the `info` of an episode's last step."""
+        if not (score := self.score()) and not info:
+            return {}
+        ending = read_ending(info, score)
+        if ending.score and not score:  # Any other monitor reports only when its game is over.
+            self._game = None
+        return {ENDING: ending}
 
     def after_reset(self) -> dict[str, bool]:
         """What to add to the `info` of a reset. Call it after each one."""
         if self._unsearched:  # A Monitor may make its list of rewards at its first reset.
             self.recorder, self._unsearched = next(filter(_is_recorder, self._unsearched[::-1]), None), []
-        if self.recorder is None:
+        if (recorder := self.recorder) is not None:
+            game = recorder.episode_start_time if isinstance(recorder, RecordEpisodeStatistics) else recorder.rewards
+        elif self._resets is not None and self._resets.calls:
+            game = self._resets.calls
+        else:
             return {}
-        before, self._start = self._start, self._game_start()
-        return {GOES_ON: True} if self._start is before else {}
+        before, self._game = self._game, game
+        return {GOES_ON: True} if game is before else {}
 
-    def _game_start(self) -> object:
-        """An object that the recorder replaces between two games."""
-        recorder = self.recorder
-        return recorder.episode_start_time if isinstance(recorder, RecordEpisodeStatistics) else recorder.rewards
+
+class _CallCounter:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.__wrapped__, self.calls = function, 0
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        self.calls += 1
+        return self.__wrapped__(*args, **kwargs)
 
 
 def _is_recorder(layer: gym.Env) -> bool:

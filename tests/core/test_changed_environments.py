@@ -3,6 +3,7 @@
 import itertools
 import multiprocessing
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -145,6 +146,21 @@ class Exchange(Constant):
         return super().step(action)
 
 
+class Receipts(Exchange):
+    """Its observations repeat. Only `info` differs, from step `after` of an episode on."""
+
+    def __init__(self, receipt, after=1):
+        super().__init__(steady=10**9)
+        self.receipt, self.after = receipt, after
+
+    def info(self):
+        return self.receipt(next(self.ticks) * (self.t >= self.after))
+
+
+class Declared(Exchange):
+    nondeterministic = True
+
+
 gym.register("Exchange-v0", Exchange, nondeterministic=True)
 
 
@@ -155,6 +171,11 @@ gym.register("Exchange-v0", Exchange, nondeterministic=True)
         (Exchange, {"steady": 3}, 3),
         (Exchange, {"steady": 3, "width": 99}, 3),
         ("Exchange-v0", {"steady": 99}, 0),
+        (Declared, {"steady": 99}, 0),
+        (Receipts, {"receipt": lambda tick: {"order_id": tick}}, 1),
+        (Receipts, {"receipt": lambda tick: {"session": f"s{tick}"}, "after": 0}, 0),
+        (Receipts, {"receipt": lambda tick: {"fills": [SimpleNamespace(price=np.float32(tick))]}, "after": 3}, 3),
+        (Receipts, {"receipt": lambda tick: {"stepTime": tick, "solver": {"wall_ms": tick, "gap": float("nan")}}}, 50),
     ],
 )
 def test_a_resume_stops_replaying_at_the_first_difference(env, env_kwargs, replayed):

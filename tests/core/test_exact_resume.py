@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import time
 from types import SimpleNamespace
 
 import gymnasium as gym
@@ -99,6 +100,20 @@ class OwnGenerator(Constant):
         return np.float32([self.games[0].rng.rand()])
 
 
+class GivenGenerators(Constant):
+    """Draws from its arguments, which it keeps out of sight, also as it is built. Its `info` has a timing."""
+
+    def __init__(self, numpy, python, pytorch):
+        super().__init__(length=int(numpy.integers(4, 9)))
+        self.observe = lambda: np.float32([numpy.random() * python.random() * torch.rand(1, generator=pytorch).item()])
+
+    def info(self):
+        return {"step": self.t, "elapsed": time.perf_counter()}
+
+
+GENERATORS = {"numpy": np.random.default_rng(0), "python": random.Random(0), "pytorch": torch.Generator()}
+
+
 class Ageing(Constant):
     """Shows how many episodes it has played, which no seed brings back."""
 
@@ -128,6 +143,7 @@ class SavesItsAge(Ageing):
         (DQN, GlobalNoise, {"eval_episodes": 1}),
         (DQN, GlobalNoise, {"subprocesses": True, "num_envs": 2}),
         (DQN, OwnGenerator, {"num_envs": 2}),
+        (DQN, GivenGenerators, {"num_envs": 2, "env_kwargs": GENERATORS, "eval_episodes": 1}),
         (DQN, SavesItsAge, {}),
         (A2C, "CartPole-v1", {"n_steps": "episode", "num_envs": 2}),
         (PPO, "CartPole-v1", {"n_steps": "episode", "num_envs": 2, "target_kl": 1e-4}),

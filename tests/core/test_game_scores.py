@@ -100,9 +100,41 @@ def test_a_goal_is_a_hundred_whole_games():
 
 def test_a_score_that_only_info_has_counts_from_its_first_report():
     assert evaluated(tiny(lambda: arcade(Reporting))) == (120, 12, 0)
+    assert evaluated(tiny(lambda: Reporting(LifeLoss(Game())))) == (40, 4, 0)  # It scores each life.
     model = fit(tiny(lambda: arcade(Reporting), eval_episodes=1, eval_interval=48))
     assert model.reporter.latest["eval/return"] == 120
     assert list(model.reporter.episodes.recent_returns) == [4, 4, 120, 120, 120, 120]
+
+
+class EndsEveryThirdEarly(gym.Wrapper):
+    episodes = 0
+
+    def reset(self, **kwargs):
+        self.episodes = 1 if kwargs["seed"] is not None else self.episodes + 1
+        return self.env.reset(**kwargs)
+
+    def step(self, action):
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        return obs, reward, terminated or (self.episodes % 3 == 2 and self.unwrapped.steps == 6), truncated, info
+
+
+class ReportsOnce(Reporting):
+    reported = False
+
+    def step(self, action):
+        *result, info = super().step(action)
+        info, self.reported = {} if self.reported else info, self.reported or bool(info)
+        return *result, info
+
+
+@pytest.mark.parametrize(
+    ("env", "returns"),
+    [(lambda: EndsEveryThirdEarly(Reporting(Game())), [120, 60, 120] * 2), (lambda: ReportsOnce(Game()), [120] * 5)],
+)
+def test_an_episode_without_a_score_is_no_lost_life_if_the_game_is_reset(env, returns):
+    model = fit(tiny(env, total_steps=60, eval_interval=60))
+    assert list(model.reporter.episodes.recent_returns) == returns
+    assert model.reporter.latest["eval/return"] == np.mean(returns)
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,11 @@
 """Each copy of an environment gets the arguments, seeds and calls that its author expects, and shares nothing."""
 
 import copy
+import gc
 import multiprocessing
 import os
 import queue
+import random
 import sqlite3
 import sys
 import threading
@@ -104,8 +106,8 @@ class Config:
 def test_live_objects_are_passed_on_and_the_data_around_them_is_copied():
     ours, theirs = multiprocessing.Pipe()
     with closing(sqlite3.connect(":memory:")) as database, open("log", "w") as file:
-        live = [queue.Queue(), threading.Lock(), theirs, Holder(theirs), multiprocessing.Value("i"), database, file]
-        live += [Holder([]).method, object(), (step for step in range(3))]
+        live = [queue.Queue(), threading.Lock(), theirs, multiprocessing.Value("i"), database, file]
+        live += [Holder([]).method, object(), multiprocessing.RawValue("i"), threading.Event(), sys.stdout]
         data, config = Holder([np.zeros(2)]), Config([1], threading.Lock())
         model = fit(tiny(Steps, env_kwargs={"live": live, "data": data, "again": data, "config": config}))
     given = model.make_env().given
@@ -118,6 +120,80 @@ def test_live_objects_are_passed_on_and_the_data_around_them_is_copied():
     theirs.send("still open")
     assert ours.recv() == "still open"
     assert load_policy(saved(model))(np.zeros(1)) in range(3)
+
+
+class Feed:
+    """Rows that are read in order. It keeps a bound method of its own, as callbacks do."""
+
+    def __init__(self, handle):
+        self.handle, self.row, self.read = handle, 0, self.advance
+
+    def advance(self):
+        self.row += 1
+        return self.row
+
+
+class ClosingFeed(Feed):
+    def __del__(self):
+        self.handle.close()
+
+
+class Reads(Steps):
+    def reset(self, **kwargs):
+        self.given["feed"].row = 0
+        return super().reset(**kwargs)
+
+    def step(self, action):
+        obs, _, *rest = super().step(action)
+        return obs, self.given["feed"].read(), *rest
+
+
+@pytest.mark.parametrize("kind", ["lock", "stream", "finalizer"])
+def test_an_object_that_holds_a_handle_is_copied_around_it(kind):
+    with open("log", "w") as file:
+        feed = ClosingFeed(file) if kind == "finalizer" else Feed(threading.Lock() if kind == "lock" else sys.stdout)
+        model = tiny(Reads, env_kwargs={"feed": feed}, num_envs=3, eval_episodes=3)
+        fit(model, logger=(logger := Rows()))
+        assert {*logger.column("episode/return"), *logger.column("eval/return")} == {1 + 2 + 3 + 4}
+        assert model.make_env().given["feed"].handle is feed.handle
+        assert feed.row == 0
+        gc.collect(1)
+        assert not file.closed
+
+
+def test_what_can_be_neither_copied_nor_safely_shared_is_refused():
+    updated = Feed(None)
+    updated.handle = threading.Thread(target=updated.advance)
+    for feed, cause in ((Feed(row for row in range(9)), "a generator cannot"), (updated, "only the original")):
+        with pytest.raises(ConfigError, match=f"pass a function that returns it.*{cause}"):
+            tiny(Reads, env_kwargs={"feed": feed})
+
+
+DRAWS = {
+    np.random.default_rng: lambda rng: rng.random(),
+    lambda seed: np.random.default_rng(seed + 2): lambda rng: rng.spawn(1)[0].random(),
+    np.random.RandomState: lambda rng: rng.rand(),
+    random.Random: lambda rng: rng.random(),
+    lambda seed: torch.Generator().manual_seed(seed): lambda rng: torch.rand(1, generator=rng).item(),
+}
+
+
+@pytest.mark.parametrize("make", DRAWS)
+def test_a_generator_among_the_arguments_gives_each_copy_a_stream_of_its_own(make):
+    def draws(seed):
+        model = tiny(
+            lambda held: Steps(rng=held.part, first=DRAWS[make](held.part)), env_kwargs={"held": Holder(make(seed))}
+        )
+        numbers = []
+        for evaluation in (False, True):
+            with closing(model.new_collector(2, evaluation=evaluation)) as collector:
+                collector.reset(np.random.SeedSequence(int(evaluation)))
+                for env in collector.envs.envs:
+                    numbers += [env.unwrapped.given["first"], DRAWS[make](env.unwrapped.given["rng"])]
+        return numbers
+
+    assert draws(0) == draws(0)
+    assert len({*draws(0), *draws(1)}) == 16
 
 
 def test_a_large_table_is_copied_only_where_it_is_written():
@@ -142,14 +218,14 @@ class Options(dict):
         self.loaded = True
 
 
-def test_tensors_and_modules_are_copied_and_an_odd_container_is_passed_on():
+def test_tensors_modules_and_odd_containers_are_copied():
     given = [torch.ones(2), torch.ones(1 << 20), torch.nn.Linear(1, 1).requires_grad_(False), Options()]
     snapshot = Snapshot(given)
     short, long, network, options = snapshot.copy()
-    short[0] = long[0] = network.weight[0] = 7
+    short[0] = long[0] = network.weight[0] = options["level"] = 7
     for other in (given, snapshot.copy()):
         assert 7 not in (other[0][0], other[1][0], other[2].weight[0])
-    assert options is given[3]
+    assert (options.level, options.loaded, given[3]) == (7, True, {})
 
 
 def test_spaces_are_each_copys_own_and_get_signed_32_bit_seeds():
@@ -257,6 +333,33 @@ class Masker(gym.Wrapper):
 def test_an_action_masks_method_is_honoured(algorithm, env, wrappers):
     model = fit(tiny(env, algorithm, wrappers=wrappers, eval_episodes=1))
     assert [action for action, _ in Playback(Policy(model), model.make_env()).play(0)] == [None, 0, 1, 2, 0]
+
+
+class InfoMasks(Strict):
+    def reset(self, **kwargs):
+        return super().reset(**kwargs)[0], {"action_mask": self.legal()}
+
+
+class Reverses(gym.ActionWrapper):
+    def action(self, action):
+        return 2 - action
+
+
+class ReversesMasksToo(Reverses):
+    def action_masks(self):
+        return self.env.action_masks()[::-1]
+
+
+@pytest.mark.parametrize(("env", "fix"), [(OwnMasks, "an action_masks method"), (InfoMasks, "a reset and a step")])
+def test_a_mask_from_inside_a_wrapper_that_changes_the_actions_is_refused(env, fix):
+    with pytest.raises(ConfigError, match=f"Reverses changes the actions.*Give that wrapper {fix}"):
+        tiny(env, wrappers=[Reverses, gym.Wrapper])
+    assert tiny(env, wrappers=[lambda env: gym.wrappers.TransformAction(env, int, None)]).layout.mask_size == 3
+
+
+def test_a_wrapper_that_changes_the_actions_may_give_the_masks():
+    model = fit(tiny(OwnMasks, wrappers=[ReversesMasksToo]))
+    assert model.dataset.buffer.action[:4].tolist() == [2, 1, 0, 2]
 
 
 def test_an_action_must_be_legal_by_the_method_and_by_info():

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lit_rl.envs.carryover import encode_states
+from lit_rl.envs.generators import encode_states
 from lit_rl.utils.packing import unpack
 
 

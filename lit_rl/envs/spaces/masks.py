@@ -1,13 +1,17 @@
 """Action masks as one flat array of booleans, with an entry for each option of each discrete part of an action."""
 
+import copy
 from contextlib import suppress
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from gymnasium.spaces import flatten
+from gymnasium.wrappers import StickyAction
 
 from lit_rl.envs.actions import Actions
+from lit_rl.envs.carryover import layers
 from lit_rl.envs.spaces.compound_actions import CompoundActions
 from lit_rl.utils.errors import ConfigError
 
@@ -55,6 +59,7 @@ class MethodMasks(gym.Wrapper):
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         self._ask = env.get_wrapper_attr("action_masks")
+        self.found_in_info = False  # whether the environment has put a mask there too
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(seed=seed, options=options)
@@ -73,9 +78,39 @@ class MethodMasks(gym.Wrapper):
         if (mask := self._ask()) is None:
             return info
         if info.get(MASK) is not None:  # An action must be legal by both, if they are masks of the same actions.
+            self.found_in_info = True
             with suppress(AttributeError, LookupError, TypeError, ValueError):
                 mask = np.all([_flatten(each, self.action_space) for each in (mask, info[MASK])], axis=0)
         return {**info, MASK: mask}
+
+
+def require_unchanged_actions(env: gym.Env) -> None:
+    """Refuse a mask that comes from inside an ActionWrapper that gives the actions other meanings.
+
+    This calls the wrappers' `action` methods, which may have side effects, so use it on a copy that will not be played.
+    """
+    method = next((layer for layer in layers(env) if isinstance(layer, MethodMasks)), None)
+    from_method, from_info = method is not None, method is None or method.found_in_info
+    for layer in layers(env):  # outermost first, until the layers that may have made the masks
+        from_method &= not callable(getattr(layer, "action_masks", None))
+        from_info &= type(layer).reset.__module__.startswith(("gymnasium.", "lit_rl."))
+        if (from_method or from_info) and isinstance(layer, gym.ActionWrapper) and not _keeps_actions(layer):
+            fix = "an action_masks method" if from_method else f'a reset and a step that translate info["{MASK}"]'
+            raise ConfigError(
+                f"The wrapper {type(layer).__name__} changes the actions, but the action mask comes from inside it, "
+                f"and so describes other actions. Give that wrapper {fix}."
+            )
+
+
+def _keeps_actions(wrapper: gym.ActionWrapper) -> bool:
+    outer, inner = copy.deepcopy(wrapper.action_space), wrapper.env.action_space
+    if isinstance(wrapper, StickyAction):
+        return True
+    if isinstance(outer, spaces.Discrete) and isinstance(inner, spaces.Discrete):
+        return all(wrapper.action(outer.start + index) == inner.start + index for index in range(outer.n))
+    outer.seed(0)
+    samples = (outer.sample() for _ in range(100))
+    return all(np.array_equal(flatten(outer, each), flatten(inner, wrapper.action(each))) for each in samples)
 
 
 def leaves_a_choice(masks: np.ndarray, actions: Actions) -> Any:

@@ -43,7 +43,7 @@ def make_vector(
 
     def member(index: int) -> gym.Env:
         with failures.blamed_on_copies():
-            env = factory()
+            env = factory(training=not evaluation, index=index)
         with ExitStack() as on_failure, failures.exits_as_errors():
             on_failure.callback(failures.close, env)
             for name in ("observation_space", "action_space"):

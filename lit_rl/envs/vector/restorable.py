@@ -1,55 +1,47 @@
-"""A training environment that can be brought back to where it was, by playing its episode again."""
+"""A training environment that can be brought back to where it was, by replaying its episode."""
 
-import zlib
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.vector.utils import batch_space, iterate
 
-from lit_rl.envs.carryover import Carryover
-from lit_rl.envs.spaces.observations import Arrays
+from lit_rl.envs.carryover import Carryover, layers
 from lit_rl.envs.vector.access import Assignment, reach_one
+from lit_rl.envs.vector.checksums import digests, info_checksum
 from lit_rl.envs.vector.sub_env import SubEnv
 
-START = "episode_start"  # its key in the `info` of a reset
-KEPT_BYTES = 64  # of one observation's leaf, above which its checksum stands in for it
+START = "episode_start"  # the key of an `EpisodeStart` in the `info` of a reset
+CHECKSUM = "info_checksum"  # the key of the checksum of the environment's own `info`, unless that is empty
 
 
 @dataclass
-class Start:
-    """How an episode began. Unlike a dict, a vector environment passes it on whole."""
+class EpisodeStart:
+    """What it takes to start an episode again. A vector environment would split a dict, but passes this on whole."""
 
     seed: int  # the latest that the environment was given
-    first: bool  # whether it was given for this very episode
-    generators: dict[str, Any]
+    first: bool  # whether this episode was the first after that seed
+    generators: dict[str, Any]  # their states before the reset
     own: list[Any]  # the `state_dict` of each layer that has one
+    checksum: float | None = None  # of the reset's `info`. Format 2 has none.
 
 
 class Recording(NamedTuple):
     """An episode so far."""
 
-    start: Start
+    start: EpisodeStart
     actions: np.ndarray
-    # For each action in turn, the digests of the observation that it was taken on, and its reward. Format 2 has none.
-    steps: list[list[Any]] | None
+    # For each action, the digests of the observation before it, and then the sum of its reward and the checksum of its
+    # `info`. Format 2 has only actions, and so this is empty.
+    results: list[list[Any]]
     assignments: list[Assignment]  # with their steps counted from the episode's start
 
 
-Replayed = tuple[Any, float, list[list[Any]]]  # the latest observation, the return, and the steps
-
-
-def digests(frames: Arrays) -> list[np.ndarray]:
-    """Enough of a batch of observations to tell whether they come again."""
-    return [leaf if leaf.nbytes <= KEPT_BYTES * len(leaf) else _checksums(leaf) for leaf in frames]
-
-
-def _checksums(rows: np.ndarray) -> np.ndarray:
-    return np.array([zlib.crc32(row) for row in np.ascontiguousarray(rows)])
+Replayed = tuple[Any, float, list[list[Any]]]  # the latest observation, the return, and the results
 
 
 class RestorableSubEnv(SubEnv):
-    """Puts a `Start` in the `info` of each reset."""
+    """Adds to `info` what a checkpoint needs in order to replay the episode, and to check the replay."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -59,36 +51,41 @@ class RestorableSubEnv(SubEnv):
         if seed is not None:
             self._seed = seed
         seeded, carryover = seed is not None, self.carryover
-        start = Start(self._seed, seeded, carryover.generator_states(seeded), carryover.own_states())
+        start = EpisodeStart(self._seed, seeded, carryover.generator_states(seeded), carryover.own_states())
         obs, info = super().reset(seed=seed, options=options)
+        start.checksum = info.pop(CHECKSUM, 0.0)
         if seeded:
             carryover.find_generators()
         return obs, info | {START: start}
 
-    def load_own_states(self, starts: list[Start]) -> None:
-        """Bring back what outlasts an episode, without a reset or a step."""
+    def _reduce_info(self, info: dict[str, Any]) -> dict[str, Any]:
+        reduced = SubEnv._reduce_info(self, info)
+        if info:
+            reduced[CHECKSUM] = info_checksum(info)
+        return reduced
+
+    def load_own_states(self, starts: list[EpisodeStart]) -> None:
+        """Restore the state that outlasts an episode, without a reset or a step."""
         self.carryover.set_own(starts[self.index].own)
 
     def replay(self, recordings: list[Recording]) -> Replayed | None:
-        """Play an episode again. Gives None at the first difference.
+        """Play an episode again. Returns None at the first difference.
 
         The environment may be a live system, so no action is sent unless all before it had the recorded results.
         """
-        start, actions, steps, assignments = recordings[self.index]
-        if getattr(self.unwrapped.spec, "nondeterministic", False):
-            self.carryover.set_own(start.own)
+        recording = recordings[self.index]
+        if any(getattr(each, "nondeterministic", False) is True for each in (self.unwrapped.spec, *layers(self.env))):
+            self.carryover.set_own(recording.start.own)
             return None
-        if steps is None:  # Then it must show that it repeats itself, over stretches that double in length.
-            steps = []
-            while len(steps) < len(actions):
-                if self._play(start, actions[: 2 * len(steps) + 1], steps, assignments) is None:
-                    return None
-        return self._play(start, actions, steps, assignments)
+        # Without recorded results, the environment must show that it repeats itself, in replays that double in length.
+        while len(recording.results) < len(recording.actions):
+            if self._play(recording._replace(actions=recording.actions[: 2 * len(recording.results) + 1])) is None:
+                return None
+        return self._play(recording)
 
-    def _play(
-        self, start: Start, actions: np.ndarray, steps: list[list[Any]], assignments: list[Assignment]
-    ) -> Replayed | None:
-        """Compares the steps that are in `steps`, and appends those beyond."""
+    def _play(self, recording: Recording) -> Replayed | None:
+        """Compare the results that the recording has, and add to it those that it lacks."""
+        start, actions, results, assignments = recording
 
         def assign(at: int) -> None:
             for each in assignments:
@@ -100,20 +97,25 @@ class RestorableSubEnv(SubEnv):
         self.carryover.set_own(start.own)
         self.carryover.set_generators(start.generators)
         assign(-1)
-        obs, total = self.reset(seed=start.seed if start.first else None)[0], 0.0
+        (obs, info), total = self.reset(seed=start.seed if start.first else None), 0.0
+        if start.checksum not in (None, info[START].checksum):
+            return None
+        start.checksum = info[START].checksum
         assign(0)
         if not len(actions):
-            return obs, total, steps
-        members = iterate(batch_space(self.action_space, len(actions)), self.actions.to_env(actions))
-        for at, action in enumerate(members):
+            return obs, total, results
+        for at, action in enumerate(
+            iterate(batch_space(self.action_space, len(actions)), self.actions.to_env(actions))
+        ):
             seen = [leaf[0] for leaf in digests(self.layout.stack([obs]))]
-            if at < len(steps) and not all(map(np.array_equal, seen, steps[at])):
+            if at < len(results) and not all(map(np.array_equal, seen, results[at])):
                 return None
-            obs, reward, terminated, truncated, _ = self.step(action)
-            if at == len(steps):
-                steps.append([*seen, reward])
-            if terminated or truncated or reward != steps[at][-1]:
+            obs, reward, terminated, truncated, info = self.step(action)
+            outcome = reward + info.get(CHECKSUM, 0.0)
+            if at == len(results):
+                results.append([*seen, outcome])
+            if terminated or truncated or outcome != results[at][-1]:
                 return None
             total += reward
             assign(at + 1)
-        return obs, total, steps
+        return obs, total, results

@@ -9,7 +9,6 @@ import numpy as np
 from lit_rl.envs import failures, hooks
 from lit_rl.envs.actions import Actions
 from lit_rl.envs.carryover import layers
-from lit_rl.envs.episode_info import clean_summary
 from lit_rl.envs.scorekeeper import Scorekeeper
 from lit_rl.envs.spaces.masks import MASK, read_mask
 from lit_rl.envs.spaces.observations import ObservationLayout
@@ -47,7 +46,7 @@ class SubEnv(gym.Wrapper):
                 obs, info = self.env.reset(seed=seed, options=options)
             except SystemExit as stop:
                 raise failures.exit_error(stop) from None
-        return self.layout.conform(obs), self._mask(info) | self._scorekeeper.after_reset()
+        return self.layout.conform(obs), self._reduce_info(info) | self._scorekeeper.after_reset()
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         try:
@@ -62,11 +61,11 @@ class SubEnv(gym.Wrapper):
         if terminated or truncated:
             # Nothing is learned from a terminal observation, and some environments give a made-up category there.
             obs = self.layout.conform(obs, check_categories=not terminated)
-            ending = clean_summary(info, self._scorekeeper.score())
-            return obs, reward, bool(terminated), bool(truncated), self._mask(info) | ending
+            info = SubEnv._reduce_info(self, info) | self._scorekeeper.after_episode(info)
+            return obs, reward, bool(terminated), bool(truncated), info
         if type(obs) is not np.ndarray or (obs.shape, obs.dtype) != self._plain_box:
             obs = self.layout.conform(obs)
-        return obs, reward, False, False, self._mask(info) if info or self.layout.mask_size else {}
+        return obs, reward, False, False, self._reduce_info(info) if info or self.layout.mask_size else {}
 
     def reach(self, indices: Collection[int], operation: Operation, name: str, argument: Any) -> Any:
         return reach_one(self.env, operation, name, argument) if self.index in indices else None
@@ -74,7 +73,7 @@ class SubEnv(gym.Wrapper):
     def close(self) -> None:
         failures.close(self.env)
 
-    def _mask(self, info: dict[str, Any]) -> dict[str, Any]:
+    def _reduce_info(self, info: dict[str, Any]) -> dict[str, Any]:
         mask = info.get(MASK)
         if self.layout.mask_size:
             return {MASK: np.ones(self.layout.mask_size, bool) if mask is None else read_mask(mask, self.actions)}
