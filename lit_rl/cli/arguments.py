@@ -10,8 +10,8 @@ from typing import Any
 from lit_rl.cli.configs import SECTIONS, find_config, read_config
 from lit_rl.cli.free_form import FREE_FORM, Edit
 from lit_rl.cli.messages import check_names
-from lit_rl.cli.yaml_text import EXPONENT, MAX_DEPTH, dump_yaml, load_option, load_yaml
 from lit_rl.utils.errors import ConfigError
+from lit_rl.utils.yaml_text import EXPONENT, MAX_DEPTH, dump_yaml, load_option, load_yaml
 
 MAX_TYPED_VALUES = 500  # in one setting. jsonargparse's time grows with their square.
 _COUNTS = re.compile(r"model\.\w+|trainer\.(max_|min_|log_every)\w+|seed_everything")  # where 5.0 may stand for 5

@@ -4,11 +4,11 @@ import os
 from pathlib import Path
 from typing import Any
 
-from lit_rl.cli.yaml_text import MAX_VALUES, anchor_holders, load_yaml
-from lit_rl.cli.yaml_text import dump_yaml as dump_yaml
 from lit_rl.core.saving.checkpoint import CONFIG, LAST
 from lit_rl.utils.errors import ConfigError, did_you_mean
 from lit_rl.utils.reading import read_text
+from lit_rl.utils.yaml_text import MAX_VALUES, anchor_holders, load_yaml
+from lit_rl.utils.yaml_text import dump_yaml as dump_yaml
 
 MAX_MEGABYTES = 4
 SECTIONS = ("seed_everything", "model", "trainer")

@@ -15,10 +15,10 @@ from lit_rl.cli.free_form import apply_edits
 from lit_rl.cli.messages import check_names, condense
 from lit_rl.cli.options import model_options, with_comments
 from lit_rl.cli.wandb_setup import is_wandb
-from lit_rl.cli.yaml_text import MAX_VALUES, dump_yaml, load_option, load_yaml
 from lit_rl.core.module import RLModule
 from lit_rl.utils.errors import ConfigError
 from lit_rl.utils.redaction import hide_secrets
+from lit_rl.utils.yaml_text import MAX_VALUES, dump_yaml, load_option, load_yaml
 
 
 class _Text(str):

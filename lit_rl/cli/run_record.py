@@ -7,10 +7,10 @@ from typing import Any
 from lightning.pytorch import Callback, Trainer
 
 from lit_rl.cli.configs import read_config
-from lit_rl.cli.yaml_text import dump_yaml
 from lit_rl.core.saving.checkpoint import CONFIG
 from lit_rl.utils.files import replacing
 from lit_rl.utils.redaction import hide_secrets
+from lit_rl.utils.yaml_text import dump_yaml
 
 CHANGES = "changes.yaml"
 UPDATE_DUE = "update_due"

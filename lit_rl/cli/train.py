@@ -21,13 +21,13 @@ from lit_rl.cli.parser import Options, TrainCLI, as_list
 from lit_rl.cli.resuming import AT_A_LIMIT, Resumed
 from lit_rl.cli.run_folder import Folder
 from lit_rl.cli.run_record import RunRecord
-from lit_rl.cli.yaml_text import dump_yaml
 from lit_rl.core.module import RLModule
 from lit_rl.core.saving import checkpoint
 from lit_rl.core.trainer import loop
 from lit_rl.utils.errors import ConfigError, SaveError
 from lit_rl.utils.files import owning
 from lit_rl.utils.redaction import hide, reveal
+from lit_rl.utils.yaml_text import dump_yaml
 
 log = logging.getLogger("lit_rl")
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 from types import ModuleType
 
-# How the name of a secret ends. The tokens of a vocabulary are not secrets.
+# The endings of secrets' names. A tokenizer's special tokens, such as `pad_token`, are not secrets.
 _VOCABULARY = "".join(f"(?<!{name}_)" for name in "pad eos bos unk sep cls mask start end stop".split())
 _SECRETS = (
     "(?:api|access|secret|private)[_-]?keys?|secrets?|passw(?:or)?d|passphrase|pwd|credentials?|auth(?:orization)?"
@@ -17,25 +17,26 @@ _NAMED_SECRET = re.compile(
     rf"""({SECRET_NAME}(?:['"]?=|['"]?: |['"]:))('[^']*'|"[^"]*"|(?:Bearer |Basic )?[^\s,&}}]+)""", re.IGNORECASE
 )
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]*:|https?://)[^\s/]+(?=@)")
-# Among this process's settings
+# The values that have been withheld in this process, which messages must not quote.
 SECRETS_SEEN: set[str] = set()
 DOUBTS_SEEN: set[str] = set()
 
 
 def scrub(text: str) -> str:
-    """Without the passwords and keys that it shows or may show. W&B can record what a program prints."""
-    return scrub_secrets(_without(SECRETS_SEEN | DOUBTS_SEEN, text))
+    """Mask secret and doubtful values in a message, since W&B can record what a program prints."""
+    for value in sorted(SECRETS_SEEN | DOUBTS_SEEN, key=len, reverse=True):
+        if len(value) >= 8:
+            text = text.replace(value, "***")
+        elif len(value) >= 4:  # A short value is masked only where it is a whole word.
+            text = re.sub(rf"(?<![^\W_]){re.escape(value)}(?![^\W_])", "***", text)
+    return scrub_secrets(text)
 
 
 def scrub_secrets(text: str) -> str:
-    """Without those that it surely shows."""
-    return _URL_PASSWORD.sub(r"\1***", _NAMED_SECRET.sub(r"\1***", _without(SECRETS_SEEN, text)))
-
-
-def _without(secrets: set[str], text: str) -> str:
-    for secret in sorted(secrets, key=len, reverse=True):
-        text = text.replace(secret, "***") if len(secret) >= 8 else text  # A short one may well be an ordinary word.
-    return text
+    """Mask only what is surely a secret. A short known secret is left, because it may also be an ordinary word."""
+    for secret in SECRETS_SEEN:
+        text = text.replace(secret, "***") if len(secret) >= 8 else text
+    return _URL_PASSWORD.sub(r"\1***", _NAMED_SECRET.sub(r"\1***", text))
 
 
 class LitRLError(Exception):
@@ -63,7 +64,7 @@ class WorkerError(LitRLError, RuntimeError):
 
 @contextmanager
 def blamed_on_settings(what_failed: str) -> Iterator[None]:
-    """Around building something from the user's settings, where any error most likely means that one is wrong."""
+    """Turn any error into a ConfigError, for code that builds something from the user's settings."""
     try:
         yield
     except LitRLError:

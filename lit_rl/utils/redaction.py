@@ -1,7 +1,7 @@
-"""Keeping passwords and keys out of everything that is saved.
+"""Keeps passwords and keys out of everything that is saved.
 
-A setting that is withheld leaves `${LIT_RL_<NAME>}` in its place, which is read from that environment variable when it
-is needed. Sure secrets are withheld from every file, and doubtful settings from all but a run's private config.
+A withheld value is replaced by the placeholder `${LIT_RL_<NAME>}`, which names the environment variable that can supply
+it. Secrets are withheld from every file. Doubtful values are kept only in files that only their owner can read.
 """
 
 import copy
@@ -18,26 +18,55 @@ from lit_rl.utils import secrecy
 from lit_rl.utils.errors import DOUBTS_SEEN, SECRETS_SEEN, ConfigError
 from lit_rl.utils.secrecy import REFERENCE, Secrecy
 
-_UNNAMED = ("model", "init_args", "env_kwargs", "dict_kwargs")  # so that a variable's name is short
+_UNNAMED = ("model", "init_args", "env_kwargs", "dict_kwargs")  # These are left out of a variable's name.
 _CLASS_KEYS = ("class_path", "_class_path", "_instantiator", "unsaved_object")
 _ARGUMENT = r"(?=.{1,15}$|.*_)(?:[a-z\d]{0,15}_)*[a-z\d]{0,15}"
-_CLASS_SETTINGS = re.compile(r"env|encoder|optimizer|wrappers\.\d+|trainer\.strategy")
+_CLASS_SETTINGS = re.compile(r"(eval_)?(env|wrappers\.\d+)|encoder|optimizer|trainer\.strategy")
 
 Path = tuple[str, ...]
 
 
 def hide(settings: Any) -> Any:
-    """Settings as loggers, checkpoints and artifacts may have them: only what is plainly harmless."""
-    return _withhold(settings, (Secrecy.DOUBTFUL, Secrecy.SECRET))
+    """The settings without doubtful and secret values, for loggers, checkpoints and artifacts."""
+    return withhold(settings, Secrecy.DOUBTFUL, Secrecy.SECRET)[0]
 
 
 def hide_secrets(settings: Any) -> Any:
-    """Settings as `config.yaml` may have them: all but the sure secrets."""
-    return _withhold(settings, (Secrecy.SECRET,))
+    """The settings without secret values, for private files such as `config.yaml`."""
+    return withhold(settings, Secrecy.SECRET)[0]
+
+
+def withhold(settings: Any, *levels: Secrecy) -> tuple[Any, dict[str, Any]]:
+    """The settings with placeholders for the values of those levels, and the value of each placeholder's variable."""
+    values: dict[str, Any] = {}
+    taken: list[tuple[str, str]] = []
+    map_text(lambda _, text: taken.extend(REFERENCE.findall(text)), settings)
+
+    def visit(value: Any, path: Path, names: Path, own: bool) -> Any:
+        """`names` also has those that list items give each other. `own` is false inside another class's arguments."""
+
+        def visit_part(key: Any, item: Any) -> Any:
+            name = _name_in_list(value, key) if type(value) in (list, tuple) else _extend((), key, item)
+            foreign = str(key).endswith("env_kwargs") or (key == "init_args" and bool(path))
+            return visit(item, _extend(path, key, item), (*names, *name), own and not foreign)
+
+        if (level := _judge(value, path, names, own)) not in levels:
+            return _map_parts(visit_part, value)
+        if level is Secrecy.SECRET:
+            SECRETS_SEEN.add(str(value))
+        elif any(map(secrecy.is_suspect, names)) or not (own or secrecy.is_path(str(value))):
+            DOUBTS_SEEN.add(str(value))  # Messages still name a file, or a mistyped setting of lit_rl's own.
+        variable = re.sub(r"\W", "_", "_".join(["LIT_RL", *path])).upper()
+        while variable in dict(taken) or values.setdefault(variable, value) != value:  # as for `a.b` and `a_b`
+            variable += "_"
+        # A secret number is a password of digits that YAML has read as a number.
+        return f"${{{variable}{'' if isinstance(value, str) or level is Secrecy.SECRET else ':json'}}}"
+
+    return visit(settings, (), (), True), values
 
 
 def reveal(settings: Any) -> Any:
-    """With the value of each `${LIT_RL_...}`, wherever in a text it stands."""
+    """The settings with each `${LIT_RL_...}` replaced by the value of that environment variable."""
 
     def expand(path: Path, text: str) -> Any:
         def look_up(found: re.Match[str]) -> str:
@@ -58,7 +87,7 @@ def reveal(settings: Any) -> Any:
 
 
 def restore(hidden: Any, private: Any) -> Any:
-    """Settings that `hide` gave, with what it withheld taken from the same place in `private`, if that has it."""
+    """Undo `hide`: replace each placeholder by the value at the same place in `private`, if there is one."""
     if isinstance(hidden, str):
         return private if private is not None and REFERENCE.fullmatch(hidden) else hidden
     if isinstance(hidden, Mapping) and isinstance(private, Mapping):
@@ -91,7 +120,7 @@ def scrub_command(words: Sequence[str]) -> list[str]:
 
 @contextmanager
 def command_scrubbed() -> Iterator[None]:
-    """Around the start of a W&B run, which records the command line. ddp needs the real one to start its ranks."""
+    """Scrub `sys.argv` while W&B starts and records it. Afterwards ddp needs the real one to launch its ranks."""
     command, sys.argv = sys.argv, [*sys.argv[:1], *scrub_command(sys.argv[1:])]
     try:
         yield
@@ -100,29 +129,10 @@ def command_scrubbed() -> Iterator[None]:
 
 
 def map_text(function: Callable[[Path, str], Any], value: Any, path: Path = ()) -> Any:
-    """A copy, but whatever holds no text to change is passed on as the object that it is."""
+    """Apply a function to each string in nested settings. Containers that do not change are not copied."""
     if isinstance(value, str):
         return function(path, value)
     return _map_parts(lambda key, item: map_text(function, item, _extend(path, key, item)), value)
-
-
-def _withhold(value: Any, levels: tuple[Secrecy, ...], path: Path = (), names: Path = (), own: bool = True) -> Any:
-    """`names` are those in `path` and any that a list gives. `own` is false among another class's arguments."""
-    if (level := _judge(value, path, names, own)) in levels:
-        if isinstance(value, str) and level is Secrecy.SECRET:
-            SECRETS_SEEN.add(value)
-        elif isinstance(value, str) and not own and not secrecy.is_path(value):  # Messages should name a file.
-            DOUBTS_SEEN.add(value)
-        # A password of digits is text that YAML has read as a number.
-        form = "" if isinstance(value, str) or level is Secrecy.SECRET else ":json"
-        return "${" + re.sub(r"\W", "_", "_".join(["LIT_RL", *path])).upper() + form + "}"
-
-    def part(key: Any, item: Any) -> Any:
-        given = _name_in_list(value, key) if type(value) in (list, tuple) else _extend((), key, item)
-        foreign = key == "env_kwargs" or (key == "init_args" and bool(path))
-        return _withhold(item, levels, _extend(path, key, item), (*names, *given), own and not foreign)
-
-    return _map_parts(part, value)
 
 
 def _judge(value: Any, path: Path, names: Path, own: bool) -> Secrecy:
@@ -135,15 +145,20 @@ def _judge(value: Any, path: Path, names: Path, own: bool) -> Secrecy:
         keys = [key for key in value if isinstance(key, str) and not re.fullmatch(_ARGUMENT, key)]
         if not all(secrecy.is_name(key) or secrecy.is_plain(key) for key in keys):
             return Secrecy.DOUBTFUL
+    if type(value) in (list, tuple) and secrecy.may_be_recovery_phrase(value):
+        return Secrecy.DOUBTFUL
     return Secrecy.HARMLESS
 
 
 def _name_in_list(items: Sequence[Any], index: int) -> Path:
-    """The item before, if it names this one: an option, the first of a pair, or a header's name."""
+    """The previous item, if it may be the name of this one, as an option, a header or the first of a pair is."""
     before = items[index - 1] if index else None
     if not isinstance(before, str) or str(items[index]).startswith("--") or not secrecy.is_name(before):
         return ()
-    return (before,) if len(items) == 2 or not (before.isalpha() and before.islower()) else ()
+    if len(items) == 2 or not (before.isalpha() and before.islower()) or before.startswith("passw"):
+        return (before,)
+    # Any other word in a longer list may be just a word, so it can only make the next item doubtful.
+    return (f"after_{before}_word",) if secrecy.is_suspect(before) and not secrecy.is_word_list(items) else ()
 
 
 def _extend(path: Path, key: Any, item: Any) -> Path:
@@ -155,8 +170,11 @@ def _map_parts(function: Callable[[Any, Any], Any], value: Any) -> Any:
         vars(changed := copy.copy(value)).update(_map_parts(function, vars(value)))
         return changed
     if isinstance(value, Mapping):
-        items = {key: function(key, item) for key, item in value.items()}
-        return value if all(items[key] is item for key, item in value.items()) else items
+        items = {key: function(key, value[key]) for key in sorted(value, key=str)}  # Placeholders ignore the order.
+        return value if all(items[key] is item for key, item in value.items()) else {key: items[key] for key in value}
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        fields = _map_parts(function, named := value._asdict())
+        return value if fields is named else type(value)(**fields)
     if type(value) in (list, tuple):
         parts = [function(index, item) for index, item in enumerate(value)]
         return value if all(new is old for new, old in zip(parts, value, strict=True)) else type(value)(parts)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lit_rl.utils.errors import ConfigError
-from lit_rl.utils.redaction import reveal
+from lit_rl.utils.redaction import hide, reveal
 
 # An import path, `{"class_path": ..., "init_args": {...}}`, or from Python any callable that builds the object.
 ClassSpec = str | dict[str, Any] | Callable[..., Any]
@@ -19,7 +19,7 @@ UNSAVED = "unsaved_object"
 
 
 def import_class(name: str, path: str, base: type) -> type:
-    """The class at an import path. Paths come from files, so nothing but a subclass of `base` is handed out."""
+    """The class at an import path. It must be a subclass of `base`, because the path may come from any file."""
     if ".__main__" in path:  # Importing such a module runs a program.
         raise ConfigError(f"{name}: {path} is in a program, not in a library.")
     try:
@@ -32,7 +32,7 @@ def import_class(name: str, path: str, base: type) -> type:
 
 
 def resolve(name: str, spec: ClassSpec, base: type) -> Callable[..., Any]:
-    """A callable that builds what `spec` names, given the class's first argument."""
+    """A callable that takes the first argument of the class that `spec` names, and builds an instance."""
     if isinstance(spec, base):
         raise ConfigError(f"{name} takes a class or a function that builds one, not a finished {type(spec).__name__}.")
     if callable(spec):
@@ -43,7 +43,7 @@ def resolve(name: str, spec: ClassSpec, base: type) -> Callable[..., Any]:
     if "class_path" not in spec:
         raise ConfigError(f"{name} needs a class_path beside its arguments, but has only {', '.join(spec)}.")
     cls = import_class(name, reveal(spec["class_path"]), base)
-    # The command line puts an override of one argument beside `init_args`, not inside it.
+    # Arguments may also stand beside `class_path`.
     overrides = {key: value for key, value in spec.items() if key not in ("class_path", "init_args")}
     init_args = reveal((spec.get("init_args") or {}) | overrides)
     signature = inspect.signature(cls)
@@ -58,13 +58,13 @@ def resolve(name: str, spec: ClassSpec, base: type) -> Callable[..., Any]:
 
 
 def class_path(cls: type) -> str:
-    """The path to import a class by. Bundled algorithms go by their public name, which outlives a move of the file."""
+    """The path to import a class by. Bundled algorithms use their public name, which stays if the file moves."""
     module = "lit_rl" if cls.__module__.startswith("lit_rl.algorithms.") else cls.__module__
     return f"{module}.{cls.__qualname__}"
 
 
 def to_plain(value: Any, classes: bool = True) -> Any:
-    """A setting as plain values that `torch.load(weights_only=True)` reads. What has no such form is only named.
+    """A setting as plain values that `weights_only` loading accepts. Other objects become a marker with their name.
 
     Classes become class paths, but not among a class's arguments, where nothing would turn them back.
     """
@@ -76,12 +76,15 @@ def to_plain(value: Any, classes: bool = True) -> Any:
         return str(value)
     if isinstance(value, Mapping):
         return {
-            to_plain(key): to_plain(item, classes and key not in ("init_args", "env_kwargs"))
+            to_plain(key): to_plain(item, classes and not str(key).endswith(("init_args", "env_kwargs")))
             for key, item in value.items()
         }
     if isinstance(value, list | tuple):
         items = [to_plain(item, classes) for item in value]
-        return items if isinstance(value, list) else tuple(items)
+        # A named tuple is saved without its field names, and only those may show that it holds a secret.
+        fields = dict(zip(getattr(value, "_fields", ()), items, strict=False))
+        if hide(fields) is fields:
+            return items if isinstance(value, list) else tuple(items)
     if classes and isinstance(value, type) and "<locals>" not in value.__qualname__:
         return {"class_path": class_path(value)}
     if classes and isinstance(value, partial) and isinstance(value.func, type) and not value.args:
@@ -90,7 +93,7 @@ def to_plain(value: Any, classes: bool = True) -> Any:
 
 
 def require_saved(name: str, value: Any) -> None:
-    """Refuse a setting from a checkpoint if `to_plain` could only name it, or a part of it."""
+    """Refuse a setting from a checkpoint if `to_plain` replaced any part of it by a marker."""
     if isinstance(value, dict):
         if UNSAVED in value:
             raise ConfigError(

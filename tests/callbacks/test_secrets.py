@@ -1,14 +1,18 @@
-"""No secret leaves the run folder's private config, and a false alarm costs nothing. Every secret here is invented."""
+"""No secret leaves the private files, and a false alarm costs nothing. Every secret here is invented."""
 
 import json
+import shutil
 import stat
+from collections import namedtuple
 from pathlib import Path
 
 import pytest
 import torch
 import yaml
 from helpers import fit, lit_rl, saved, small
+from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
+from lightning.pytorch.plugins import TorchCheckpointIO
 from probes import Constant
 
 from lit_rl import DQN, load_policy
@@ -18,13 +22,15 @@ from lit_rl.utils import errors
 from lit_rl.utils.errors import ConfigError
 from lit_rl.utils.redaction import hide, hide_secrets, reveal, scrub_command
 
-MARK, DIGITS = "fakeword", 4815162342
+MARK, DIGITS, PIN = "fakeword", 4815162342, 73915286
+PHRASE = f"{MARK} one two three four five six seven eight nine ten eleven".split()
 SURE = {
     "api_key": MARK,
     "hf_token": MARK,
     "auth": ["me", MARK],
     "server": f"db://me:{MARK}@host.invalid/x",
     "flags": ["--password", MARK],
+    "plain": ["password", MARK, "mode", "fast"],
     "pairs": [["Authorization", MARK]],
 }
 DOUBTFUL = {
@@ -47,6 +53,12 @@ DOUBTFUL = {
     "b": f"a1b2/{MARK}7Qx9/Zk2",
     "c": f"{MARK} in four words",
     "d": f"me:{MARK}",
+    **dict.fromkeys(["admin_token", "admin_pin", "admin_key", "terminal_key", "import_token", "support_pin"], PIN),
+    **dict.fromkeys(["passport", "pin_value", "secret_seed"], PIN),
+    **dict.fromkeys(["account_value", "card_limit", "report"], DIGITS),
+    "words": " ".join(PHRASE),
+    "listed": PHRASE,
+    "options": ["token", MARK, "mode", "fast"],
 }
 HARMLESS = {
     "player_token": "X",
@@ -62,7 +74,10 @@ HARMLESS = {
     "data": ["~/My Data/prices_2024.csv", r"C:\data\train.csv", "answers.txt", "/mnt/sets/20240101"],
     "devices": ["cuda:0", "localhost:8000", "http://127.0.0.1:8000"],
     "classes": ["highway_env.vehicle.behavior.IDMVehicle", "torch.nn.ReLU", "TimeToCollision"],
-    "start": "2024-01-31",
+    "start": ["2024-01-31", "2024-01-31T09:30:00.250+01:00", "2024-01-31 09:30", "run_20240101"],
+    "formats": ["%Y-%m-%d", "%Y-%m-%dT%H:%M:%S", "%d/%m/%Y", "frame_%04d.png", "{run}-{step:03d}"],
+    "scenario": "3s5z_vs_3s6z",
+    "numbers": {"api_port": 8080, "session_timeout": 3600, "initial_value": 12345, "total_steps": 2**30},
     "scale": "C major",
     "answers": {"words": "token crane slate dance apple"},
     "guesses": ["token", "apple", "crane"],
@@ -109,6 +124,12 @@ def leaks(folder):
     return sorted({path.name for path in numbers + texts})
 
 
+def private_file(folder="."):
+    (file,) = Path(folder).rglob("private-*.yaml")
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+    return file
+
+
 def train(env_kwargs, *options, **settings):
     Path("mine.yaml").write_text(json.dumps({"model": {"init_args": {"env_kwargs": env_kwargs, **settings}}}))
     return lit_rl("train", *QUICK, "--config", "mine.yaml", "--run_dir", "run", *options)
@@ -120,6 +141,7 @@ def test_what_is_withheld_from_where(name):
     public = hide(settings)
     assert MARK not in repr(public)
     assert str(DIGITS) not in repr(public)
+    assert str(PIN) not in repr(public)
     assert hide(public) == public
     assert hide_secrets(settings) == settings if name in DOUBTFUL else MARK not in repr(hide_secrets(settings))
 
@@ -162,8 +184,9 @@ def test_doubtful_settings_stay_in_the_private_config_and_cost_nothing():
     assert {stat.S_IMODE(Path("moved", name).stat().st_mode) for name in ("config.yaml", "changes.yaml")} == {0o600}
 
 
-def test_a_checkpoint_away_from_its_folder_takes_them_from_variables(monkeypatch):
+def test_a_checkpoint_without_its_private_file_takes_them_from_variables(monkeypatch):
     path = Path(saved(fit(small(DQN, f"{__name__}:Takes", total_steps=10, env_kwargs={"token": DIGITS}))))
+    private_file().unlink()
     with pytest.raises(ConfigError, match="variable LIT_RL_TOKEN"):
         load_module(path)
     monkeypatch.setenv("LIT_RL_TOKEN", str(DIGITS))
@@ -171,19 +194,84 @@ def test_a_checkpoint_away_from_its_folder_takes_them_from_variables(monkeypatch
     assert Takes.seen[-1] == {"token": DIGITS}
 
 
-def test_a_subclass_never_gets_a_placeholder():
-    path = saved(fit(Noted("CartPole-v1", note=f"{MARK}7Qx9Zk2", total_steps=10, eval_episodes=0, compile=False)))
+def test_a_subclass_never_gets_a_placeholder(monkeypatch):
+    path = saved(fit(small(Noted, note=(note := f"{MARK}7Qx9Zk2"), total_steps=10)))
+    assert Noted.load_from_checkpoint(path).note == load_policy(path).module.note == note
+    with Path(path).open("rb") as stream, pytest.raises(ConfigError, match="Pass note"):
+        Noted.load_from_checkpoint(stream)
+    private_file().unlink()
     assert leaks(".") == []
-    with pytest.raises(ConfigError, match="variable LIT_RL_NOTE"):
-        load_policy(path)
-    assert load_policy(path, note="other").module.note == "other"
+    for load in (Noted.load_from_checkpoint, lambda path, **given: load_policy(path, **given).module):
+        with pytest.raises(ConfigError, match="variable LIT_RL_NOTE"):
+            load(path)
+        assert load(path, note="other").note == "other"
+    monkeypatch.setenv("LIT_RL_NOTE", note)
+    assert Noted.load_from_checkpoint(path).note == note
+
+
+def test_a_false_alarm_costs_nothing_under_a_stock_trainer():
+    given = {"door_key": "yellow", "level": "very_hard_with_more_walls", "cookie": MARK, "token": DIGITS}
+    model = small(DQN, f"{__name__}:Takes", total_steps=20, eval_episodes=1, env_kwargs=given)
+    fit(model, enable_checkpointing=True)  # which saves and deletes checkpoints as it goes
+    assert leaks(".") == [private_file("checkpoints").name]
+    Path("elsewhere").mkdir()
+    DQN.load_from_checkpoint(shutil.copy(model.trainer.checkpoint_callback.best_model_path, "elsewhere"))
+    Path("checkpoints").rename("moved")
+    DQN.load_from_checkpoint(Path("moved/last.ckpt").rename("moved/renamed.ckpt"))
+    assert lit_rl("evaluate", "moved/renamed.ckpt", "--episodes", 1) == 0
+    assert all(kwargs == given for kwargs in Takes.seen)
+
+
+def test_the_private_file_stays_out_of_the_folder_that_wandb_uploads():
+    files = Path("wandb/run-20240101_120000-abc/files")
+    model = small(DQN, f"{__name__}:Takes", total_steps=10, env_kwargs={"cookie": MARK})
+    fit(model, callbacks=[ModelCheckpoint(files / "checkpoints", "one")], enable_checkpointing=True)
+    assert leaks(files) == []
+    assert DQN.load_from_checkpoint(files / "checkpoints/one.ckpt").private_settings["env_kwargs"] == {"cookie": MARK}
+
+
+def test_another_checkpoint_plugin_gets_no_doubtful_value():
+    model = small(DQN, f"{__name__}:Takes", total_steps=10, env_kwargs={"cookie": MARK})
+    path = saved(fit(model, plugins=[type("Plugin", (TorchCheckpointIO,), {})()]))
+    assert leaks(".") == []
+    with pytest.raises(ConfigError, match="variable LIT_RL_COOKIE"):
+        DQN.load_from_checkpoint(path)
+
+
+@pytest.mark.parametrize("in_run_folder", [False, True])
+def test_a_changed_doubtful_argument_of_the_encoder_is_refused(in_run_folder):
+    def encoder(key):
+        return {"class_path": f"{__name__}.Labelled", "init_args": {"label": {"key": key}}}
+
+    def build(key, steps):
+        return small(DQN, total_steps=steps, encoder=encoder(key))
+
+    first = fit(build("position", 10), callbacks=[RunCheckpoints("run")] * in_run_folder, enable_checkpointing=True)
+    path = first.trainer.checkpoint_callback.last_model_path
+    with pytest.raises(ConfigError, match="another encoder"):
+        fit(build("velocity", 20), path, enable_checkpointing=True)
+    assert fit(build("position", 20), path, enable_checkpointing=True).env_steps == 20
+    for load in (DQN.load_from_checkpoint, load_policy):
+        with pytest.raises(ConfigError, match="another encoder"):
+            load(path, encoder=encoder("velocity"))
+
+
+def test_two_values_never_share_a_placeholder():
+    settings = {"key": "first", "env_kwargs": {"key": "second", "a": {"key": "third"}, "a_key": "fourth"}}
+    names = {"a": {"key": "${LIT_RL_A_KEY}"}, "a_key": "${LIT_RL_A_KEY_}", "key": "${LIT_RL_KEY}"}
+    assert hide(settings) == hide(dict(reversed(settings.items()))) == {"key": "${LIT_RL_KEY_}", "env_kwargs": names}
+    assert hide({"pw": "first", "other": "${LIT_RL_PW}"})["pw"] == "${LIT_RL_PW_}"
 
 
 def test_from_python_no_logger_or_checkpoint_gets_them():
     loggers = [CSVLogger("csv"), TensorBoardLogger("board")]
-    saved(fit(small(DQN, Takes, total_steps=10, env_kwargs=SURE | DOUBTFUL), logger=loggers))
+    named = {"db": namedtuple("Login", "user password")("me", MARK), "shape": namedtuple("Shape", "x y")(3, 4)}
+    model = small(DQN, Takes, total_steps=10, env_kwargs=SURE | DOUBTFUL | named)
+    saved(fit(model, logger=loggers))
     assert len(list(Path().rglob("hparams.yaml"))) == 2
-    assert leaks(".") == []
+    assert leaks(".") == [private_file().name]
+    assert model.hparams["env_kwargs"]["shape"] == (3, 4)
+    assert MARK not in repr([model.private_settings["env_kwargs"][name] for name in (*SURE, "db")])
 
 
 def test_a_replaced_secret_stays_off_the_record():
@@ -195,10 +283,12 @@ def test_a_replaced_secret_stays_off_the_record():
     assert leaks("run") == []
 
 
-def test_messages_quote_no_doubtful_text():
+@pytest.mark.parametrize("value", [MARK, "fake7", 7391])
+def test_messages_quote_no_doubtful_value(value):
     with pytest.raises(ConfigError, match="unexpected keyword") as refusal:
-        DQN("CartPole-v1", env_kwargs={"openai_key": MARK})
-    assert MARK not in str(refusal.value) + str(refusal.value.__cause__)
+        DQN("CartPole-v1", env_kwargs={"openai_key": value})
+    assert str(value) not in str(refusal.value) + str(refusal.value.__cause__)
+    assert errors.scrub(f"Denied: {value}, 173910") == "Denied: ***, 173910"
 
 
 def test_variables_are_expanded_inside_text(monkeypatch):

@@ -11,7 +11,7 @@ import yaml
 from helpers import ROOT, lit_rl, metrics, script, summary, weights
 
 from lit_rl.cli.configs import bundled_names
-from lit_rl.cli.yaml_text import load_yaml
+from lit_rl.utils.yaml_text import load_yaml
 
 ORDINARY = "--model DQN --model.env CartPole-v1 --model.total_steps 3e2 --model.eval_episodes 1"
 DQN = f"{ORDINARY} --model.compile false"

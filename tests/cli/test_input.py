@@ -13,8 +13,8 @@ from probes import Constant, NormedEncoder
 from lit_rl.cli.configs import read_config
 from lit_rl.cli.curves import find_runs, group_runs
 from lit_rl.cli.parser import Options, TrainCLI
-from lit_rl.cli.yaml_text import dump_yaml, load_yaml
 from lit_rl.utils.errors import ConfigError
+from lit_rl.utils.yaml_text import dump_yaml, load_yaml
 
 MODEL = "model:\n  class_path: DQN\n  init_args:\n    env: CartPole-v1\n"
 SEEN = []

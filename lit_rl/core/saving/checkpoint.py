@@ -21,7 +21,7 @@ LAST = Path("checkpoints", "last.ckpt")
 
 
 def find_policy(path: str | PathLike[str]) -> Path:
-    """A checkpoint file as it is. In a run folder, the best checkpoint, or the last if nothing was evaluated."""
+    """The given checkpoint file, or a run folder's best checkpoint, or its last if nothing was evaluated."""
     path = Path(path).expanduser()
     for candidate in (path, path / BEST, path / LAST):
         if candidate.is_file():
@@ -30,7 +30,7 @@ def find_policy(path: str | PathLike[str]) -> Path:
 
 
 def read(path: Path) -> dict[str, Any]:
-    """Only tensors and plain values are read, and a replay buffer stays on disk until it is used."""
+    """Load and verify a checkpoint. It runs no pickled code, and a replay buffer stays on disk until it is used."""
     if not path.is_file():
         raise ConfigError(f"There is no checkpoint file {path}.")
     try:
@@ -42,19 +42,20 @@ def read(path: Path) -> dict[str, Any]:
         raise
     except Exception as error:  # Damage to the pickle can raise anything.
         raise ConfigError(f"{path} is not a lit_rl checkpoint, or it is damaged or cut off.") from error
+    checkpoint[KEY]["file"] = str(path.resolve())  # for finding its doubtful settings
     return checkpoint
 
 
 @lru_cache(maxsize=4)
 def _verify(path: Path, *identity: int) -> None:
-    """Compare each record with its checksum, which torch does not. The result is kept until the file changes."""
+    """Verify the checksums, which torch does not. `identity` makes the cache miss once the file has changed."""
     with zipfile.ZipFile(path) as archive:
         if archive.testzip() is not None:
             raise zipfile.BadZipFile
 
 
 def own_part(checkpoint: Any, name: str = "This file") -> dict[str, Any]:
-    """lit_rl's part of a checkpoint, which is brought up to the present format in place."""
+    """lit_rl's part of a checkpoint, migrated in place to the present format."""
     own = checkpoint.get(KEY) if isinstance(checkpoint, dict) else None
     if not isinstance(own, dict) or not isinstance(own.get("format"), int):
         raise ConfigError(f"{name} is not a lit_rl checkpoint.")

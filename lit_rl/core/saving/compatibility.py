@@ -1,4 +1,4 @@
-"""Whether a checkpoint's weights mean in a model what they meant when they were saved. Every way of loading asks."""
+"""Checks that a checkpoint fits a model's spaces, networks and settings. Every way of loading goes through it."""
 
 import logging
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lit_rl.core import settings
 from lit_rl.core.inference import to_device
-from lit_rl.core.saving import checkpoint
+from lit_rl.core.saving import checkpoint, private_config
 from lit_rl.envs.spaces.saved import (
     load_space,
     require_same_features,
@@ -20,6 +20,8 @@ from lit_rl.envs.spaces.saved import (
 )
 from lit_rl.nn.encoders import CustomEncoder
 from lit_rl.utils.errors import ConfigError
+from lit_rl.utils.redaction import hide, restore, withhold
+from lit_rl.utils.secrecy import Secrecy
 from lit_rl.utils.seeds import globals_kept, seed_globals
 
 if TYPE_CHECKING:
@@ -29,9 +31,12 @@ log = logging.getLogger("lit_rl")
 
 
 def describe(module: "RLModule", weights: Mapping[str, Tensor]) -> dict[str, Any]:
-    """What a checkpoint of those weights records for `require_compatible`."""
+    """What a checkpoint of these weights must record for `require_compatible`."""
     features = module.actions.features
+    now = {name: value for name, value in module.private_settings.items() if module.hparams.get(name) != value}
+    built = {name: value for name, value in module.replaced_settings.items() if hide({name: value}) != {name: value}}
     return {
+        **({"doubtful": private_config.Doubtful(now=now, built=built)} if now or built else {}),
         "observation_space": save_space(module.observation_space),
         "action_space": save_space(module.action_space),
         "mask_size": module.layout.mask_size,
@@ -46,7 +51,7 @@ def describe(module: "RLModule", weights: Mapping[str, Tensor]) -> dict[str, Any
 def require_compatible(
     module: "RLModule", saved: dict[str, Any], resuming: bool = False, initial: bool = False
 ) -> None:
-    """`initial` weights start a new run, which may gain or lose action masks, since no weight depends on them."""
+    """With `initial`, the weights start a new run. That may add or drop action masks, which no weight depends on."""
     own = saved[checkpoint.KEY]
     require_same_space("observation", load_space(own["observation_space"]), module.observation_space)
     require_same_space("action", load_space(own["action_space"]), module.action_space)
@@ -58,11 +63,24 @@ def require_compatible(
         require_same_masks(own["mask_size"], module.layout.mask_size)
     require_same_features(own["action_features"], module.actions.features)
     _require_same_networks(saved["state_dict"], module.state_dict())
-    settings.require_same(type(module), own["settings"], module.hparams, resuming)
+    require_same_settings(module, saved, resuming)
     if (before := own["encoder_output"]) is not None:
         after = _encoder_output(module, saved["state_dict"])
         if after is not None and (after.shape != before.shape or (after - before).norm() > 0.02 * before.norm()):
             log.warning("The encoder gives other features than when the checkpoint was saved. Has its code changed?")
+
+
+def require_same_settings(module: "RLModule", saved: dict[str, Any], resuming: bool = False) -> None:
+    """Compare the settings that may not change, and then the doubtful values behind their placeholders."""
+    before = saved[checkpoint.KEY]["settings"]
+    before = restore(before, private_config.find(saved)) if "${LIT_RL_" in str(before) else before
+    settings.require_same(type(module), hide(before), module.hparams, resuming)
+    for name in settings.fixed(type(module)) - (set() if resuming else settings.ONLY_AT_START):
+        was, now = (withhold({name: each.get(name)}, Secrecy.DOUBTFUL)[1] for each in (before, module.private_settings))
+        if any(was[variable] != now[variable] for variable in was.keys() & now.keys()):
+            raise ConfigError(
+                f"The checkpoint has another {name}, which differs in a private value. Keep it as it was."
+            )
 
 
 def _require_same_networks(saved: Mapping[str, Tensor], current: Mapping[str, Tensor]) -> None:
@@ -78,7 +96,7 @@ def _require_same_networks(saved: Mapping[str, Tensor], current: Mapping[str, Te
 
 @torch.no_grad()
 def _encoder_output(module: "RLModule", weights: Mapping[str, Tensor]) -> Tensor | None:
-    """What the user's encoder, if there is one, makes of a fixed input with those weights."""
+    """The output of the user's encoder, if there is one, for a fixed input and these weights."""
     for prefix, encoder in module.named_modules():
         if isinstance(encoder, CustomEncoder):
             tensors = dict(encoder.named_parameters()) | dict(encoder.named_buffers())

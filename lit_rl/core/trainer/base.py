@@ -1,15 +1,21 @@
-"""The LightningModule under every algorithm. It keeps the library's work out of the hooks, which are the user's."""
+"""The LightningModule under every algorithm. A subclass can override any hook without calling `super()`."""
 
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
 from lightning.pytorch import LightningModule, Trainer
 
+from lit_rl.core import settings
+from lit_rl.core.saving import compatibility
+from lit_rl.core.saving.checkpoint import read
 from lit_rl.core.trainer.adapting import adapt
 from lit_rl.graph.moving import Movable
-from lit_rl.utils.redaction import hide, hide_secrets
+from lit_rl.utils.errors import ConfigError
+from lit_rl.utils.redaction import hide, hide_secrets, reveal
 from lit_rl.utils.specs import to_plain
 
 if TYPE_CHECKING:
@@ -17,9 +23,18 @@ if TYPE_CHECKING:
 
 
 class TrainerModule(Movable, LightningModule, ABC):
-    """Adds a callback to the Trainer for as long as a stage runs, and adds its state to checkpoints."""
+    """Adds a callback to the Trainer for as long as a stage runs, and adds its state to checkpoints.
+
+    Attributes:
+        private_settings: The settings with their doubtful values, for which `hparams` has placeholders.
+        replaced_settings: What `private_settings` held, when the model was built, for those that have changed since.
+    """
 
     _stage: "StageCallback | None" = None
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.replaced_settings: dict[str, Any] = {}
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         """Callbacks miss weights-only checkpoints and `load_from_checkpoint`, so these two hooks are wrapped."""
@@ -42,25 +57,48 @@ class TrainerModule(Movable, LightningModule, ABC):
 
     @LightningModule.trainer.setter  # type: ignore[attr-defined]
     def trainer(self, trainer: Trainer | None) -> None:
-        """Lightning reads its limits, and starts its loggers, before it calls any hook."""
+        """Adapt the Trainer here, because Lightning reads its limits and starts its loggers before any hook runs."""
         LightningModule.trainer.fset(self, trainer)  # type: ignore[attr-defined]
         if trainer is not None:
             adapt(trainer)
             if trainer.state.status == "running" and trainer.lightning_module is self:
-                if self._stage is not None:  # left by a stage whose failure never reached it
+                if self._stage is not None:  # An earlier stage failed without calling its callback.
                     self._stage.release()
                 self._stage_callback(trainer).install()
 
     def log(self, name: str, value: Any, *args: Any, **kwargs: Any) -> None:
-        """Lightning's, on the `env_steps` axis. In `on_episode_end`, values are averaged into the next row."""
+        """Log a value against `env_steps`. In `on_episode_end`, values are averaged into the next row."""
         if self._stage is not None and self._stage.episode_metrics is not None:
             self._stage.episode_metrics[name] = float(value)
-        else:  # Lightning cannot tell the size of a batch that it does not hand over itself, so each counts the same.
+        else:  # Lightning cannot infer the size of batches that it does not fetch, so all weigh the same.
             kwargs["batch_size"] = kwargs.get("batch_size") or 1
             super().log(name, value, *args, **kwargs)
 
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
+        """Like Lightning's, but a subclass never gets a placeholder as the value of one of its own settings."""
+        is_file = isinstance(checkpoint_path, str | PathLike) and Path(checkpoint_path).is_file()
+        saved = read(Path(checkpoint_path)) if is_file else {"hyper_parameters": {}}
+        kwargs |= cls.expand_own_settings(saved["hyper_parameters"] | kwargs)
+        module: Any = super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
+        if is_file:  # The hook was not told where the file is, so it could not find the doubtful values.
+            compatibility.require_same_settings(module, saved)
+        for name in module.private_settings.keys() - settings.built_in(cls).keys() - kwargs.keys():
+            if not is_file and "${LIT_RL_" in str(module.private_settings[name]):
+                raise ConfigError(
+                    f"The checkpoint withholds {name}, which may be a secret. Pass {name} when you load it."
+                )
+        return module  # type: ignore[no-any-return]
+
+    @classmethod
+    def expand_own_settings(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """A subclass's own settings that hold a `${LIT_RL_...}`, expanded. Built-in ones are expanded on use."""
+        own = {name: value for name, value in given.items() if name not in settings.built_in(cls)}
+        return {name: value for name, value in reveal(own).items() if value is not own[name]}
+
     def store_setting(self, name: str, value: Any) -> None:
-        """Record a setting as if the constructor had been given it."""
+        """Record a changed setting, for checkpoints and loggers."""
+        self.replaced_settings = {name: self.private_settings.get(name)} | self.replaced_settings
         self._set_hparams({name: value})
         vars(self)["_hparams_initial"][name] = self.hparams[name]
 
@@ -69,15 +107,25 @@ class TrainerModule(Movable, LightningModule, ABC):
 
     def _set_hparams(self, hp: Any) -> None:
         """Store plain values, which `weights_only` loading accepts, before Lightning tries to copy a live object."""
-        private = hide_secrets(to_plain(self._to_hparams_dict(hp)))
-        self.private_settings = getattr(self, "private_settings", {}) | private  # for the run folder's config alone
-        super()._set_hparams(hide(private))
+        given = to_plain(self._to_hparams_dict(hp))
+        self.private_settings: dict[str, Any] = getattr(self, "private_settings", {}) | given
+        if hide(given) is not given:  # All settings are hidden together, so that no two values share a placeholder.
+            self.private_settings = hide_secrets(self.private_settings)
+            given = {name: value for name, value in hide(self.private_settings).items() if name in given}
+        super()._set_hparams(given)
+
+    def remove_ignored_hparams(self, ignore_list: list[str]) -> None:
+        super().remove_ignored_hparams(ignore_list)
+        for name in ignore_list:
+            self.private_settings.pop(name, None)
 
 
 def _preceded(method: Callable[..., None], hook: str, first: str) -> Callable[..., None]:
+    """Wrap a checkpoint hook so that the method named `first` runs before it."""
+
     @functools.wraps(method)
     def wrapper(self: TrainerModule, checkpoint: dict[str, Any]) -> None:
-        if getattr(type(self), hook) is wrapper:  # and not when an override calls `super()`
+        if getattr(type(self), hook) is wrapper:  # Only once, even if an override calls `super()`.
             getattr(self, first)(checkpoint)
         method(self, checkpoint)
 

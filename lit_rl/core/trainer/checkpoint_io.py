@@ -9,24 +9,28 @@ import torch
 from lightning.pytorch.plugins import TorchCheckpointIO
 from torch.utils.serialization import config as serialization_config
 
-from lit_rl.core.saving import checkpoint
+from lit_rl.core.saving import checkpoint, private_config
 from lit_rl.utils.files import UncachedFile, replacing
 
 
 class CheckpointFiles(TorchCheckpointIO):
-    """Streams to a file beside the target, which replaces it once whole.
+    """Streams a checkpoint to a temporary file, and renames that over the target once it is complete.
 
-    Lightning's own way builds the whole file in memory, is not atomic across file systems, and swallows some errors.
-    It still serves remote paths.
+    Lightning's plugin builds the whole file in memory, is not atomic across file systems, and swallows some errors.
+    It is still used for remote paths.
     """
 
     def __init__(self) -> None:
         self.writing: Future[None] | None = None
 
     def save_checkpoint(self, saved: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        """With `storage_options` of "background" it returns at once. `wait` first; hold the replay for `writing`."""
+        """With `storage_options="background"` a thread writes the file, and this returns at once.
+
+        The caller must then have called `wait`, and must keep the replay buffer unchanged until `writing` is done.
+        """
         if "://" in str(path):
             return super().save_checkpoint(saved, path, storage_options)
+        private_config.store(saved, Path(path))
         if storage_options != "background":
             return _write(saved, Path(path))
         thread = ThreadPoolExecutor(1)
@@ -34,15 +38,17 @@ class CheckpointFiles(TorchCheckpointIO):
         thread.shutdown(wait=False)
 
     def wait(self) -> None:
-        """Until a write in the background has ended. Raises its error."""
+        """Wait for a background write to end, and raise its error if it failed."""
         writing, self.writing = self.writing, None
         if writing is not None:
             writing.result()
 
     def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> dict[str, Any]:
         if "://" in str(path) or weights_only is False:
-            return super().load_checkpoint(path, weights_only=weights_only)
-        return _copy_all_but_training(checkpoint.read(Path(path)))  # or optimizers would keep the file mapped
+            saved = super().load_checkpoint(path, weights_only=weights_only)
+            saved.get(checkpoint.KEY, {})["file"] = str(Path(path).resolve())
+            return saved
+        return _copy_all_but_training(checkpoint.read(Path(path)))  # Optimizers must not keep the file mapped.
 
 
 def _copy_all_but_training(saved: dict[str, Any]) -> dict[str, Any]:
@@ -55,5 +61,5 @@ def _write(saved: dict[str, Any], path: Path) -> None:
     with replacing(path) as partial, UncachedFile(partial) as file, checksums:
         try:
             torch.save(saved, file)
-        except RuntimeError as error:  # torch meets the file's error again as it closes, and raises its own
+        except RuntimeError as error:  # torch hides a write error behind its own as it closes the archive.
             raise (error.__context__ if isinstance(error.__context__, OSError) else error) from None
