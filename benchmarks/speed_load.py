@@ -9,13 +9,13 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-import numpy as np
 import psutil
+import torch
 from speed_runs import Finding, Findings, as_options, rate, run_lit_rl, train
 from speed_workloads import A2C, WORKLOADS
 
 from lit_rl import DQN
-from lit_rl.data.replay import PrioritizedBuffer
+from lit_rl.data.samplers import TD_ERRORS
 
 
 def hogwild(repeats: int) -> Findings:
@@ -55,13 +55,12 @@ def sampling(repeats: int) -> Findings:
     """A batch of 64 with priorities and 3-step returns, and the update of its priorities."""
 
     def microseconds(size: int) -> float:
-        model, errors = _filled(size, prioritized_replay=True, n_steps=3), np.random.default_rng(0).normal(size=64)
-        buffer = model.dataset.buffer
-        assert isinstance(buffer, PrioritizedBuffer)
+        model, errors = _filled(size, prioritized_replay=True, n_steps=3), torch.randn(64)
+        sampler = model.dataset.sampler
 
         def draw() -> None:
-            buffer.sample(64, model.rng)
-            buffer.set_errors(errors)
+            sampler.sample(64, model.rng)
+            sampler.after_update({TD_ERRORS: errors})
 
         return statistics.median(timeit.repeat(draw, number=1_000, repeat=repeats)) * 1_000
 

@@ -9,8 +9,10 @@ from torch.nn.functional import mse_loss
 
 from lit_rl.core.module import RLModule
 from lit_rl.data.batches import Transitions
-from lit_rl.data.replay import PrioritizedBuffer, ReplayBuffer, slot_bytes
+from lit_rl.data.readers import NStepReader
+from lit_rl.data.replay import ReplayBuffer, slot_bytes
 from lit_rl.data.replay_dataset import ReplayDataset
+from lit_rl.data.samplers import PrioritizedSampler, Sampler
 from lit_rl.envs.make import EnvSpec
 from lit_rl.envs.spaces.observations import Arrays
 from lit_rl.functional.returns import td_target
@@ -130,7 +132,11 @@ class ReplayModule(RLModule):
                 f"A replay of {capacity:,} transitions of {each:,} bytes{f' in {copies} workers' * (copies > 1)} needs "
                 f"{copies * capacity * each / 1e9:,.1f} GB, but there are {limit / 1e9:,.1f} GB. Lower buffer_size."
             )
-        shape = (capacity, self.num_envs, self.layout, self.actions, self.frames, self.n_steps, self.scale_reward)
+        return ReplayBuffer(capacity, self.num_envs, self.layout, self.actions, self.frames)
+
+    def make_sampler(self) -> Sampler:
+        """A sampler over a new buffer."""
+        reader = NStepReader(self.make_buffer(), self.n_steps, self.scale_reward)
         if self.prioritized_replay:
-            return PrioritizedBuffer(*shape, alpha=self.priority_alpha, beta=self.priority_beta)
-        return ReplayBuffer(*shape)
+            return PrioritizedSampler(reader, self.clock, self.priority_alpha, self.priority_beta)
+        return Sampler(reader)

@@ -82,7 +82,7 @@ def map_tensors(function: Callable[[Any], Any], batch: B) -> B:
     return unflatten(map(function, flatten(batch)), like=batch)
 
 
-def worth_gathering(batch_bytes: int) -> int:
+def batches_at_once(batch_bytes: int) -> int:
     """How many batches to gather in one go. For small ones, that costs little more than gathering one."""
     return max(1, GATHERED_BYTES // batch_bytes)
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_rl.data.batches import B, Minibatch, Rollout, Stretch, map_tensors, unstack, worth_gathering
+from lit_rl.data.batches import B, Minibatch, Rollout, Stretch, batches_at_once, map_tensors, unstack
 from lit_rl.functional.returns import rollout_advantage
 
 ROWS_AT_ONCE = 2_048  # that go through the networks, which bounds the memory of their activations
@@ -107,7 +107,7 @@ class MinibatchSampler:
     def _gather(self) -> None:
         rollout = self.rollout
         assert rollout is not None
-        count = worth_gathering(self.rows[0].size * sum(leaf[0].nbytes for leaf in rollout.obs))
+        count = batches_at_once(self.rows[0].size * sum(leaf[0].nbytes for leaf in rollout.obs))
         rows = torch.from_numpy(self.rows[:count]).to(rollout.value.device, non_blocking=True)
         weights = torch.from_numpy(self.weights[:count]).to(rollout.value.device, non_blocking=True)
         if self.agent.memory_size:

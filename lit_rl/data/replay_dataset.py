@@ -8,13 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_rl.data.batches import Transitions, map_tensors, unstack, worth_gathering
+from lit_rl.data.batches import Transitions, batches_at_once, map_tensors, unstack
 from lit_rl.data.collector import Collector, Step
 from lit_rl.data.datasets import Algorithm, ExperienceDataset
-from lit_rl.data.replay import PrioritizedBuffer, ReplayBuffer
-from lit_rl.utils.errors import ConfigError
-
-TD_ERRORS = "train/td_errors"
+from lit_rl.data.replay import ReplayBuffer
+from lit_rl.data.samplers import Sampler
 
 
 class ReplayAlgorithm(Algorithm, Protocol):
@@ -26,38 +24,34 @@ class ReplayAlgorithm(Algorithm, Protocol):
 
     @property
     def replay_capacity(self) -> int: ...
-    def make_buffer(self) -> ReplayBuffer: ...
+    def make_sampler(self) -> Sampler: ...
 
 
 class ReplayDataset(ExperienceDataset):
     """After the warm-up, `gradient_steps` minibatches from replay for every `train_freq` steps of the environments."""
 
     algorithm: ReplayAlgorithm
+    buffer: ReplayBuffer
 
     def __init__(self, algorithm: ReplayAlgorithm) -> None:
         super().__init__(algorithm)
-        self.buffer, self._capacity = algorithm.make_buffer(), algorithm.replay_capacity
+        self.sampler, self._capacity = algorithm.make_sampler(), algorithm.replay_capacity
         self.batches_due, self.learning_starts = 0, algorithm.learning_starts
-        self._gathered: deque[Transitions] = deque()  # the next few of a round
-        self._positions = np.zeros((0, algorithm.batch_size), np.int64)  # whose last rows are theirs
+        self._gathered: deque[Transitions] = deque()  # minibatches of this round that were read ahead
+        self._positions = np.zeros((0, algorithm.batch_size), np.int64)  # Its last rows are those minibatches'.
         self.take_up_settings()
 
     def take_up_settings(self) -> None:
         super().take_up_settings()
         algorithm, drawn = self.algorithm, self._drawn()
         if self._capacity != algorithm.replay_capacity:
-            state, self._capacity, self.buffer = (
-                self.buffer.get_state(),
-                algorithm.replay_capacity,
-                algorithm.make_buffer(),
-            )
-            self.buffer.set_state(state)
-        buffer, self.batch_size = self.buffer, algorithm.batch_size
-        buffer.n_steps, self.period = algorithm.n_steps, algorithm.train_freq * algorithm.num_envs
-        self.prioritized = buffer if isinstance(buffer, PrioritizedBuffer) else None
-        obs_bytes = buffer.stack.size * sum(leaf[0].nbytes for leaf in buffer.frames)
-        # Priorities change with each update, so nothing can be drawn by them ahead of time.
-        self._at_once = worth_gathering(2 * self.batch_size * obs_bytes) if self.prioritized is None else 1
+            state = self.sampler.get_state()
+            self.sampler, self._capacity = algorithm.make_sampler(), algorithm.replay_capacity
+            self.sampler.set_state(state)
+        self.buffer, self.sampler.reader.n_steps = self.sampler.buffer, algorithm.n_steps
+        self.batch_size, self.period = algorithm.batch_size, algorithm.train_freq * algorithm.num_envs
+        obs_bytes = self.buffer.stack.size * sum(leaf[0].nbytes for leaf in self.buffer.frames)
+        self._at_once = 1 if self.sampler.adaptive else batches_at_once(2 * self.batch_size * obs_bytes)
         self._gather_again(drawn)
 
     def change_discounts(self, gamma: float) -> None:
@@ -65,7 +59,7 @@ class ReplayDataset(ExperienceDataset):
 
     @property
     def large(self) -> bool:  # type: ignore[override]
-        return self.buffer.size > self.buffer.copied
+        return self.buffer.size > self.buffer.copied_slots
 
     def start(self, collector: Collector) -> None:
         self.buffer.start(collector.obs)
@@ -82,15 +76,13 @@ class ReplayDataset(ExperienceDataset):
     def take(self) -> Transitions:
         count, self.batches_due = min(self.batches_due, self._at_once), self.batches_due - 1
         if not self._gathered:
-            if self.prioritized is not None:
-                self.prioritized.progress = self.clock.progress
             if count == 1:
-                return self.buffer.sample(self.batch_size, self.algorithm.rng)
-            self._gather(self.buffer.draw(count * self.batch_size, self.algorithm.rng))
+                return self.sampler.sample(self.batch_size, self.algorithm.rng)
+            self._gather(self.sampler.draw(count * self.batch_size, self.algorithm.rng))
         return self._gathered.popleft()
 
     def _gather(self, positions: np.ndarray) -> None:
-        self._positions, batches = positions.reshape(-1, self.batch_size), self.buffer.gather(positions)
+        self._positions, batches = positions.reshape(-1, self.batch_size), self.sampler.reader.read(positions)
         self._gathered.extend(unstack(map_tensors(lambda each: each.unflatten(0, (-1, self.batch_size)), batches)))
 
     def _drawn(self) -> np.ndarray | None:
@@ -99,7 +91,7 @@ class ReplayDataset(ExperienceDataset):
 
     def _gather_again(self, drawn: np.ndarray | None) -> None:
         self._gathered.clear()
-        if drawn is None or not drawn.size or self.prioritized is not None:
+        if drawn is None or not drawn.size or self.sampler.adaptive:
             return
         if drawn.shape[1] == self.batch_size and drawn.max() < len(self.buffer):
             self._gather(drawn.flatten())
@@ -111,26 +103,24 @@ class ReplayDataset(ExperienceDataset):
         self.buffer.use_device(None)
 
     def learned(self, results: dict[str, Tensor]) -> None:
-        if self.prioritized is not None:
-            if TD_ERRORS not in results:
-                raise ConfigError("prioritized_replay needs an algorithm whose loss comes from `self.td_loss`.")
-            self.prioritized.set_errors(results.pop(TD_ERRORS).numpy(force=True))
+        if self.sampler.adaptive:
+            self.sampler.after_update(results)
 
     def hold_for(self, reader: Future[None] | None) -> None:
-        self.buffer.reader = reader
+        self.buffer.saving = reader
 
     def get_state(self) -> dict[str, Any]:
         return super().get_state() | {
             "batches_due": self.batches_due,
             "drawn": self._drawn(),
             "learning_starts": self.learning_starts,
-            "replay": self.buffer.get_state(),
+            "replay": self.sampler.get_state(),
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
         self.batches_due = state["batches_due"]
-        self.buffer.set_state(state["replay"])
+        self.sampler.set_state(state["replay"])
         self._gather_again(state["drawn"])
         if self.clock.env_steps > state["learning_starts"]:  # A longer run's longer warm-up must not start it again.
             self.learning_starts = min(self.learning_starts, state["learning_starts"])

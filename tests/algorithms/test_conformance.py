@@ -247,7 +247,7 @@ def test_the_weights_of_prioritized_replay_undo_its_bias():
     model = fit(small(DQN, lambda: Lottery(spaces.Discrete(1)), total_steps=2_000, learning_rate=0.01, **settings))
     buffer = model.dataset.buffer
     assert learned_value(model, [0.0]) == pytest.approx(buffer.reward[:2_000].mean(), abs=0.15)  # 2.5 if unweighted
-    assert buffer.sample(1_000, model.rng).reward.mean() > 4
+    assert model.dataset.sampler.sample(1_000, model.rng).reward.mean() > 4
 
 
 @pytest.mark.parametrize("algorithm", [*FAMILIES, PDQN])
@@ -298,7 +298,7 @@ def test_reward_normalisation_removes_the_scale_but_not_from_reports(algorithm):
 
 def test_each_reward_is_clipped_before_an_n_step_sum_and_reports_stay_raw():
     model = fit(small(DQN, Counter, clip_rewards=0.5, n_steps=2, gamma=1.0, total_steps=100))
-    assert set(model.dataset.buffer.sample(200, model.rng).reward.tolist()) == {0.5, 1.0}
+    assert set(model.dataset.sampler.sample(200, model.rng).reward.tolist()) == {0.5, 1.0}
     assert model.reporter.episodes.return_mean > 4
 
 

@@ -9,8 +9,11 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from lit_rl import DQN, REINFORCE, Policy
 from lit_rl.data import replay, rollouts
-from lit_rl.data.priorities import SumTree
-from lit_rl.data.replay import PrioritizedBuffer, ReplayBuffer
+from lit_rl.data.clock import Clock
+from lit_rl.data.readers import NStepReader
+from lit_rl.data.replay import ReplayBuffer
+from lit_rl.data.samplers import TD_ERRORS, PrioritizedSampler, Sampler
+from lit_rl.data.sum_tree import SumTree
 from lit_rl.utils.errors import ConfigError
 
 
@@ -21,9 +24,10 @@ def collector_for(num_envs, frame_stack=1, subprocesses=False, seed=0, longest=5
     return collector
 
 
-def buffer_for(collector, capacity, n_steps=1, prioritized=False):
-    shape = (capacity, collector.num_envs, collector.layout, collector.actions, collector.frames, n_steps)
-    return PrioritizedBuffer(*shape, alpha=0.5, beta=0.5) if prioritized else ReplayBuffer(*shape)
+def replay_for(collector, capacity, n_steps=1, prioritized=False):
+    buffer = ReplayBuffer(capacity, collector.num_envs, collector.layout, collector.actions, collector.frames)
+    reader = NStepReader(buffer, n_steps, lambda reward: reward)
+    return buffer, PrioritizedSampler(reader, Clock(100), alpha=0.5, beta=0.5) if prioritized else Sampler(reader)
 
 
 def transitions_of(step):
@@ -41,8 +45,8 @@ def as_lists(batch):
     return list(zip(*(x.tolist() for x in (obs, action, reward, discount, next_obs)), strict=True))
 
 
-def contents(buffer):
-    return as_lists(buffer.gather(np.arange(len(buffer))))
+def contents(sampler):
+    return as_lists(sampler.reader.read(np.arange(len(sampler.buffer))))
 
 
 @pytest.mark.parametrize("subprocesses", [False, True])
@@ -91,13 +95,13 @@ def test_replay_holds_what_a_list_would(seed):
     rng = np.random.default_rng(seed)
     num_envs, frame_stack, longest, n_steps = (int(rng.integers(1, high)) for high in (4, 5, 9, 5))
     collector = collector_for(num_envs, frame_stack, seed=seed, longest=longest)
-    buffer, expected, cuts = buffer_for(collector, rng.integers(1, 30), n_steps, seed % 2), [], []
+    (buffer, sampler), expected, cuts = replay_for(collector, rng.integers(1, 30), n_steps, seed % 2), [], []
     buffer.start(collector.obs)
     for t in range(120):
         if rng.random() < 0.05:
-            state = copy.deepcopy(buffer.get_state())
-            buffer = buffer_for(collector, rng.integers(1, 30), n_steps, rng.integers(2))
-            buffer.set_state(state)
+            state = copy.deepcopy(sampler.get_state())
+            buffer, sampler = replay_for(collector, rng.integers(1, 30), n_steps, rng.integers(2))
+            sampler.set_state(state)
         if cuts and rng.random() < 0.05:
             collector.reset(np.random.SeedSequence([seed, t]))
             buffer.start(collector.obs)
@@ -106,11 +110,11 @@ def test_replay_holds_what_a_list_would(seed):
         buffer.add(step)
         expected = [*expected, *transitions_of(step)][-buffer.capacity :]
         cuts = [*cuts, *(env in step.ended for env in range(num_envs))][-buffer.capacity :]
-        assert contents(buffer) == (held := windows(expected, cuts, num_envs, n_steps))
-        assert all(transition in held for transition in as_lists(buffer.sample(8, rng)))
-        if isinstance(buffer, PrioritizedBuffer):
-            assert np.count_nonzero(buffer.tree.priorities) == len(buffer)
-            buffer.set_errors(rng.normal(size=8))
+        assert contents(sampler) == (held := windows(expected, cuts, num_envs, n_steps))
+        assert all(transition in held for transition in as_lists(sampler.sample(8, rng)))
+        if sampler.adaptive:
+            assert np.count_nonzero(sampler.tree.priorities) == len(buffer)
+            sampler.after_update({TD_ERRORS: torch.from_numpy(rng.normal(size=8))})
 
 
 @pytest.mark.parametrize("slots", [7, 1_025, 40_000])
@@ -126,39 +130,56 @@ def test_the_sum_tree_draws_in_proportion(slots):
 
 def test_priorities_follow_errors_and_weights_make_up_for_them():
     collector, rng = collector_for(1, longest=10**6), np.random.default_rng(0)
-    buffer = buffer_for(collector, 3, prioritized=True)
+    buffer, sampler = replay_for(collector, 3, prioritized=True)
     buffer.start(collector.obs)
     for _ in range(2):
         buffer.add(collector.step(np.zeros(1, int)))
-    buffer.set_errors(np.where(buffer.sample(50, rng).reward == 1, 1.0, -16.0))  # the priorities become 1 and 4
+    errors = torch.where(sampler.sample(50, rng).reward == 1, 1.0, -16.0)
+    sampler.after_update({TD_ERRORS: errors})  # the priorities become 1 and 4
     buffer.add(collector.step(np.zeros(1, int)))  # and a new one gets the highest
-    batch = buffer.sample(9_000, rng)
+    batch = sampler.sample(9_000, rng)
     assert batch.reward.long().bincount()[1:].tolist() == pytest.approx([1_000, 4_000, 4_000], rel=0.1)
     assert batch.weight.tolist() == pytest.approx(torch.where(batch.reward == 1, 1, 4**-0.5).tolist())
-    buffer.progress = 1.0
-    assert buffer.sample(100, rng).weight.min() == pytest.approx(1 / 4)
+    sampler.clock.env_steps = 100
+    assert sampler.sample(100, rng).weight.min() == pytest.approx(1 / 4)
+
+
+def test_priorities_catch_up_with_any_number_of_new_transitions():
+    collector, rng = collector_for(2, frame_stack=2), np.random.default_rng(0)
+    buffer, sampler = replay_for(collector, 6, prioritized=True)
+    buffer.start(collector.obs)
+    for steps in (1, 9, 2, 3, 4, 5):
+        for _ in range(steps):
+            buffer.add(collector.step(np.zeros(2, int)))
+        sampler.sample(200, rng)
+        newest_first = np.roll(sampler.tree.priorities, -buffer.cursor)[::-1]
+        new = min(2 * steps, 6)
+        assert newest_first.tolist() == pytest.approx(
+            [1] * new + [0.5] * (len(buffer) - new) + [0] * (10 - len(buffer)), abs=1e-5
+        )
+        sampler.after_update({TD_ERRORS: torch.full((200,), 0.25)})
 
 
 def test_large_frames_are_kept_once_and_terminal_ones_not_at_all(monkeypatch):
     monkeypatch.setattr(replay, "LARGE_BYTES", 0)
     collector, expected = collector_for(2, frame_stack=3), []
-    buffer = buffer_for(collector, 40)
+    buffer, sampler = replay_for(collector, 40)
     buffer.start(collector.obs)
     for _ in range(90):
         buffer.add(step := collector.step(np.zeros(2, int)))
         for obs, action, reward, discount, next_obs in transitions_of(step):
             expected.append((obs, action, reward, discount, next_obs if discount else [*obs[1:], obs[-1]]))
-        assert contents(buffer) == expected[-40:]
+        assert contents(sampler) == expected[-40:]
     assert len(buffer.frames[0]) == 40 + 3 * 2
 
 
 def test_replay_samples_uniformly_and_its_final_frames_stay_few():
     collector = collector_for(2)
-    buffer = buffer_for(collector, 10)
+    buffer, sampler = replay_for(collector, 10)
     buffer.start(collector.obs)
     for _ in range(503):
         buffer.add(collector.step(np.zeros(2, int)))
-    (obs,), *_ = buffer.sample(20_000, np.random.default_rng(0))
+    (obs,), *_ = sampler.sample(20_000, np.random.default_rng(0))
     _, counts = obs.unique(dim=0, return_counts=True)
     assert counts.tolist() == pytest.approx([2_000] * 10, rel=0.1)
     assert obs.dtype == torch.int32
@@ -200,7 +221,7 @@ def test_the_episode_dataset_yields_each_episode_whole_and_once(num_envs, episod
 
 def test_the_last_action_travels_with_each_observation_in_training_and_in_the_policy():
     model = fit(small(DQN, Counter, observe_action=True, total_steps=60))
-    obs, action, _, _, next_obs, _ = model.dataset.buffer.gather(np.arange(60))
+    obs, action, _, _, next_obs, _ = model.dataset.sampler.reader.read(np.arange(60))
     assert torch.equal(next_obs[1][:, 0], action + 1)
     assert obs[1][1:, 0].tolist() == torch.where(obs[0][1:, 1] == 0, 0, action[:-1] + 1).tolist()
     policy = Policy(model)

@@ -109,7 +109,7 @@ def test_traced_updates_match_eager_ones_in_other_shapes(algorithm, settings, pr
 
 def test_a_graph_hands_back_the_same_priorities():
     models = (run(DDPG, {"max_steps": 6}, prioritized_replay=True, compile=value)[0] for value in ("auto", False))
-    traced, eager = (model.dataset.buffer.tree.priorities for model in models)
+    traced, eager = (model.dataset.sampler.tree.priorities for model in models)
     assert traced == pytest.approx(eager, rel=1e-3)
     assert len(set(traced)) > 10
 

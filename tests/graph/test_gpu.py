@@ -69,11 +69,11 @@ def test_nothing_waits_for_the_device_in_an_update(algorithm, settings):
 @pytest.mark.parametrize("max_episode_steps", [3, 100])
 def test_frames_on_the_device_are_the_hosts(max_episode_steps):
     def compare(_, model):
-        buffer = model.dataset.buffer
-        positions = buffer.draw(500, model.rng)
-        batches.append(buffer.gather(positions))
-        buffer.use_device(None)
-        batches.append(buffer.gather(positions))
+        sampler = model.dataset.sampler
+        positions = sampler.draw(500, model.rng)
+        batches.append(sampler.reader.read(positions))
+        sampler.buffer.use_device(None)
+        batches.append(sampler.reader.read(positions))
 
     batches, model = (
         [],

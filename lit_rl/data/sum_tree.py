@@ -1,4 +1,4 @@
-"""Drawing slots in proportion to their priorities (Schaul et al. 2016)."""
+"""A sum tree, which draws slots in proportion to their priorities."""
 
 import math
 
