@@ -18,9 +18,9 @@ class _InvertGradients(torch.autograd.Function):
 
 
 def clip_inverting_gradients(outputs: Tensor) -> Tensor:
-    """Clip, and scale each gradient by the room that is left in its direction (Hausknecht and Stone 2016).
+    """Clip to [-1, 1], and scale each gradient by the distance to the bound ahead (Hausknecht and Stone 2016).
 
-    Past a bound that room is negative, so the output is pushed back. Unlike tanh's, the gradient away from a bound
-    never fades.
+    Past a bound that distance is negative, so the output is pushed back. Unlike with tanh, the gradient that leads away
+    from a bound never vanishes.
     """
     return _InvertGradients.apply(outputs)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 def gaussian_log_density(noise: Tensor | float, log_std: Tensor) -> Tensor:
-    """Of each number, where it lies `noise` standard deviations from its mean."""
+    """The elementwise log-density of a Gaussian at `noise` standard deviations from its mean."""
     return -0.5 * (noise * noise + math.log(2 * math.pi)) - log_std
 
 

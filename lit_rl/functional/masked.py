@@ -17,7 +17,7 @@ def unit_variance(values: Tensor, mask: Tensor) -> Tensor:
 
 
 def standardized(values: Tensor, mask: Tensor) -> Tensor:
-    """To zero mean and unit variance. A single value stays as it is, since it would always become 0."""
+    """Shift and scale to zero mean and unit variance. A single value is kept, since it would always become 0."""
     weight = mask.to(values.dtype)
     count = weight.sum()
     centred = values - (values * weight).sum() / count

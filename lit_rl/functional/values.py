@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-# Not -inf, whose product with a probability or a discount of 0 would be NaN.
+# The score of an illegal action. It is not -inf, whose product with a probability or a discount of 0 would be NaN.
 ILLEGAL = -1e30
 
 

@@ -1,14 +1,15 @@
-"""What an update does to whole lists of weights and gradients."""
+"""Polyak averaging and gradient clipping, over lists of tensors."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 
 def polyak_(target: Sequence[Tensor], source: Sequence[Tensor], tau: float) -> None:
     """target += tau * (source - target), in place. A tau of 1 is an exact copy."""
-    torch._foreach_lerp_(list(target), list(source), tau)
+    get_ema_multi_avg_fn(decay=1 - tau)(list(target), list(source), None)
 
 
 def clip_gradients(gradients: Sequence[Tensor], max_norm: float | None, max_value: float | None) -> list[Tensor]:
@@ -16,9 +17,8 @@ def clip_gradients(gradients: Sequence[Tensor], max_norm: float | None, max_valu
     clipped = list(gradients)
     if max_value is not None:
         clipped = [gradient.clamp(-max_value, max_value) for gradient in clipped]
-    if max_norm is not None and len(clipped) == 1:  # the same in fewer operations
-        clipped = [clipped[0] / (torch.linalg.vector_norm(clipped[0]) / max_norm).clamp(min=1.0)]
-    elif max_norm is not None:
-        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(clipped)))
-        clipped = list(torch._foreach_div(clipped, (norm / max_norm).clamp(min=1.0)))
+    if max_norm is not None:
+        norm = torch.linalg.vector_norm(clipped[0]) if len(clipped) == 1 else torch.nn.utils.get_total_norm(clipped)
+        excess = (norm / max_norm).clamp(min=1.0)
+        clipped = [gradient / excess for gradient in clipped]
     return clipped

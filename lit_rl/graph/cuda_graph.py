@@ -1,29 +1,27 @@
-"""A function's kernels, recorded once and then launched as one CUDA graph."""
+"""Capturing a function as a CUDA graph, which launches all its kernels in one call."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 
 class CudaGraph:
-    """Inputs may lie on any device. Every call gives the same output tensors, and does not wait for them.
+    """Inputs may be on any device. Every call returns the same output tensors, without waiting for the GPU.
 
     Args:
         function: Takes tensors on the GPU and returns a list of them.
-        state: What it may change in place, which recording leaves as it was.
-        examples: Inputs on the GPU.
+        state: The tensors that it may change in place. Capturing leaves their values as they were.
+        examples: Example inputs on the GPU.
     """
 
-    def __init__(
-        self, function: Callable[..., list[Tensor]], state: Sequence[Tensor], examples: Sequence[Tensor]
-    ) -> None:
-        self.function = function  # which owns constants that the graph reads
+    def __init__(self, function: Callable[..., list[Tensor]], state: list[Tensor], examples: list[Tensor]) -> None:
+        self.function = function  # It is kept alive because it owns constants that the graph reads.
         self.inputs, self.graph = [example.clone() for example in examples], torch.cuda.CUDAGraph()
         device = self.inputs[0].device
         with torch.no_grad(), torch.cuda.device(device), torch.random.fork_rng([device]):
             before = [tensor.clone() for tensor in state]
-            function(*self.inputs)  # Libraries set themselves up at a first call, in ways that cannot be recorded.
+            function(*self.inputs)  # A warm-up, since libraries initialise themselves in ways that cannot be captured.
             for tensor, value in zip(state, before, strict=True):
                 tensor.copy_(value)
             # Other threads may use the GPU meanwhile, such as one that writes a checkpoint.

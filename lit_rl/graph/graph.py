@@ -1,4 +1,4 @@
-"""Running a function of tensors as one traced graph, without Python modules, autograd or guards in the way."""
+"""Running a function of tensors as one traced graph, without the overhead of modules, autograd or guards."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -14,19 +14,19 @@ from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from lit_rl.graph import passes
-from lit_rl.graph.aliases import is_operator, overwritten
+from lit_rl.graph.aliases import is_operator, output_operand
 from lit_rl.graph.cuda_graph import CudaGraph
 from lit_rl.graph.plan import plan
 
 Runner = Callable[..., list[Tensor]]
 
-TRACING = ContextVar("tracing", default=False)
+TRACING = ContextVar("tracing", default=False)  # true while a function is being traced
 
 READS_VALUES = "it reads a tensor's values into Python, as `item`, `if`, `one_hot` or a batch norm without momentum do"
 
 
 class UntraceableError(Exception):
-    """A graph would not do what its function does. The message says why, and the state is as it was."""
+    """A graph would not give the function's results. The message says why. No state has been changed."""
 
 
 class Graph:
@@ -34,12 +34,12 @@ class Graph:
 
     The function must be a pure function of its inputs and of `state`, which it may change in place. Python values and
     branches are read only while tracing. If `state` is on a GPU, the graph becomes a CUDA graph. A call may
-    overwrite the tensors that the last one gave. A call that has to trace may raise `UntraceableError`.
+    overwrite the tensors that the last call returned. A call that has to trace may raise `UntraceableError`.
 
     Args:
         function: Takes tensors and returns a list of them.
         state: Every tensor that the function reads or writes besides its inputs.
-        arrays: Take and give NumPy arrays in place of tensors, on the CPU.
+        arrays: Take and return NumPy arrays in place of tensors, on the CPU.
     """
 
     def __init__(self, function: Runner, state: Sequence[Tensor], arrays: bool = False) -> None:
@@ -47,29 +47,29 @@ class Graph:
         self.state = list({id(tensor): tensor for tensor in state}.values())
         self._runners: dict[tuple[Any, ...], Runner] = {}
         self._address = 0
-        self._turn = threading.Lock()  # All calls work in the same memory.
+        self._lock = threading.Lock()  # Calls cannot overlap, since all use the same preallocated memory.
 
     @np.errstate(all="ignore")  # Like torch, give a NaN without a warning.
     def __call__(self, *inputs: Any) -> list[Any]:
-        with self._turn:
-            if (address := self.state[0].data_ptr()) != self._address:  # as after a move to shared memory
+        with self._lock:
+            if (address := self.state[0].data_ptr()) != self._address:  # The state has moved, as to shared memory.
                 self._address, self._runners = address, {}
-            if (runner := self._runners.get(form := (inputs[0].shape, inputs[0].dtype))) is None:
+            if (runner := self._runners.get(signature := (inputs[0].shape, inputs[0].dtype))) is None:
                 with torch.inference_mode(False):
-                    runner = self._runners[form] = self._build(inputs)
+                    runner = self._runners[signature] = self._build(inputs)
             with torch._C._InferenceMode(True):  # `torch.inference_mode` without its Python wrapper
                 return runner(*inputs)
 
-    def _build(self, inputs: Sequence[Tensor]) -> Runner:
+    def _build(self, examples: Sequence[Any]) -> Runner:
         state = [tensor.detach() for tensor in self.state]
         device = state[0].device
-        inputs = [torch.as_tensor(each).to(device) for each in inputs]
+        inputs = [torch.as_tensor(each).to(device) for each in examples]
         module = self._trace(inputs)
         passes.replace_in_place_views(module.graph)
         _require_fixed_shapes(module.graph)
         passes.simplify(module.graph)
         passes.share_conversions(module.graph)
-        with torch.autocast(device.type, enabled=False):  # The trace has its casts.
+        with torch.autocast(device.type, enabled=False):  # The trace already contains autocast's casts.
             if device.type != "cpu":
                 fixed = passes.precompute(module.graph, state)
                 module.recompile()
@@ -79,7 +79,7 @@ class Graph:
             return plan(module, passes.precompute(module.graph, state), self.arrays)
 
     def _trace(self, inputs: Sequence[Tensor]) -> fx.GraphModule:
-        """Tracing runs the function for real, so it is given copies of the state, which other processes may share."""
+        """Tracing really runs the function, so it runs on copies of the state, which other processes may share."""
         originals = [tensor.data for tensor in self.state]
         copies = [each.clone() for each in originals]
         device, token = inputs[0].device, TRACING.set(True)
@@ -87,7 +87,7 @@ class Graph:
             for tensor, copy in zip(self.state, copies, strict=True):
                 tensor.data = copy
             generators = torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type)
-            # Without one fake mode for the whole trace, make_fx builds one for each node, in a third of its time.
+            # Without one fake mode for the whole trace, make_fx spends a third of its time building one for each node.
             with generators, tracing(TracingContext(FakeTensorMode())):
                 module = make_fx(lambda _, tensors: self.function(*tensors))(self.state, [x.clone() for x in inputs])
             if not all(map(Tensor.is_set_to, self.state, copies)):
@@ -106,7 +106,7 @@ class Graph:
 
 
 def _require_fixed_shapes(graph: fx.Graph) -> None:
-    """Shapes reach a graph as constants, such as the count by which the gradient of `x[mask].mean()` divides."""
+    """Refuse shapes that vary, since a trace records them as constants, as in the gradient of `x[mask].mean()`."""
     for node in filter(is_operator, graph.nodes):
         varies = torch.Tag.dynamic_output_shape in node.target.tags
         if node.target is torch.ops.aten.index.Tensor:
@@ -115,5 +115,5 @@ def _require_fixed_shapes(graph: fx.Graph) -> None:
             raise UntraceableError(f"the shape that {node.target} gives depends on a tensor's values, as in `x[mask]`")
     for node in graph.nodes:
         reshapes = is_operator(node) and torch.Tag.inplace_view in node.target.tags
-        if reshapes or ((out := overwritten(node)) and out.meta["val"].shape != node.meta["val"].shape):
+        if reshapes or ((out := output_operand(node)) and out.meta["val"].shape != node.meta["val"].shape):
             raise UntraceableError(f"it resizes a tensor in place, in {node.name}")

@@ -1,7 +1,7 @@
-"""The quickest way to do each common operator on memory that stays in place.
+"""Fast implementations of common operators, which write into preallocated memory.
 
-That is mostly NumPy, which starts an operation in a third of torch's time. A kernel takes the array for the result and
-then the operator's own arguments, with arrays for tensors. It gives the calls that fill the result in.
+Most use NumPy, whose overhead for each call is a third of torch's. A kernel takes the output array and then the
+operator's own arguments, with arrays for tensors. It returns the calls that compute the output, with arguments bound.
 """
 
 import inspect
@@ -21,14 +21,14 @@ aten = torch.ops.aten
 Calls = Iterator[Callable[[], Any]]
 Kernel = Callable[..., Calls]
 
-TORCH_FROM = 2**11  # elements, from which torch makes up for its start where it has the better loop
-ONE_THREAD_UP_TO = 2**17  # elements that NumPy is given where torch has one thread too
-LARGE_UP_TO = 2**20  # and for the kernels in `_GOOD_WHEN_LARGE`
+TORCH_FROM = 2**11  # From this many elements, torch's faster loops make up for its overhead.
+ONE_THREAD_UP_TO = 2**17  # NumPy gets up to this many elements if torch is limited to one thread.
+LARGE_UP_TO = 2**20  # This is the limit for the kernels in `_FAST_WHEN_LARGE`.
 
 _DTYPES = {torch.float32, torch.float64, torch.int64, torch.bool}
-_ALLOCATION = {"dtype", "layout", "device", "pin_memory", "memory_format"}  # what the result's place already has
+_ALLOCATION = {"dtype", "layout", "device", "pin_memory", "memory_format"}  # The output array already has these.
 
-# Operators whose binding in `torch` or on `Tensor` takes the same arguments. It costs about 1 µs less for each call.
+# For these operators, `torch.<name>` takes the same arguments as `aten.<name>`, and costs about 1 µs less per call.
 _FUNCTIONS = frozenset(
     "_foreach_add_ _foreach_div _foreach_lerp_ _foreach_norm _fused_adam_ _fused_adamw_ add addcmul addmm amax argmax "
     "cat clamp div exp gather mean mm mul neg ones_like relu scatter_add select squeeze stack sub sum t tanh "
@@ -52,7 +52,7 @@ def _assign(out: ndarray, value: Any) -> Calls:
     yield partial(out.__setitem__, ..., value)
 
 
-def _draw(method: Callable[..., Any], out: ndarray, like: ndarray) -> Calls:
+def _random(method: Callable[..., Any], out: ndarray, like: ndarray) -> Calls:
     yield partial(method, from_numpy(out))
 
 
@@ -60,7 +60,7 @@ def _relu(out: ndarray, x: ndarray) -> Calls:
     if x.size > TORCH_FROM and np.shares_memory(x, out):
         yield from_numpy(out).relu_
     else:
-        yield from _ufunc(np.maximum, out, x, _filled(0, x.shape, x.dtype))  # three times as fast as with a 0
+        yield from _ufunc(np.maximum, out, x, _filled(0, x.shape, x.dtype))  # An array of 0s is 3x as fast as a scalar.
 
 
 def _tanh(out: ndarray, x: ndarray) -> Calls:
@@ -73,7 +73,7 @@ def _tanh(out: ndarray, x: ndarray) -> Calls:
         yield from _ufunc(np.tanh, out, x)
 
 
-def _by_torch(operator: Any, out: ndarray, *args: Any) -> Calls:
+def _torch_backward(operator: Any, out: ndarray, *args: Any) -> Calls:
     tensors = [from_numpy(each) if isinstance(each, ndarray) else each for each in args]
     yield partial(operator.grad_input.op, *tensors, grad_input=from_numpy(out))
 
@@ -117,9 +117,11 @@ def _mse_backward(out: ndarray, gradient: ndarray, x: ndarray, target: ndarray, 
     yield from _ufunc(np.multiply, out, out, 2 / x.size if reduction == 1 else 2)
 
 
-def _product(out: ndarray, left: ndarray, right: ndarray) -> Calls:
-    whole = out.ndim == 2 and right.flags.forc  # so that its blocks are views
-    if whole and (width := unpacked_width(len(left), len(right), out.shape[1], transposed=right.flags.f_contiguous)):
+def _matmul(out: ndarray, left: ndarray, right: ndarray) -> Calls:
+    contiguous = out.ndim == 2 and right.flags.forc  # so that its blocks are views
+    if contiguous and (
+        width := unpacked_width(len(left), len(right), out.shape[1], transposed=right.flags.f_contiguous)
+    ):
         right, out = (each.reshape(len(each), -1, width).swapaxes(0, 1) for each in (right, out))
         yield partial(np.matmul, left, right, out)
     else:
@@ -127,7 +129,7 @@ def _product(out: ndarray, left: ndarray, right: ndarray) -> Calls:
 
 
 def _linear(out: ndarray, bias: ndarray, left: ndarray, right: ndarray) -> Calls:
-    yield from _product(out, left, right)
+    yield from _matmul(out, left, right)
     if out.size > TORCH_FROM:
         yield partial(from_numpy(out).add_, from_numpy(bias))
     else:
@@ -135,13 +137,13 @@ def _linear(out: ndarray, bias: ndarray, left: ndarray, right: ndarray) -> Calls
 
 
 def _sum(out: ndarray, x: ndarray, axes: Sequence[int] | None = None, keepdims: bool = False) -> Calls:
-    """Over the first or the last axes it is a product with ones, in a quarter of the time."""
+    """A sum over the first or the last axes is computed as a matrix product with ones, which is four times as fast."""
     axes = sorted(axis % max(x.ndim, 1) for axis in axes or range(x.ndim))
     ones = _filled(1, (x.size // out.size,), x.dtype)
     if x.flags.c_contiguous and axes == [*range(len(axes))]:
-        return _product(out.reshape(-1), ones, x.reshape(len(ones), -1))
+        return _matmul(out.reshape(-1), ones, x.reshape(len(ones), -1))
     if x.flags.c_contiguous and axes == [*range(x.ndim - len(axes), x.ndim)]:
-        return _product(out.reshape(-1), x.reshape(-1, len(ones)), ones)
+        return _matmul(out.reshape(-1), x.reshape(-1, len(ones)), ones)
     return iter([partial(np.add.reduce, x, tuple(axes), None, out, keepdims)])
 
 
@@ -162,15 +164,15 @@ def _cumsum(out: ndarray, x: ndarray, axis: int) -> Calls:
     yield partial(np.add.accumulate, np.atleast_1d(x), axis, None, np.atleast_1d(out))
 
 
-def _join(out: ndarray, parts: Sequence[ndarray], axis: int = 0) -> Calls:
+def _cat(out: ndarray, parts: Sequence[ndarray], axis: int = 0) -> Calls:
     ends = np.cumsum([part.shape[axis] for part in parts])
     for piece, part in zip(np.split(out, ends[:-1], axis), parts, strict=True):
-        if piece.__array_interface__ != part.__array_interface__:  # It may have been made in its place.
+        if piece.__array_interface__ != part.__array_interface__:  # It may have been computed there already.
             yield from _assign(piece, part)
 
 
 def _stack(out: ndarray, parts: Sequence[ndarray], axis: int = 0) -> Calls:
-    return _join(out, [np.expand_dims(part, axis) for part in parts], axis)
+    return _cat(out, [np.expand_dims(part, axis) for part in parts], axis)
 
 
 def _ufuncs(**ufuncs: np.ufunc) -> dict[Any, Kernel]:
@@ -182,7 +184,7 @@ def _ufuncs(**ufuncs: np.ufunc) -> dict[Any, Kernel]:
     }
 
 
-# Their results are truth values or indices, and their operands of any one type.
+# These return booleans or indices. Their operands may have any dtype, as long as all have the same.
 _NOT_FLOAT = _ufuncs(
     gt=np.greater,
     ge=np.greater_equal,
@@ -193,7 +195,7 @@ _NOT_FLOAT = _ufuncs(
     logical_and_=np.logical_and,
 ) | {aten.argmax.default: _argmax}
 
-# Their result may take an operand's place.
+# These may write their result over an operand.
 POINTWISE: dict[Any, Kernel] = {
     **_ufuncs(add=np.add, add_=np.add, sub=np.subtract, mul=np.multiply, div=np.divide, minimum=np.minimum),
     **_ufuncs(neg=np.negative, abs=np.absolute, exp=np.exp, log=np.log, sqrt=np.sqrt),
@@ -201,11 +203,11 @@ POINTWISE: dict[Any, Kernel] = {
     aten.pow.Tensor_Scalar: _power,
     aten.relu.default: _relu,
     aten.tanh.default: _tanh,
-    aten.threshold_backward.default: partial(_by_torch, aten.threshold_backward),
-    aten.tanh_backward.default: partial(_by_torch, aten.tanh_backward),
+    aten.threshold_backward.default: partial(_torch_backward, aten.threshold_backward),
+    aten.tanh_backward.default: partial(_torch_backward, aten.tanh_backward),
 }
 
-PRODUCTS: dict[Any, Kernel] = {aten.mm.default: _product, aten.addmm.default: _linear}
+PRODUCTS: dict[Any, Kernel] = {aten.mm.default: _matmul, aten.addmm.default: _linear}
 
 _MASKED: dict[Any, Kernel] = {
     aten.where.self: _where,
@@ -215,8 +217,8 @@ _MASKED: dict[Any, Kernel] = {
 _FROM_ANY_TYPE: dict[Any, Kernel] = {
     aten._to_copy.default: _assign,
     aten.new_zeros.default: lambda out, *_: _assign(out, 0),
-    aten.rand_like.default: partial(_draw, torch.Tensor.uniform_),
-    aten.randn_like.default: partial(_draw, torch.Tensor.normal_),
+    aten.rand_like.default: partial(_random, torch.Tensor.uniform_),
+    aten.randn_like.default: partial(_random, torch.Tensor.normal_),
 }
 
 KERNELS: dict[Any, Kernel] = {
@@ -236,39 +238,38 @@ KERNELS: dict[Any, Kernel] = {
     aten.sum.dim_IntList: _sum,
     aten.mean.default: _mean,
     aten.cumsum.default: _cumsum,
-    aten.cat.default: _join,
+    aten.cat.default: _cat,
     aten.stack.default: _stack,
 }
 
-# This tanh takes as little as a tenth of torch's time, and the other two are torch's own.
-_GOOD_WHEN_LARGE = (aten.tanh.default, aten.threshold_backward.default, aten.tanh_backward.default)
+# The tanh above is up to ten times as fast as torch's, and the other two call torch.
+_FAST_WHEN_LARGE = (aten.tanh.default, aten.threshold_backward.default, aten.tanh_backward.default)
 
 
 def options(node: fx.Node) -> dict[str, Any]:
     return {name: value for name, value in node.kwargs.items() if name not in _ALLOCATION}
 
 
-def suits(node: Any, multiplications: float) -> bool:
-    """Whether a kernel does this node right, and sooner than torch. `multiplications` is the most for a product."""
+def is_usable(node: Any, multiplications: float) -> bool:
+    """Whether a kernel computes this node correctly and faster than torch. `multiplications` limits a matmul."""
     if node.target not in KERNELS:
         return False
     try:
         inspect.signature(KERNELS[node.target]).bind(None, *node.args, **options(node))
-    except TypeError:  # such as an `alpha`
+    except TypeError:  # The kernel lacks an argument, such as `alpha`.
         return False
     result, *operands = (each.meta["val"] for each in (node, *node.all_input_nodes))
-    sizes, alone = [each.numel() for each in (result, *operands)], torch.get_num_threads() == 1
-    if not (result.is_contiguous() and min(sizes) and _types_agree(node.target, result, operands)):
+    sizes = [each.numel() for each in (result, *operands)]
+    if not (result.is_contiguous() and min(sizes) and _dtypes_agree(node.target, result, operands)):
         return False
+    one_thread = torch.get_num_threads() == 1
     if node.target in PRODUCTS:
-        return bool(sizes[0] * node.args[-1].meta["val"].shape[0] <= multiplications and (alone or sizes[0] <= SMALL))
-    return bool(
-        max(sizes) <= (LARGE_UP_TO if node.target in _GOOD_WHEN_LARGE else ONE_THREAD_UP_TO if alone else SMALL)
-    )
+        return sizes[0] * len(node.args[-1].meta["val"]) <= multiplications and (one_thread or sizes[0] <= SMALL)
+    return max(sizes) <= (LARGE_UP_TO if node.target in _FAST_WHEN_LARGE else ONE_THREAD_UP_TO if one_thread else SMALL)
 
 
-def _types_agree(operator: Any, result: Any, operands: list[Any]) -> bool:
-    """The two libraries differ in how they promote mixed types."""
+def _dtypes_agree(operator: Any, result: Any, operands: list[Any]) -> bool:
+    """Mixed dtypes are left to torch, since NumPy promotes them differently."""
     dtypes = {each.dtype for each in operands} - ({torch.bool} if operator in _MASKED else set())
     if not dtypes | {result.dtype} <= _DTYPES:
         return False
@@ -278,7 +279,7 @@ def _types_agree(operator: Any, result: Any, operands: list[Any]) -> bool:
 
 
 def binding(target: Any) -> Any:
-    """torch's own quickest way to call an operator."""
+    """The fastest way to call an operator through torch."""
     if not isinstance(target, torch._ops.OpOverload):
         return target
     name, has_out = target.overloadpacket.__name__, any(each.is_out for each in target._schema.arguments)

@@ -1,4 +1,4 @@
-"""A graph of a function that runs an agent's networks."""
+"""A graph of a function that calls a torch module or its children."""
 
 import random
 from collections.abc import Sequence
@@ -16,43 +16,43 @@ from lit_rl.graph.traceable import is_known
 
 
 class ModuleGraph(Graph):
-    """Its state is the agent's tensors and `more_state`. It refuses a function that sets the agent's attributes."""
+    """A graph whose state is the model's tensors and `more_state`. The function must not set the model's attributes."""
 
     def __init__(
-        self, function: Runner, agent: nn.Module, more_state: Sequence[Tensor] = (), arrays: bool = False
+        self, function: Runner, model: nn.Module, more_state: Sequence[Tensor] = (), arrays: bool = False
     ) -> None:
-        loose = [value for part in agent.modules() for value in vars(part).values() if isinstance(value, Tensor)]
-        function = function if is_known(agent) else partial(_run_watched, function)
-        super().__init__(function, [*agent.parameters(), *agent.buffers(), *loose, *more_state], arrays)
-        self.agent = agent
-        self._unread = {child for child in agent.children() if any(True for _ in child.parameters())}
-        self._snapshot = Snapshot(agent)
+        attributes = [each for part in model.modules() for each in vars(part).values() if isinstance(each, Tensor)]
+        function = function if is_known(model) else partial(_run_checked, function)
+        super().__init__(function, [*model.parameters(), *model.buffers(), *attributes, *more_state], arrays)
+        self.model = model
+        self._unused = {child for child in model.children() if any(True for _ in child.parameters())}
+        self._snapshot = Snapshot(model)
 
     def is_current(self) -> bool:
-        """Whether the parts of the agent that the graph has read are as they were."""
-        return self._snapshot.holds()
+        """Whether the parts of the model that the graph uses are unchanged, apart from their tensors' values."""
+        return self._snapshot.is_current()
 
     def _trace(self, inputs: Sequence[Tensor]) -> fx.GraphModule:
-        before = Snapshot(self.agent)
+        before = Snapshot(self.model)
         try:
             module = super()._trace(inputs)
         finally:
-            if changed := not before.holds():
+            if changed := not before.is_current():
                 before.restore()
         if changed:
             raise UntraceableError("it sets a module's attributes, which a graph would do only once")
         placeholders = module.graph.find_nodes(op="placeholder")
         read = {tensor for tensor, node in zip(self.state, placeholders, strict=False) if node.users}
-        self._unread = {child for child in self._unread if read.isdisjoint((*child.parameters(), *child.buffers()))}
-        self._snapshot = Snapshot(self.agent, skipped=self._unread)
+        self._unused = {child for child in self._unused if read.isdisjoint((*child.parameters(), *child.buffers()))}
+        self._snapshot = Snapshot(self.model, skipped=self._unused)
         return module
 
 
-def _run_watched(function: Runner, *inputs: Tensor) -> list[Tensor]:
-    """Run a user's code, and refuse the Python values that a trace would take for constants without noticing."""
+def _run_checked(function: Runner, *inputs: Tensor) -> list[Tensor]:
+    """Run a user's code. Refuse random draws and reads of tensor values, which a trace would silently make constant."""
     python, numpy = random.getstate(), np.random.get_state()
     try:
-        with _NoValues():
+        with _RefuseValueReads():
             results = function(*inputs)
     finally:
         if drew := random.getstate() != python or not all(map(np.array_equal, np.random.get_state(), numpy)):
@@ -63,7 +63,7 @@ def _run_watched(function: Runner, *inputs: Tensor) -> list[Tensor]:
     return results
 
 
-class _NoValues(TorchFunctionMode):
+class _RefuseValueReads(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in (Tensor.tolist, Tensor.numpy, Tensor.__array__, torch.equal, Tensor.equal, torch.allclose):
             raise UntraceableError(READS_VALUES)

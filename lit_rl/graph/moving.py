@@ -1,4 +1,4 @@
-"""Modules that hold more than parameters and buffers on their device."""
+"""A module whose plain tensor attributes move with it."""
 
 from collections.abc import Callable
 from typing import Any, Self
@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 
 class Movable(nn.Module):
-    """Tensors that are plain attributes follow it to another device or precision.
+    """`to`, `double` and the like also apply to its tensors that are neither parameters nor buffers.
 
-    Tables of indices are kept so, because weight averaging would treat buffers as weights, and round them wrongly.
+    Tables of indices are stored that way, because weight averaging would average buffers and round them wrongly.
     """
 
     def on_move(self) -> None:

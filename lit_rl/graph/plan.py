@@ -1,7 +1,7 @@
-"""Giving a graph's values fixed places in memory, so that a call has nothing to allocate, view or convert.
+"""Static memory planning: a graph's values get preallocated buffers, so a call need not allocate, view or convert.
 
-The operations on those values become lists of calls with their arguments bound. What is left in the graph is what torch
-does better alone: operations on large tensors.
+The operations on those buffers become lists of calls with their arguments bound. Operations on large tensors, which
+torch does faster, stay nodes of the graph.
 """
 
 import operator
@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, fx
 
 from lit_rl.graph import kernels
-from lit_rl.graph.aliases import is_view, overwritten, owner_of, writes
+from lit_rl.graph.aliases import is_view, memory_owner, mutates, output_operand
 from lit_rl.graph.kernels import binding
 from lit_rl.graph.processor import SMALL, numpy_multiplications
 
@@ -23,41 +23,42 @@ aten = torch.ops.aten
 
 
 def plan(module: fx.GraphModule, state: list[Tensor], arrays: bool) -> Callable[..., list[Any]]:
-    """The graph as a function of the arguments that follow `state`.
+    """Compile the graph into a function of the arguments that follow `state`.
 
-    With `arrays`, those and the results are arrays. Otherwise the next call may overwrite the results.
+    With `arrays`, the arguments and results are NumPy arrays. Otherwise the next call may overwrite the results.
     """
     planner = _Planner(module, state, arrays)
     for node in module.graph.nodes:
         planner.add(node)
-    return partial(fx.GraphModule({}, planner.graph).forward, *reversed(planner.given))
+    return partial(fx.GraphModule({}, planner.graph).forward, *reversed(planner.arguments))
 
 
 class _Planner:
     """Builds a new graph from the nodes of a traced one, in order.
 
     Attributes:
-        fixed: The values that have a place, as tensors.
-        loose: The values that the new graph handles, as its nodes.
-        given: The new graph's first arguments, last first: fixed tensors, and lists of calls.
-        pieces: The values that are made right inside the one that joins them, with where they start in it.
-        held: The memory of each value that is still to be read. After that it is `spare`.
+        static: The buffer of each value that has one.
+        dynamic: For each value that torch computes or reads at run time, its node in the new graph.
+        arguments: The new graph's first arguments in reverse order. They are buffers and functions to call.
+        cat_inputs: The values that are computed right into the output of a `cat`, with that node and their offset.
+        in_use: The memory of each value that is still to be read.
+        free: Memory that can be reused, by size. The last of each list is the likeliest to be in the CPU's cache.
     """
 
     def __init__(self, module: fx.GraphModule, state: list[Tensor], arrays: bool) -> None:
         self.arrays, self.multiplications = arrays, numpy_multiplications()
-        self.fixed: dict[fx.Node, Any] = dict(zip(module.graph.nodes, state, strict=False))
-        self.fixed |= {node: getattr(module, node.target).detach() for node in module.graph.find_nodes(op="get_attr")}
-        self.loose: dict[fx.Node, fx.Node] = {}
-        self.graph, self.given = fx.Graph(), list[Any]()
-        self.calls: list[Callable[[], Any]] = []  # those since the new graph's last node
-        self.last_use = {owner_of(used): node for node in module.graph.nodes for used in node.all_input_nodes}
-        self.pieces = dict(self._find_pieces(module.graph))
-        self.held: dict[fx.Node, Tensor] = {}
-        self.spare: defaultdict[int, list[Tensor]] = defaultdict(list)  # by size; the last is warmest in the cache
+        self.static: dict[fx.Node, Any] = dict(zip(module.graph.nodes, state, strict=False))
+        self.static |= {node: getattr(module, node.target).detach() for node in module.graph.find_nodes(op="get_attr")}
+        self.dynamic: dict[fx.Node, fx.Node] = {}
+        self.graph, self.arguments = fx.Graph(), list[Any]()
+        self.calls: list[Callable[[], Any]] = []  # the calls since the new graph's last node
+        self.last_use = {memory_owner(used): node for node in module.graph.nodes for used in node.all_input_nodes}
+        self.cat_inputs = dict(self._find_cat_inputs(module.graph))
+        self.in_use: dict[fx.Node, Tensor] = {}
+        self.free: defaultdict[int, list[Tensor]] = defaultdict(list)
 
     def add(self, node: fx.Node) -> None:
-        if node in self.fixed:
+        if node in self.static:
             return
         if node.op == "placeholder":
             self._add_input(node)
@@ -65,107 +66,107 @@ class _Planner:
             self._flush()
             self.graph.output(fx.map_arg(node.args[0], self._result))
         else:
-            if self.fixed.keys() >= set(node.all_input_nodes):
-                self._add_fixed(node)
-            if node not in self.fixed:
-                self._add_loose(node)
+            if self.static.keys() >= set(node.all_input_nodes):
+                self._add_static(node)
+            if node not in self.static:
+                self._add_dynamic(node)
         self._release(node)
 
     def _add_input(self, node: fx.Node) -> None:
         given = self.graph.placeholder(node.name)
         if not self.arrays:
-            return self._settle(node, given)
-        self._call(self._place(node).numpy().__setitem__, ..., given)
+            return self._store(node, given)
+        self._call(self._allocate(node).numpy().__setitem__, ..., given)
 
-    def _add_fixed(self, node: Any) -> None:
-        """Give the result a fixed place, as all operands have, unless it is large and has no kernel."""
-        args, kwargs = fx.map_arg((node.args, node.kwargs), self.fixed.__getitem__)
-        operand = overwritten(node)
+    def _add_static(self, node: Any) -> None:
+        """All the node's operands have buffers. Give its result one too, unless it is large and has no kernel."""
+        args, kwargs = fx.map_arg((node.args, node.kwargs), self.static.__getitem__)
+        operand = output_operand(node)
         if is_view(node):
-            self.fixed[node] = node.target(*args, **kwargs)
-        elif _is_small(node) and not _value(node).numel():  # such as the memory of a policy that has none
-            self._place(node)
-        elif kernels.suits(node, self.multiplications):
-            alike = node.target in kernels.POINTWISE and all(_alike(each, node) for each in node.all_input_nodes)
-            if alike and node not in self.pieces:  # so that the result may take an operand's place
+            self.static[node] = node.target(*args, **kwargs)
+        elif _is_small(node) and not _meta(node).numel():  # An empty tensor needs no computing.
+            self._allocate(node)
+        elif kernels.is_usable(node, self.multiplications):
+            alike = node.target in kernels.POINTWISE and all(_same_layout(each, node) for each in node.all_input_nodes)
+            if alike and node not in self.cat_inputs:  # The result may then reuse an operand's buffer.
                 self._release(node)
-            out = self.fixed[node] = self.fixed[operand] if operand else self._place(node)
-            arrays = fx.map_arg(node.args, lambda each: self.fixed[each].detach().numpy())
+            out = self.static[node] = self.static[operand] if operand else self._allocate(node)
+            arrays = fx.map_arg(node.args, lambda each: self.static[each].detach().numpy())
             self.calls += kernels.KERNELS[node.target](out.numpy(), *arrays, **kernels.options(node))
-        elif operand or (writes(node) and not node.target._schema.returns):
-            self.fixed[node] = self.fixed[operand] if operand else None
+        elif operand or (mutates(node) and not node.target._schema.returns):
+            self.static[node] = self.static[operand] if operand else None
             self.calls.append(partial(binding(node.target), *args, **kwargs))
         elif _is_small(node):
-            fill, compute = self._place(node).copy_, partial(binding(node.target), *args, **kwargs)
+            fill, compute = self._allocate(node).copy_, partial(binding(node.target), *args, **kwargs)
             self.calls.append(lambda: fill(compute()))
 
-    def _add_loose(self, node: Any) -> None:
+    def _add_dynamic(self, node: Any) -> None:
         self._flush()
         target = binding(node.target)
-        if node.target is aten.relu.default and _is_sole_reader(node):
-            target = torch.relu_
+        if node.target is aten.relu.default and node.args[0].target in kernels.PRODUCTS:
+            target = torch.relu_ if len(node.args[0].users) == 1 else target
         args, kwargs = fx.map_arg((node.args, node.kwargs), self._operand)
-        self._settle(node, self.graph.call_function(target, args, kwargs))
+        self._store(node, self.graph.call_function(target, args, kwargs))
 
-    def _settle(self, node: fx.Node, value: fx.Node) -> None:
-        if _is_small(node) and owner_of(node) is node:
-            self._call(self._place(node).copy_, value)
+    def _store(self, node: fx.Node, value: fx.Node) -> None:
+        if _is_small(node) and memory_owner(node) is node:
+            self._call(self._allocate(node).copy_, value)
         else:
-            self.loose[node] = value
+            self.dynamic[node] = value
 
-    def _place(self, node: fx.Node) -> Tensor:
-        like = _value(node)
-        if node in self.pieces:
-            whole, start = self.pieces[node]
+    def _allocate(self, node: fx.Node) -> Tensor:
+        like = _meta(node)
+        if node in self.cat_inputs:
+            whole, start = self.cat_inputs[node]
             memory = self._memory(whole).view(like.dtype)[start : start + like.numel()]
         else:
             memory = self._memory(node).view(like.dtype)
-        place = self.fixed[node] = memory.as_strided(like.shape, like.stride())
+        place = self.static[node] = memory.as_strided(like.shape, like.stride())
         return place
 
     def _memory(self, node: fx.Node) -> Tensor:
-        if node not in self.held:
-            size = _value(node).numel() * _value(node).element_size()
-            self.held[node] = self.spare[size].pop() if self.spare[size] else torch.empty(size, dtype=torch.uint8)
-        return self.held[node]
+        if node not in self.in_use:
+            size = _meta(node).numel() * _meta(node).element_size()
+            self.in_use[node] = self.free[size].pop() if self.free[size] else torch.empty(size, dtype=torch.uint8)
+        return self.in_use[node]
 
-    def _find_pieces(self, graph: fx.Graph) -> Iterator[tuple[fx.Node, tuple[fx.Node, int]]]:
-        """Values that are only made to be joined, as gradients are, with their places in the whole."""
+    def _find_cat_inputs(self, graph: fx.Graph) -> Iterator[tuple[fx.Node, tuple[fx.Node, int]]]:
+        """Find values that are last read by a flat `cat`, as gradients are."""
         for whole in graph.find_nodes(op="call_function", target=aten.cat.default):
-            joined, start = _value(whole), 0
+            joined, start = _meta(whole), 0
             for part in cast(list[fx.Node], whole.args[0]) if joined is not None and joined.ndim == 1 else ():
-                made, size = _value(owner := owner_of(part)), _value(part).numel()
+                made, size = _meta(owner := memory_owner(part)), _meta(part).numel()
                 fits = made.dtype == joined.dtype and made.numel() == size
                 if fits and self.last_use[owner] is whole and owner.target is not aten.cat.default:
                     yield owner, (whole, start)
                 start += size
 
     def _release(self, node: fx.Node) -> None:
-        """Let later values have the places of those that `node` is the last to read."""
-        for owner in map(owner_of, node.all_input_nodes):
-            if self.last_use[owner] is node and owner in self.held:
-                self.spare[self.held[owner].numel()].append(self.held.pop(owner))
+        """Free the buffers that `node` is the last to read."""
+        for owner in map(memory_owner, node.all_input_nodes):
+            if self.last_use[owner] is node and owner in self.in_use:
+                self.free[self.in_use[owner].numel()].append(self.in_use.pop(owner))
 
     def _operand(self, node: fx.Node) -> fx.Node:
-        if node not in self.loose:
-            self.held.pop(owner_of(node), None)  # for good, since what torch gives back may be a view of it
-            self.loose[node] = self._give(self.fixed[node])
-        return self.loose[node]
+        if node not in self.dynamic:
+            self.in_use.pop(memory_owner(node), None)  # It is never freed, since torch may return a view of it.
+            self.dynamic[node] = self._add_argument(self.static[node])
+        return self.dynamic[node]
 
     def _result(self, node: fx.Node) -> fx.Node:
         if not self.arrays:
             return self._operand(node)
-        if node in self.fixed:
-            return self._call(self.fixed[node].detach().numpy().copy)
-        return self._call(np.ndarray.copy, self._call(Tensor.numpy, self.loose[node]))
+        if node in self.static:
+            return self._call(self.static[node].detach().numpy().copy)
+        return self._call(np.ndarray.copy, self._call(Tensor.numpy, self.dynamic[node]))
 
-    def _give(self, value: Any) -> fx.Node:
-        self.given.append(value)
+    def _add_argument(self, value: Any) -> fx.Node:
+        self.arguments.append(value)
         with self.graph.inserting_before(None):
-            return self.graph.placeholder(f"given_{len(self.given)}")
+            return self.graph.placeholder(f"given_{len(self.arguments)}")
 
     def _call(self, function: Callable[..., Any], *args: Any) -> fx.Node:
-        return self.graph.call_function(operator.call, (self._give(function), *args))
+        return self.graph.call_function(operator.call, (self._add_argument(function), *args))
 
     def _flush(self) -> None:
         if self.calls:
@@ -178,20 +179,15 @@ def _run(calls: list[Callable[[], Any]]) -> None:
         call()
 
 
-def _value(node: fx.Node) -> Any:
-    """A stand-in that has the shape, layout and type of the node's result."""
+def _meta(node: fx.Node) -> Any:
+    """The shape, strides and dtype of the node's result, as a fake tensor."""
     return node.meta.get("val")
 
 
 def _is_small(node: fx.Node) -> bool:
-    value = _value(node)
-    return isinstance(value, Tensor) and value.is_contiguous() and value.numel() <= SMALL and not overwritten(node)
+    value = _meta(node)
+    return isinstance(value, Tensor) and value.is_contiguous() and value.numel() <= SMALL and not output_operand(node)
 
 
-def _alike(operand: fx.Node, node: fx.Node) -> bool:
-    return bool(_value(operand).is_contiguous() and _value(operand).shape in (_value(node).shape, ()))
-
-
-def _is_sole_reader(node: Any) -> bool:
-    source = node.args[0]
-    return source.target in kernels.PRODUCTS and len(source.users) == 1
+def _same_layout(operand: fx.Node, node: fx.Node) -> bool:
+    return bool(_meta(operand).is_contiguous() and _meta(operand).shape in (_meta(node).shape, ()))

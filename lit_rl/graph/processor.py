@@ -1,4 +1,4 @@
-"""Which library multiplies matrices on this processor, and on how many threads.
+"""Choosing the library that multiplies matrices on this processor, and the number of threads.
 
 torch and NumPy each have a pool of threads that spin while they wait. With both in use, an update takes thirty times as
 long, so NumPy is only ever given work for one thread.
@@ -12,15 +12,15 @@ from functools import cache
 import torch
 from threadpoolctl import ThreadpoolController
 
-SMALL = 2**15  # elements, beyond which torch uses its threads
+SMALL = 2**15  # torch uses several threads for tensors with more elements than this.
 
-# Counts of multiplications in one product:
-BLAS_THREADS_FROM = 2**18  # NumPy's BLAS would start its threads.
-ONEDNN_FROM = 1_250_000  # oneDNN repays the 10 µs more that it takes to start.
+# These are sizes of a matrix product, counted in multiplications.
+BLAS_THREADS_FROM = 2**18  # From here on, NumPy's BLAS uses several threads.
+ONEDNN_FROM = 1_250_000  # From here on, oneDNN makes up for its extra 10 µs of overhead.
 
 
 def is_amd() -> bool:
-    """There MKL, torch's default library, takes a generic path, which is slow on thin matrices and has no AVX-512."""
+    """On AMD, torch's default library, MKL, runs generic code, which is slow on thin matrices and has no AVX-512."""
     return "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
 
 
@@ -30,7 +30,7 @@ def mkl_is_slow() -> bool:
 
 
 def tanh_is_slow() -> bool:
-    """NumPy's looks its coefficients up in memory where it has no AVX-512 registers to hold them."""
+    """Without AVX-512 registers, NumPy's tanh must look its coefficients up in memory."""
     return torch.backends.cpu.get_cpu_capability() == "AVX2"
 
 
@@ -45,7 +45,7 @@ def _blas_has_avx512() -> bool:
 
 
 def numpy_multiplications() -> float:
-    """The largest product to give NumPy, with the threads as they are now."""
+    """The size of the largest matrix product that NumPy should compute, under the current thread limits."""
     found = _numpy_blas().info()
     if not found or any(blas["num_threads"] > 1 for blas in found):
         return BLAS_THREADS_FROM
@@ -54,9 +54,9 @@ def numpy_multiplications() -> float:
 
 
 def unpacked_width(rows: int, inner: int, columns: int, transposed: bool) -> int | None:
-    """How many of a product's columns to compute at a time, so that OpenBLAS does not first copy its operands.
+    """How many of a product's columns to compute at a time, so that OpenBLAS does not pack (copy) its operands.
 
-    With AVX-512 it spares that up to a million multiplications and, if the right one is `transposed`, 1,200 results.
+    With AVX-512 it skips packing up to a million multiplications, and 1,200 results if the right one is `transposed`.
     """
     width = 8 if transposed else 32
     fits = rows * inner * width <= 10**6 < rows * inner * columns and (rows * width <= 1_200 or not transposed)
@@ -65,7 +65,7 @@ def unpacked_width(rows: int, inner: int, columns: int, transposed: bool) -> int
 
 @contextmanager
 def limit_threads(threads: int | None) -> Iterator[None]:
-    """At most so many for torch, and one for NumPy."""
+    """Limit torch to this many threads, and NumPy to one."""
     available = torch.get_num_threads()
     torch.set_num_threads(min(available, threads or available))
     try:

@@ -8,42 +8,42 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from lit_rl.graph.traceable import HOOKS, global_module_hooks, is_ours
+from lit_rl.graph.traceable import HOOKS, LIBRARIES, global_module_hooks, is_ours
 
 _CONTAINERS = (dict, list, set)
-_PARTS = ("training", "_parameters", "_buffers", "_modules", *HOOKS)
-_UNUSED_BY_CALLS = vars(nn.Module()).keys() - set(_PARTS)  # such as the hooks on `state_dict`
+_MODULE_STATE = ("training", "_parameters", "_buffers", "_modules", *HOOKS)
+_UNUSED_BY_CALLS = vars(nn.Module()).keys() - set(_MODULE_STATE)  # such as the hooks on `state_dict`
 
 
 class Snapshot:
-    """The attributes, modes and hooks of an agent and its parts, and where their tensors lie, but not their values.
+    """The attributes, modes and hooks of a model and its submodules, and the memory of their tensors, not its values.
 
     Args:
-        skipped: Children of the agent to leave out.
+        skipped: Children of the model to leave out.
     """
 
-    def __init__(self, agent: nn.Module, skipped: Collection[nn.Module] = ()) -> None:
+    def __init__(self, model: nn.Module, skipped: Collection[nn.Module] = ()) -> None:
         self._containers: list[Any] = []
         self._copies: list[Any] = []
         self._empty: list[Any] = []
         self._selections: list[tuple[dict[str, Any], Any, Any]] = []
-        self._holders: list[dict[Any, Any]] = []  # of the tensors, which they have under `_keys`
-        self._keys: list[Any] = []
+        self._tensor_dicts: list[dict[Any, Any]] = []  # Each holds a tensor under its key in `_tensor_keys`.
+        self._tensor_keys: list[Any] = []
         self._aliases: list[Tensor] = []
         self._addresses: list[int] = []
 
-        self._attributes = vars(agent)
-        self._methods = {name for kind in type(agent).__mro__ for name, each in vars(kind).items() if callable(each)}
-        self._methods -= {"forward", *self._attributes}  # An agent has no `forward`, but Lightning's ddp sets one.
-        self.add(self._attributes, _settings_of(agent))
-        for part in {part for child in agent.children() if child not in skipped for part in child.modules()}:
-            # The attributes of a `volatile` part, such as running statistics, reach a graph only through its buffers.
-            self.add(vars(part), _PARTS if getattr(type(part), "volatile", False) else None)
+        self._attributes = vars(model)  # A new one that shadows a method counts as a change.
+        self._methods = {name for kind in type(model).__mro__ for name, each in vars(kind).items() if callable(each)}
+        self._methods -= {"forward", *self._attributes}  # Distributed training replaces `forward` at each step.
+        self.add(self._attributes, _watched_attributes(model))
+        for part in {part for child in model.children() if child not in skipped for part in child.modules()}:
+            # A class sets `volatile` if its plain attributes keep changing, but a graph reads only its buffers.
+            self.add(vars(part), _MODULE_STATE if getattr(type(part), "volatile", False) else None)
         for hooks in global_module_hooks():
             self.add_container(hooks)
 
     def add(self, mapping: dict[str, Any], names: Iterable[str] | None = None) -> None:
-        """Record a dict, or some of its items, and what the containers among them hold."""
+        """Record a dict, or some of its items, and the contents of the containers among them."""
         if names is None:
             self.add_container(items := mapping)
         else:
@@ -66,21 +66,21 @@ class Snapshot:
     def _add_tensors(self, holder: dict[Any, Any], keys: Iterable[Any]) -> None:
         for key in keys:
             if isinstance(tensor := holder[key], Tensor):
-                self._holders.append(holder)
-                self._keys.append(key)
+                self._tensor_dicts.append(holder)
+                self._tensor_keys.append(key)
                 self._aliases.append(tensor.detach())
                 self._addresses.append(tensor.data_ptr())
 
-    def holds(self) -> bool:
-        """Whether all is as it was. The loops run in C, since a policy asks before each action."""
+    def is_current(self) -> bool:
+        """Whether nothing has changed. The loops run in C, since this may be called before each run of a graph."""
         try:
-            tensors = list(map(operator.getitem, self._holders, self._keys))
+            tensors = list(map(operator.getitem, self._tensor_dicts, self._tensor_keys))
             return (
                 not any(self._empty)
                 and self._containers == self._copies
                 and all(select(mapping) == values for mapping, select, values in self._selections)
                 and self._methods.isdisjoint(self._attributes)
-                and list(map(Tensor.data_ptr, tensors)) == self._addresses  # as a move to shared memory changes
+                and list(map(Tensor.data_ptr, tensors)) == self._addresses  # Moving to shared memory changes these.
                 and all(map(Tensor.is_set_to, tensors, self._aliases))
             )
         except (KeyError, RuntimeError, TypeError, ValueError):  # An item is gone, or `==` met another tensor or array.
@@ -96,18 +96,13 @@ class Snapshot:
             mapping.update(zip(select({name: name for name in mapping}), values, strict=True))
 
 
-def _settings_of(agent: nn.Module) -> list[str]:
-    """The attributes that losses and acting may read. Learning rates reach a graph through the optimizers."""
-    public = [name for name in vars(agent) if name[0] != "_" and not name.endswith(("learning_rate", "forward"))]
-    if is_ours(type(agent)):
-        return [
-            *_PARTS,
-            *(name for name in public if not isinstance(vars(agent)[name], _CONTAINERS)),
-        ]
-    # Most private attributes are the fit's own bookkeeping, but not those that the user's classes name.
-    users = [
-        kind for kind in type(agent).__mro__ if not kind.__module__.startswith(("lit_rl.", "lightning.", "torch."))
-    ]
+def _watched_attributes(model: nn.Module) -> list[str]:
+    """The model's attributes that a traced function may read. Learning rates reach a graph through the optimizers."""
+    public = [name for name in vars(model) if name[0] != "_" and not name.endswith(("learning_rate", "forward"))]
+    if is_ours(type(model)):
+        return [*_MODULE_STATE, *(name for name in public if not isinstance(vars(model)[name], _CONTAINERS))]
+    # Private attributes are the libraries' bookkeeping, except for those that the user's methods mention.
+    users = [kind for kind in type(model).__mro__ if kind.__module__.partition(".")[0] not in LIBRARIES]
     methods = [inspect.unwrap(each) for kind in users for each in vars(kind).values() if inspect.isfunction(each)]
     named = {name for method in methods if inspect.isfunction(method) for name in method.__code__.co_names}
-    return [*_PARTS, *public, *(name for name in vars(agent) if name[0] == "_" and name in named)]
+    return [*_MODULE_STATE, *public, *(name for name in vars(model) if name[0] == "_" and name in named)]

@@ -1,4 +1,4 @@
-"""Which modules a graph can stand in for. A graph holds tensor operations alone, and runs none of their Python code."""
+"""Which modules are safe to trace. A graph replays their tensor operations, and runs none of their Python code."""
 
 import inspect
 import sys
@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-# The layers that `auto` traces: those whose traced updates the tests hold to eager ones.
+# The layers that are traced by default. The tests compare their traced updates with eager ones.
 LAYERS = frozenset(
     getattr(nn, name)
     for name in """
@@ -20,8 +20,8 @@ LAYERS = frozenset(
 )
 
 HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
-_LIBRARIES = {"lit_rl", "torch", "lightning", "numpy", *sys.stdlib_module_names}
-_BUILDERS = ("encoder", "build_optimizer")  # An agent calls these only to build things.
+LIBRARIES = {"lit_rl", "torch", "lightning", "numpy"}  # Any code outside these and Python's own is the user's.
+_BUILDERS = ("encoder", "build_optimizer")  # A model calls these attributes only to build its parts.
 
 
 def global_module_hooks() -> list[dict[int, Any]]:
@@ -29,7 +29,7 @@ def global_module_hooks() -> list[dict[int, Any]]:
 
 
 def hooks_on(module: nn.Module) -> Iterator[str]:
-    """The hooks that calling a module would run, in words."""
+    """A description of each hook that calling the module would run."""
     if any(global_module_hooks()):
         yield "there is a global hook on modules"
     for name, part in module.named_modules():
@@ -37,7 +37,7 @@ def hooks_on(module: nn.Module) -> Iterator[str]:
             yield f"{name or type(part).__name__} has a hook"
 
 
-def has_gradient_hook(parameter: torch.Tensor) -> bool:
+def has_gradient_hook(parameter: Tensor) -> bool:
     return bool(parameter._backward_hooks or parameter._post_accumulate_grad_hooks)
 
 
@@ -47,7 +47,7 @@ def is_ours(kind: Any) -> bool:
 
 
 def is_known(module: nn.Module) -> bool:
-    """Whether a module runs only lit_rl's code and `LAYERS`, on plain tensors: then no Python state hides in it."""
+    """Whether a module runs only lit_rl's code and `LAYERS`, on plain tensors, and so has no hidden Python state."""
     parts = list(module.modules())
     return (
         all(map(_is_known_class, set(map(type, parts))))
@@ -62,15 +62,16 @@ def _is_known_class(kind: type) -> bool:
 
 
 def _is_from_a_library(function: Any) -> bool:
-    """By its globals, which `functools.wraps` does not copy."""
-    return function.__globals__.get("__name__", "").partition(".")[0] in _LIBRARIES
+    """This goes by the function's globals, since `functools.wraps` copies its `__module__`."""
+    package = function.__globals__.get("__name__", "").partition(".")[0]
+    return package in LIBRARIES or package in sys.stdlib_module_names
 
 
 def _adds_code(part: nn.Module, name: str, value: Any) -> bool:
     """Whether an instance's attribute replaces one of its methods, or is a function of the user's."""
     if not callable(value) or name in _BUILDERS:
         return False
-    if (method := getattr(type(part), name, None)) is not None:  # Lightning's ddp leaves the same method there.
+    if (method := getattr(type(part), name, None)) is not None:  # Distributed training binds `forward` to itself.
         return getattr(value, "__func__", None) is not method or value.__self__ is not part
     if name.startswith("_") or inspect.isbuiltin(value) or is_ours(type(value)):
         return False

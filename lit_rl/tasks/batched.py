@@ -1,4 +1,4 @@
-"""Tasks whose rules work on many episodes at once, as a Gymnasium environment and as a vector environment."""
+"""The base of tasks whose rules are vectorised over episodes, and their single and vector environments."""
 
 import copy
 from abc import ABC, abstractmethod
@@ -14,13 +14,13 @@ from lit_rl.envs.hooks import SUMMARY
 
 
 class Task(ABC):
-    """`count` episodes in one set of arrays."""
+    """The rules and the state of `count` episodes, with one row of each array for each episode."""
 
     count: int
     observation_space: gym.Space
     action_space: gym.Space
-    lasting: ClassVar[tuple[str, ...]]  # the attributes that outlast an episode
-    passing: ClassVar[tuple[str, ...]]  # those that describe the episodes under way
+    run_state: ClassVar[tuple[str, ...]]  # the names of the attributes that carry over between episodes
+    episode_state: ClassVar[tuple[str, ...]]  # the names of those that describe the episodes under way
 
     @abstractmethod
     def start(self, rows: np.ndarray, rng: np.random.Generator) -> None:
@@ -28,39 +28,39 @@ class Task(ABC):
 
     @abstractmethod
     def play(self, action: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Each episode's reward, and whether it is over."""
+        """Take a step. Returns each episode's reward, and whether it is over."""
 
     @abstractmethod
     def observe(self) -> np.ndarray: ...
 
     @abstractmethod
     def summaries(self, over: np.ndarray) -> dict[str, np.ndarray]:
-        """What each episode adds to the metrics, once it is over."""
+        """Each episode's metrics. Only the rows that are `over` are read."""
 
     @abstractmethod
     def render(self, row: int) -> str: ...
 
     @abstractmethod
-    def evaluate(self, copy: int, copies: int) -> None: ...
+    def set_evaluation(self, copy: int, copies: int) -> None:
+        """Called if this is number `copy` of the `copies` environments that evaluate."""
 
-    @abstractmethod
-    def rewind(self) -> None:
+    def on_seeded_reset(self) -> None:  # noqa: B027
         """Called at a reset with a seed."""
 
-    def get(self, names: tuple[str, ...]) -> dict[str, Any]:
-        return {name: copy.deepcopy(getattr(*self._locate(name))) for name in names}
+    def get_state(self, names: tuple[str, ...]) -> dict[str, Any]:
+        return {name: copy.deepcopy(getattr(*self._resolve(name))) for name in names}
 
-    def set(self, state: dict[str, Any]) -> None:
+    def set_state(self, state: dict[str, Any]) -> None:
         for name, value in state.items():
-            setattr(*self._locate(name), copy.deepcopy(value))
+            setattr(*self._resolve(name), copy.deepcopy(value))
 
-    def _locate(self, name: str) -> tuple[Any, str]:
+    def _resolve(self, name: str) -> tuple[Any, str]:
         owner, _, attribute = name.rpartition(".")
         return getattr(self, owner) if owner else self, attribute
 
 
 class TaskEnv(gym.Env):
-    """One episode at a time."""
+    """A task as an environment that plays one episode at a time."""
 
     metadata = {"render_modes": ["ansi"], "render_fps": 2}  # noqa: RUF012
     make_task: Callable[..., Task]
@@ -68,16 +68,16 @@ class TaskEnv(gym.Env):
     def __init__(self, render_mode: str | None = None, **settings: Any) -> None:
         self.render_mode, self.task = render_mode, self.make_task(1, **settings)
         self.observation_space, self.action_space = self.task.observation_space, self.task.action_space
-        self.set_evaluation, self.load_state_dict = self.task.evaluate, self.task.set
+        self.set_evaluation, self.load_state_dict = self.task.set_evaluation, self.task.set_state
         self._actions: Any = create_empty_array(self.action_space, 1)
 
     def state_dict(self) -> dict[str, Any]:
-        return self.task.get(self.task.lasting)
+        return self.task.get_state(self.task.run_state)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         if seed is not None:
-            self.task.rewind()
+            self.task.on_seeded_reset()
         self.task.start(np.arange(1), self.np_random)
         return self.task.observe()[0], {}
 
@@ -91,7 +91,7 @@ class TaskEnv(gym.Env):
 
 
 class TaskVectorEnv(VectorEnv):
-    """Many episodes at a time. One that ends starts again in the same step."""
+    """A task as a natively vectorised environment. An episode that ends is reset in the same step."""
 
     metadata = {**TaskEnv.metadata, "autoreset_mode": AutoresetMode.SAME_STEP}  # noqa: RUF012
     make_task: Callable[..., Task]
@@ -103,21 +103,21 @@ class TaskVectorEnv(VectorEnv):
         self.single_observation_space, self.single_action_space = self.task.observation_space, self.task.action_space
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
-        self.set_evaluation = self.task.evaluate
+        self.set_evaluation = self.task.set_evaluation
         self.max_episode_steps, self.steps = max_episode_steps, np.zeros(num_envs, np.int64)
 
     def state_dict(self) -> dict[str, Any]:
-        task = self.task.get(self.task.lasting + self.task.passing)
+        task = self.task.get_state(self.task.run_state + self.task.episode_state)
         return {"task": task, "steps": self.steps.copy(), "rng": self.np_random.bit_generator.state}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.task.set(state["task"])
+        self.task.set_state(state["task"])
         self.steps[:], self.np_random.bit_generator.state = state["steps"], state["rng"]
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None:
             self.np_random = np.random.default_rng(seed)  # from one seed, or from one for each episode
-            self.task.rewind()
+            self.task.on_seeded_reset()
         self.task.start(np.arange(self.num_envs), self.np_random)
         self.steps[:] = 0
         return self.task.observe(), {}

@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from lit_rl.tasks import drawing
 
-# In pixels, and pixels for each step. Positions are those of top left corners.
+# Sizes are in pixels, and speeds in pixels per step. Positions are those of top left corners.
 SIDE, BALL = 80, 8
 PADDLE_WIDTH, PADDLE_HEIGHT, PADDLE_SPEED = 16, 4, 4
 FALL, DRIFTS = 8, (-12, -10, -8, 8, 10, 12)

@@ -16,7 +16,7 @@ MAX_GAIN, MAX_TURN, BRAKING = 0.5, math.pi / 2, 0.1
 
 
 class MovingEnv(gym.Env):
-    """Each step pays the distance that it gains. Stopping pays 1 more; leaving the field or running out of time, -1."""
+    """The reward is the distance gained, plus 1 for stopping on the target. Leaving the field or timing out pays -1."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 20}  # noqa: RUF012
 

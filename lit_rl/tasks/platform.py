@@ -22,7 +22,7 @@ ENEMY_SPEED, GRAVITY, DT, RUN_TICKS, JITTER = 30.0, 9.8, 0.05, 20, 0.025
 
 
 class PlatformEnv(gym.Env):
-    """Each step pays the share of the way to the goal that it covers.
+    """A step's reward is the fraction of the distance to the goal that it covers.
 
     Args:
         noise: A factor on all the noise in the motion.
@@ -78,7 +78,7 @@ class PlatformEnv(gym.Env):
         self.vy += ay
 
     def _move(self, draw: float) -> bool:
-        """One tick. Returns whether the episode is over."""
+        """Advance the physics by one tick. Returns whether the episode is over."""
         enemy = self._enemy()
         x, y = min(self.x + self.vx * DT, GOAL), self.y + self.vy * DT
         self.vx *= 0.99

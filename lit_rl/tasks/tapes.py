@@ -16,7 +16,7 @@ LONGEST = LAST_LEVEL + 2
 
 @dataclass(frozen=True)
 class Rules:
-    """One task. `source` gives where on a tape of some length the target's symbol at some position comes from."""
+    """One task. `source(position, length)` is the cell of the tape that holds the target's symbol at `position`."""
 
     base: int  # how many symbols there are
     first_level: int
@@ -25,31 +25,31 @@ class Rules:
     reward_threshold: float
     source: Callable[[np.ndarray, np.ndarray], np.ndarray]
     passes: int = 1  # how many times the target runs over the tape
-    repeats: int = 1  # how many times in a row each symbol is laid down
+    repeats: int = 1  # how many times in a row each symbol is on the tape
 
 
-def _there_back_and_there(position: np.ndarray, length: np.ndarray) -> np.ndarray:
+def _forward_back_forward(position: np.ndarray, length: np.ndarray) -> np.ndarray:
     return np.minimum(position % (2 * length), 2 * length - 1 - position % (2 * length))
 
 
 RULES = {
     "Copy": Rules(5, 2, 10, 1.0, 25, lambda position, length: position),
-    "RepeatCopy": Rules(5, 2, 50, 0.1, 75, _there_back_and_there, passes=3),
+    "RepeatCopy": Rules(5, 2, 50, 0.1, 75, _forward_back_forward, passes=3),
     "DuplicatedInput": Rules(5, 2, 10, 1.0, 9, lambda position, length: 2 * position, repeats=2),
     "Reverse": Rules(2, 1, 50, 0.1, 25, lambda position, length: length - 1 - position),
 }
 
 
 class Tapes(Task):
-    """Episodes of one task, which share a curriculum.
+    """Episodes of one task. They share a curriculum, whose level is kept even by a reset with a seed.
 
     Args:
         task: A name in `RULES`.
         level: The shortest tape at the start. The task's own first level by default.
     """
 
-    lasting = ("level", "streak", "dealt_at", "earned", "target_length")
-    passing = ("tape", "length", "head", "written", "clock")
+    run_state = ("level", "streak", "dealt_at", "earned", "target_length")
+    episode_state = ("tape", "length", "head", "written", "clock")
 
     def __init__(self, count: int, task: str, level: int | None = None) -> None:
         self.count, self.task = count, checks.one_of("task", task, RULES)
@@ -69,11 +69,8 @@ class Tapes(Task):
     def rules(self) -> Rules:
         return RULES[self.task]
 
-    def evaluate(self, copy: int, copies: int) -> None:
+    def set_evaluation(self, copy: int, copies: int) -> None:
         self.level = LAST_LEVEL
-
-    def rewind(self) -> None:
-        """The level outlasts even a reset with a seed."""
 
     def start(self, rows: np.ndarray, rng: np.random.Generator) -> None:
         rules = self.rules

@@ -14,7 +14,7 @@ from lightning.pytorch.callbacks import LambdaCallback
 from lightning.pytorch.plugins import MixedPrecision
 from test_compile import assert_same_training, run
 from torch import nn
-from torch.nn.utils import parametrizations
+from torch.nn.utils import parametrizations, prune
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from lit_rl import DQN, HogwildStrategy, load_policy
@@ -207,6 +207,16 @@ def test_each_change_in_the_middle_of_a_fit_takes_effect_at_once(monkeypatch):
     traces = compilation.traces_updates
     both(trainer=trainer, encoder=encoder(nn.Dropout), total_steps=25)
     assert built[-9:] == [True] * 7 + [False] * 2
+
+
+def test_networks_that_are_pruned_in_the_middle_of_a_fit_run_eagerly():
+    def cut(model, optimizer):
+        for network in (model.q, model.q_target):
+            prune.l1_unstructured(network.output, "weight", 0.5)
+
+    model, traced = both(trainer=partial(at_update, 3, cut), target_update_interval=2)
+    assert not traced
+    assert model.q.output.weight.count_nonzero() == 4
 
 
 def test_what_keeps_changing_runs_eagerly_but_a_learning_rate_may(monkeypatch):

@@ -1,4 +1,4 @@
-"""The learning side of one fit: updates and threads."""
+"""Running the updates of one fit, and choosing how many threads they use."""
 
 import logging
 from typing import TYPE_CHECKING, Any
@@ -24,16 +24,16 @@ WORK_PER_THREAD = 2**22
 
 
 class Learner:
-    """Runs a module's updates, and builds them anew when anything that they were built against changes."""
+    """Runs a module's updates, and rebuilds them when the model, the optimizers or the callbacks change."""
 
     def __init__(self, module: "RLModule") -> None:
         self.module, self.updates = module, module.updates  # Under hogwild, this counts only the worker's own.
         self.on_cpu = module.device.type == "cpu"
-        self._retraces = RETRACES  # still allowed
-        self._users_class = not is_ours(type(module))  # whose methods may change it between any two updates
-        self._use(traces_updates(module, module.compile_setting))
-        # Once it has freed a block this large, glibc stops handing each freed activation back to the kernel, only to
-        # fault it in again at the next update.
+        self._retraces = RETRACES  # how many are left
+        self._is_user_class = not is_ours(type(module))  # A user's methods may change it between any two updates.
+        self._build(traces_updates(module, module.compile_setting))
+        # Freeing a block this large raises glibc's mmap threshold. Otherwise it would return each large activation's
+        # memory to the kernel, and fault it in again at the next update.
         torch.empty(2**24, dtype=torch.uint8)
 
     @property
@@ -42,16 +42,16 @@ class Learner:
 
     @property
     def runs_no_user_code(self) -> bool:
-        """If so, the module stays as `refresh` found it until the Lightning step ends."""
-        return self.update.traced and not self._users_class
+        """If true, nothing can change the module between `refresh` and the end of the Lightning step."""
+        return self.update.traced and not self._is_user_class
 
-    def _use(self, traced: bool) -> None:
+    def _build(self, traced: bool) -> None:
         optimizers = self.module.trainer.optimizers
         for optimizer in optimizers:
             unfuse_if_strided(optimizer)
         self.update = (GraphUpdate if traced else Update)(self.module, self.module.update_steps())
         self._parameters = list(self.module.parameters())
-        self._snapshot, self._built_for = Snapshot(self.module), self._circumstances()
+        self._snapshot, self._built_for = Snapshot(self.module), self._conditions()
         for optimizer in optimizers if traced else ():
             self._snapshot.add(vars(optimizer))
             for group in optimizer.param_groups:
@@ -59,7 +59,7 @@ class Learner:
             for state in optimizer.state.values():
                 self._snapshot.add(state)
 
-    def _circumstances(self) -> list[Any]:
+    def _conditions(self) -> list[Any]:
         """What decides how an update runs, besides the snapshot."""
         trainer: Any = self.module.trainer
         return [
@@ -69,31 +69,29 @@ class Learner:
         ]
 
     def refresh(self) -> bool:
-        """Take up whatever a callback has changed. Returns whether the graphs for acting are out of date too.
+        """Rebuild the update if a callback has changed anything. Returns whether to drop the graphs for acting too.
 
-        Beside eager updates, those find that out for themselves.
+        While updates are eager, those graphs check for changes themselves.
         """
         was_traced = self.traced
-        steppers = self.update.optimizers.values() if isinstance(self.update, GraphUpdate) and was_traced else ()
-        same = self._snapshot.holds() and self._circumstances() == self._built_for
-        if same and all(stepper.is_current() for stepper in steppers):
+        if self._snapshot.is_current() and self._conditions() == self._built_for and self.update.is_current():
             return False
-        if isinstance(self.update, GraphUpdate):  # One that could not be traced is not tried again.
+        if isinstance(self.update, GraphUpdate):  # An update whose tracing has failed is not traced again.
             self._retraces = self._retraces - 1 if was_traced else -1
         if was_traced and self._retraces < 0:
             log.warning("The model or its optimizer keeps changing during the fit, so updates are no longer compiled.")
-        self._use(self._retraces >= 0 and traces_updates(self.module, self.module.compile_setting))
+        self._build(self._retraces >= 0 and traces_updates(self.module, self.module.compile_setting))
         return was_traced or self.traced
 
     def learn(self, batch: Batch) -> Metrics:
-        if self._users_class and self.update.traced:
+        if self._is_user_class and self.update.traced:
             self.refresh()
         self.updates += 1
         return self.update(batch, self.updates)
 
 
 def useful_threads(module: "RLModule", batch_size: int) -> int | None:
-    """How many threads the update's largest matrix product keeps busy. Other layers may keep any number busy."""
+    """How many threads the largest matrix product can use. With convolutions or a user's encoder, no limit."""
     if any(isinstance(part, CustomEncoder | torch.nn.Conv2d) for part in module.modules()):
         return None
     return max(1, batch_size * max(parameter.numel() for parameter in module.parameters()) // WORK_PER_THREAD)

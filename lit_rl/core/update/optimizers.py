@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.optim import LBFGS, Adam, AdamW, Optimizer
 
-from lit_rl.graph.optimizer import is_contiguous
+from lit_rl.graph.optimizer import disable_fused_unscaling, is_contiguous
 from lit_rl.utils.errors import ConfigError, blamed_on_settings
 
 
@@ -18,20 +18,19 @@ def make_optimizer(build: Callable[..., Optimizer], parameters: Iterable[nn.Para
     if isinstance(optimizer, LBFGS):
         raise ConfigError("LBFGS needs to evaluate one loss many times, which an update does not offer. Use Adam.")
     for group in optimizer.param_groups:
-        # On a GPU, `None` lets torch choose.
+        # Fused Adam is the fastest on the CPU. On a GPU, `None` lets torch choose.
         on_cpu = all(parameter.is_cpu for parameter in group["params"])
         if on_cpu and type(optimizer) in (Adam, AdamW) and group["fused"] is None and not group["foreach"]:
             group["fused"] = True
     unfuse_if_strided(optimizer)
-    # Or a gradient scaler would leave the unscaling to a fused step, which comes after the clipping.
-    vars(optimizer).pop("_step_supports_amp_scaling", None)
+    disable_fused_unscaling(optimizer)
     optimizer.register_load_state_dict_pre_hook(_keep_settings)
     optimizer.register_load_state_dict_post_hook(unfuse_if_strided)
     return optimizer
 
 
 def unfuse_if_strided(optimizer: Optimizer) -> None:
-    """A fused step on the CPU ignores strides, and pairs the wrong elements where two tensors differ in layout."""
+    """Turn fusing off for strided tensors. On the CPU, a fused step ignores strides and pairs the wrong elements."""
     if not is_contiguous(optimizer):
         for group in optimizer.param_groups:
             if group.get("fused"):
@@ -39,11 +38,11 @@ def unfuse_if_strided(optimizer: Optimizer) -> None:
 
 
 def replace_gradients(parameters: Iterable[Tensor], change: Callable[[list[Tensor]], list[Tensor]]) -> None:
-    graded = {p: p.grad for p in parameters if p.grad is not None}
-    for parameter, gradient in zip(graded, change(list(graded.values())), strict=True):
+    gradients = {p: p.grad for p in parameters if p.grad is not None}
+    for parameter, gradient in zip(gradients, change(list(gradients.values())), strict=True):
         parameter.grad = gradient
 
 
 def _keep_settings(optimizer: Optimizer, saved: dict[str, Any]) -> dict[str, Any]:
-    """On resume the state comes from the checkpoint and the settings from the config, so that overrides hold."""
+    """On resume the state comes from the checkpoint and the settings from the config, which may override them."""
     return saved | {"param_groups": optimizer.state_dict()["param_groups"]}

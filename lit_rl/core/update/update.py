@@ -26,10 +26,10 @@ Metrics = dict[str, Tensor]
 
 
 class Update:
-    """Takes an algorithm's steps on a batch by Lightning's manual optimization, in any precision, with any optimizer.
+    """Runs an algorithm's update steps eagerly, by Lightning's manual optimization, in any precision and optimizer.
 
     Args:
-        module: The module being fitted, whose optimizers belong to the `Descend` steps in their order.
+        module: The module being fitted. It has one optimizer for each `Descend` step, in the same order.
         steps: What one update does.
     """
 
@@ -42,8 +42,11 @@ class Update:
         pairs = [
             (step, next(optimizers) if isinstance(step, Descend) else None) for step in steps if step.unit == "updates"
         ]
-        # Steps that are due together form a stage.
+        # Consecutive steps that have the same interval form a stage.
         self.stages = [(every, list(stage)) for every, stage in groupby(pairs, key=lambda pair: pair[0].every)]
+
+    def is_current(self) -> bool:
+        return True
 
     def __call__(self, batch: Batch, number: int) -> Metrics:
         """Run update number `number`, counted from 1."""
@@ -74,7 +77,7 @@ class Update:
         if not inputs:  # The whole network is frozen.
             return self.count_steps(1)
         self.module.peers.backward(loss, inputs)
-        optimizer.step()  # The module clips in `on_before_optimizer_step`, after a gradient scaler has unscaled.
+        optimizer.step()  # Gradients are clipped inside this call, after a gradient scaler has unscaled them.
 
 
 class GraphUpdate(Update):
@@ -86,54 +89,55 @@ class GraphUpdate(Update):
     def __init__(self, module: "RLModule", steps: Sequence[UpdateStep]) -> None:
         super().__init__(module, steps)
         self.traced, self._eager = True, Update(module, steps)
-        raws, shared_of = module.trainer.optimizers, module.peers.shared_of
-        movable = _are_apart(module, raws)
-        self.optimizers = {raw: GraphOptimizer(raw, movable, shared_of) for raw in raws}
+        optimizers, shared_of = module.trainer.optimizers, module.peers.shared_of
+        movable = _can_move_weights(module, optimizers)
+        self.optimizers = {each: GraphOptimizer(each, movable, shared_of) for each in optimizers}
         state = [*shared_of.values(), *(tensor for each in self.optimizers.values() for tensor in each.tensors())]
-        self.graphs = [ModuleGraph(partial(self._stage, index), module, state) for index in range(len(self.stages))]
-        self.descents = [sum(isinstance(step, Descend) for step, _ in stage) for _, stage in self.stages]
-        self.metric_names: dict[int, list[str]] = {}
-        # A callback that runs between updates may read `grad`. For no other is it worth the time.
+        self.graphs = [ModuleGraph(partial(self._trace, index), module, state) for index in range(len(self.stages))]
+        self._optimizer_steps = [sum(isinstance(step, Descend) for step, _ in stage) for _, stage in self.stages]
+        # Setting `grad` takes time, so it is done only if a callback runs between updates and might read it.
         self._sets_gradients = bool(loop.user_hooks(module.trainer, loop.BATCH_HOOKS))
-        self._graded: dict[int, list[Tensor]] = {}
-        self._gradients: dict[Tensor, Tensor] = {}
+        # Each stage's graph returns the values of these metrics, and then the gradients of these parameters.
+        self._outputs: dict[int, tuple[list[str], list[Tensor]]] = {}
         module.zero_grad()
 
+    def is_current(self) -> bool:
+        return not self.traced or all(each.is_current() for each in self.optimizers.values())
+
     def run_stage(self, index: int, batch: Batch) -> Metrics:
+        if self.traced:
+            for optimizer in self.optimizers.values():
+                optimizer.read_learning_rate()
+            self._batch = batch
+            try:
+                values = self.graphs[index](*flatten(batch))
+            except UntraceableError as reason:
+                explain(self.module, "The update", reason)
+                self.traced = False
         if not self.traced:
             return self._eager.run_stage(index, batch)
-        for optimizer in self.optimizers.values():
-            optimizer.read_learning_rate()
-        self._batch = batch
-        try:
-            values = self.graphs[index](*flatten(batch))
-        except UntraceableError as reason:
-            explain(self.module, "The update", reason)
-            self.traced = False
-        if not self.traced:
-            return self._eager.run_stage(index, batch)
-        self.count_steps(self.descents[index])
-        names = self.metric_names[index]
-        if self._sets_gradients:
-            for parameter, gradient in zip(self._graded[index], values[len(names) :], strict=True):
+        self.count_steps(self._optimizer_steps[index])
+        names, parameters = self._outputs[index]
+        if parameters:
+            for parameter, gradient in zip(parameters, values[len(names) :], strict=True):
                 parameter.grad = gradient.clone().view_as(parameter)
         return dict(zip(names, values, strict=False))
 
-    def _stage(self, index: int, *tensors: Tensor) -> list[Tensor]:
-        gradients = self._gradients = {}
+    def _trace(self, index: int, *tensors: Tensor) -> list[Tensor]:
+        """The function that a stage's graph records."""
+        self._gradients: dict[Tensor, Tensor] = {}
         metrics = super().run_stage(index, unflatten(tensors, like=self._batch))
-        self.metric_names[index], self._graded[index], self._gradients = list(metrics), list(gradients), {}
-        return [*metrics.values(), *(gradients.values() if self._sets_gradients else ())]
+        gradients, self._gradients = self._gradients if self._sets_gradients else {}, {}
+        self._outputs[index] = list(metrics), list(gradients)
+        return [*metrics.values(), *gradients.values()]
 
     def descend(self, loss: Tensor, optimizer: LightningOptimizer) -> None:
-        stepper = self.optimizers[optimizer.optimizer]
-        self._gradients |= stepper.step(torch.autograd.grad(loss, stepper.parameters, allow_unused=True), self._adjust)
-
-    def _adjust(self, gradients: list[Tensor]) -> list[Tensor]:
-        return self.module.clip(self.module.peers.average(gradients))
+        module, traced = self.module, self.optimizers[optimizer.optimizer]
+        gradients = torch.autograd.grad(loss, traced.parameters, allow_unused=True)
+        self._gradients |= traced.step(gradients, lambda each: module.clip(module.peers.average(each)))
 
 
-def _are_apart(module: "RLModule", optimizers: Sequence[Optimizer]) -> bool:
+def _can_move_weights(module: "RLModule", optimizers: Sequence[Optimizer]) -> bool:
     """Whether each stepped parameter has one optimizer, and memory that no other tensor or process is known to use."""
     stepped = [parameter for optimizer in optimizers for parameter in parameters_of(optimizer)]
     others = {*module.parameters(), *module.buffers()}.difference(stepped)

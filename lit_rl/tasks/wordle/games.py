@@ -1,4 +1,4 @@
-"""Any number of Wordle games, played in step."""
+"""Wordle's rules and rewards, vectorised over games."""
 
 from collections import deque
 from functools import lru_cache
@@ -30,8 +30,8 @@ class Games(Task):
         retry_lost: In training, this share of games takes its answer from recent lost games.
     """
 
-    lasting = ("_lost",)
-    passing = (
+    run_state = ("_lost",)
+    episode_state = (
         *("answer", "played", "accepted", "won", "_possible", "_log_possible"),
         *(f"knowledge.{name}" for name in ("green", "ruled_out", "at_least", "exact", "turn")),
     )
@@ -77,7 +77,7 @@ class Games(Task):
         self._possible = np.ones((count, size), bool)
         self._log_possible = np.zeros(count)
         self._lost: deque[int] = deque(maxlen=LOSSES_KEPT)
-        self._order: tuple[int, int] | None = None
+        self._order: tuple[int, int] | None = None  # in evaluation, the first game's answer and the stride
         self._games_started = np.zeros(count, np.int64)
         self._patterns: np.ndarray | None = None
 
@@ -85,11 +85,11 @@ class Games(Task):
         """Each word's letters, and whether it can be the answer."""
         return np.column_stack([letter_features(self.guess_letters), np.isin(self.guesses, self.answers)])
 
-    def evaluate(self, copy: int, copies: int) -> None:
-        """Drop the shaping, and deal the answers out in order among these games and those of the other copies."""
+    def set_evaluation(self, copy: int, copies: int) -> None:
+        """Turn shaping off, and go through the answers in order, split among all games of all the copies."""
         self.shaping, self._order = 0.0, (copy * self.count, copies * self.count)
 
-    def rewind(self) -> None:
+    def on_seeded_reset(self) -> None:
         self._games_started[:] = 0
         self._lost.clear()
 
@@ -138,7 +138,7 @@ class Games(Task):
         return before - self._log_possible
 
     def summaries(self, over: np.ndarray) -> dict[str, np.ndarray]:
-        """In evaluation, also what was played."""
+        """The win rate and the number of guesses. In evaluation, also the answer and the guesses as text."""
         turns = self.knowledge.turn
         summary = {"win_rate": self.won.astype(float), "mean_guesses": np.where(self.won, turns, TURNS + 1.0)}
         if self._order is not None:
@@ -162,7 +162,7 @@ class Games(Task):
 
 @lru_cache(maxsize=1)
 def _all_patterns(guesses: tuple[str, ...], answers: tuple[str, ...]) -> np.ndarray:
-    """[guesses, answers], worked out in blocks that fit the cache."""
+    """The feedback pattern of each guess for each answer, [guesses, answers], computed in blocks that fit the cache."""
     answer_letters = np.asfortranarray(encode(answers))
     blocks = np.array_split(encode(guesses), len(guesses) // 64 + 1)
     return np.concatenate([pattern(feedback(block[:, None], answer_letters[None])) for block in blocks])

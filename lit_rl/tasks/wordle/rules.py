@@ -48,8 +48,8 @@ class Knowledge:
     def __init__(self, games: int, length: int) -> None:
         self.green = np.zeros((games, length, 26), bool)
         self.ruled_out = np.zeros((games, length, 26), bool)
-        self.at_least = np.zeros((games, 26), np.int8)  # copies of each letter
-        self.exact = np.zeros((games, 26), bool)  # whether there are no more than that
+        self.at_least = np.zeros((games, 26), np.int8)  # a lower bound on each letter's count
+        self.exact = np.zeros((games, 26), bool)  # whether that bound is the exact count
         self.turn = np.zeros(games, np.int64)
 
     def forget(self, games: np.ndarray | slice) -> None:

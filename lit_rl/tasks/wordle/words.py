@@ -13,7 +13,7 @@ MAX_LENGTH = 20
 MAX_WORDS = 20_000  # Shaping keeps a table of every guess against every answer.
 _HEADERS = "word words answer answers guess guesses solution solutions vocab vocabulary wordle wordlist".split()
 
-# A file with one word on each line, a list of words, or `{"words": "..."}` with the words apart by spaces.
+# A file with one word on each line, a list of words, or `{"words": "..."}` with spaces between the words.
 WordList = str | PathLike[str] | Sequence[str] | Mapping[str, str]
 
 
