@@ -2,36 +2,31 @@
 
 import copy
 import signal
-import sys
-import time
 from collections.abc import Callable
-from multiprocessing.connection import Connection
 from typing import Any, Literal, TypeVar
 
 import numpy as np
 import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.plugins import MixedPrecision
+from torch import Tensor
 from torch.optim import Optimizer
 
-from lit_rl.core.peers import SharedModel
 from lit_rl.core.trainer import loop
 from lit_rl.core.trainer.launching import LaunchedStrategy
-from lit_rl.graph.optimizer import parameters_of
-from lit_rl.strategies import processes
-from lit_rl.strategies.launcher import HogwildLauncher
-from lit_rl.strategies.shared_model import SharedStep, share
-from lit_rl.strategies.shared_rest import SharedRest, share_rest
+from lit_rl.graph.processor import limit_threads
+from lit_rl.strategies.launcher import choose_start_method, start_workers
+from lit_rl.strategies.processes import MainWorker, Worker
+from lit_rl.strategies.shared_model import SharedModel
 from lit_rl.utils.errors import ConfigError
 from lit_rl.utils.seeds import seed_globals
 
 T = TypeVar("T")
 
-# At the end of a run, workers that have finished no batch for this long are taken to hang.
-STALL_SECONDS = 20.0
+MAX_WORKERS = 256  # Each takes three of worker 0's open files, of which the usual limit is 1,024.
 
 
-class HogwildStrategy(LaunchedStrategy, SharedModel):
+class HogwildStrategy(LaunchedStrategy):
     """Runs `devices` workers, each with a local copy of any LightningModule.
 
     A worker computes gradients on its copy, steps the shared weights through an optimizer whose state is shared too,
@@ -44,21 +39,18 @@ class HogwildStrategy(LaunchedStrategy, SharedModel):
     """
 
     strategy_name = "hogwild"
-    is_distributed = True  # so that Lightning deals a map-style dataset out to the workers
+    is_distributed = True  # so that Lightning splits a map-style dataset among the workers
 
     def __init__(self, start_method: Literal["fork", "spawn"] | None = None, local_device: str | None = None) -> None:
         super().__init__()
-        if not hasattr(signal, "SIGUSR2"):
+        if not hasattr(signal, "SIGURG"):
             raise ConfigError(
                 "Hogwild needs POSIX signals to watch its workers, and Windows has none. Use WSL, or train in one "
                 "process with strategy auto and devices 1."
             )
         self.start_method, self.local_device = start_method, local_device
-        self.rank = 0
-        self.workers: processes.Workers | None = None  # in worker 0
-        self.connection: Connection | None = None  # in the others
-        self._steps: list[SharedStep] = []
-        self._rest: SharedRest | None = None
+        self.worker: Worker | None = None  # during a fit
+        self._shared: SharedModel | None = None  # once training has started
 
     @classmethod
     def register_strategies(cls, strategy_registry: Any) -> None:
@@ -70,15 +62,13 @@ class HogwildStrategy(LaunchedStrategy, SharedModel):
     @property
     def root_device(self) -> torch.device:
         assert self.parallel_devices is not None
-        return torch.device(self.local_device or self.parallel_devices[self.rank])
+        return torch.device(self.local_device or self.parallel_devices[self.global_rank])
 
     @property
     def global_rank(self) -> int:
-        return self.rank
+        return self.worker.rank if self.worker else 0
 
-    @property
-    def local_rank(self) -> int:
-        return self.rank
+    local_rank = global_rank
 
     @property
     def world_size(self) -> int:
@@ -88,14 +78,14 @@ class HogwildStrategy(LaunchedStrategy, SharedModel):
     def distributed_sampler_kwargs(self) -> dict[str, Any]:
         assert self.lightning_module is not None
         if self.lightning_module.trainer.training:
-            return {"num_replicas": self.world_size, "rank": self.rank}
+            return {"num_replicas": self.world_size, "rank": self.global_rank}
         return {"num_replicas": 1, "rank": 0}  # Metrics are not combined, so each worker validates on all the data.
 
     def setup_environment(self) -> None:
         """The accelerator only counts the workers, and would refuse a local device that is not its own."""
         assert self.accelerator is not None
         assert self.parallel_devices is not None
-        self.accelerator.setup_device(self.parallel_devices[self.rank])
+        self.accelerator.setup_device(self.parallel_devices[self.global_rank])
         if isinstance(self.precision_plugin, MixedPrecision):
             self.precision_plugin.device = self.root_device.type
 
@@ -104,13 +94,19 @@ class HogwildStrategy(LaunchedStrategy, SharedModel):
         self.model.to(self.root_device)
 
     def barrier(self, name: str | None = None) -> None:
-        if name == "pre_setup":  # The only one that waits: for worker 0's `prepare_data`.
-            self._from_worker_zero(lambda: None)
+        if name == "pre_setup" and self.worker:  # This is the only one that waits, for worker 0's `prepare_data`.
+            self.worker.broadcast(lambda: None)
 
     def setup(self, trainer: Trainer) -> None:
         """Until now all workers have drawn the same random numbers, and so have made the same splits of their data."""
         super().setup(trainer)
         self._reseed()
+
+    def training_step(self, *args: Any, **kwargs: Any) -> Any:
+        assert self._shared is not None
+        for optimizer in self._shared.optimizers:
+            optimizer.adopt_state()
+        return super().training_step(*args, **kwargs)
 
     def broadcast(self, obj: T, src: int = 0) -> T:
         return obj
@@ -121,137 +117,92 @@ class HogwildStrategy(LaunchedStrategy, SharedModel):
     def reduce_boolean_decision(self, decision: bool, all: bool = True) -> bool:
         return decision
 
-    # Checkpoints get copies, since memory that other workers write to as it is saved would not match its checksum.
+    # Checkpoints get copies, since shared memory may change while it is saved, and then fail its checksum.
 
     def lightning_module_state_dict(self) -> dict[str, Any]:
         return copy.deepcopy(super().lightning_module_state_dict())
 
-    def optimizer_state(self, optimizer: Optimizer) -> dict[str, torch.Tensor]:
+    def optimizer_state(self, optimizer: Optimizer) -> dict[str, Tensor]:
         return copy.deepcopy(super().optimizer_state(optimizer))
 
-    def make_launcher(self) -> HogwildLauncher:
-        return HogwildLauncher(self, _Link(self))
+    # Running a fit
 
-    # A fit
-
-    def choose_start_method(self) -> str:
-        try:
-            torch.empty(0, device=self.root_device)
-        except (AssertionError, ImportError, RuntimeError) as error:
-            reason = str(error).partition("\n")[0]
+    def check_devices(self) -> None:
+        if self.world_size > MAX_WORKERS:
             raise ConfigError(
-                f"local_device must be a device of this machine, but is {self.local_device}: {reason}"
-            ) from None
-        on_cpu = self.root_device.type == "cpu"
-        if self.start_method == "fork" and not on_cpu:
-            raise ConfigError(f"A forked worker cannot use {self.root_device}. Set start_method to spawn.")
-        can_fork = sys.platform == "linux" and on_cpu and not torch.cuda.is_initialized()
-        return self.start_method or ("fork" if can_fork else "spawn")
+                f"devices is {self.world_size:,}, but hogwild runs at most {MAX_WORKERS} workers. Use one per core."
+            )
 
-    def attach(self, cells: torch.Tensor) -> None:
-        """Take up the shared integers: the stop flag, each worker's tally, and each worker's count of batches."""
-        self._stop, self.tallies, self._beats = np.split(cells.numpy(), [1, 1 + self.world_size])
-        self._last_beat, self._longest_pause = time.monotonic(), 0.0
+    def launch_fit(self, trainer: Any, fit: Callable[[], None]) -> None:
+        if trainer.num_nodes > 1:
+            raise ConfigError("Hogwild workers share memory, so they must be on one machine. Set num_nodes to 1.")
+        start_method = choose_start_method(self.start_method, self.local_device)
+        main = MainWorker(self.world_size, signalled=lambda: trainer.received_sigterm)
+        trainer.callbacks.insert(0, hooks := _StrategyHooks())
+        try:
+            with limit_threads(1):
+                start_workers(main, start_method, trainer, fit)
+                self.worker = main
+                fit()
+        except Exception:
+            main.check()  # The code that a worker's failure interrupted may have raised another error in its place.
+            raise
+        finally:
+            main.close(grace=self._shared is not None)
+            if self._shared is not None:
+                self._shared.detach()
+            self.worker = self._shared = None
+            trainer.callbacks.remove(hooks)
 
-    def beat(self) -> None:
-        """Show that this worker does not hang."""
-        self._beats[self.rank] += 1
-        before, self._last_beat = self._last_beat, time.monotonic()
-        self._longest_pause = max(self._longest_pause, self._last_beat - before)
-
-    def stop(self) -> None:
-        self._stop[0] = 1
+    @property
+    def shared_of(self) -> dict[Tensor, Tensor]:
+        """The shared weights that belong to each local parameter."""
+        return self._shared.shared_of if self._shared else {}
 
     def share_model(self, trainer: Trainer) -> None:
         """Called once a checkpoint has been restored, so worker 0's weights and optimizer state are the ones shared."""
-        model, optimizers = trainer.lightning_module, trainer.optimizers
-        optimized = {parameter for optimizer in optimizers for parameter in parameters_of(optimizer)}
-        shares, rest = self._from_worker_zero(
-            lambda: (share(optimizers), share_rest(model, optimized, self.world_size))
-        )
+        assert self.worker is not None
+        self._shared = SharedModel(trainer.lightning_module, trainer.optimizers, self.worker)
         self._reseed()  # again, since a checkpoint may have brought worker 0's random state
-        self._rest = SharedRest(model, optimized, rest, self.rank)
-        self._steps = [SharedStep(*pair, self._rest.exchange_copies) for pair in zip(optimizers, shares, strict=True)]
-        self.shared_of = {local: shared for step in self._steps for local, shared in step.shared_of.items()}
 
-    def training_step(self, *args: Any, **kwargs: Any) -> Any:
-        for step in self._steps:
-            step.adopt_state()
-        return super().training_step(*args, **kwargs)
-
-    def send(self, message: Any) -> None:
-        assert self.connection is not None
-        processes.send(self.connection, message)
-
-    def poll(self, trainer: Trainer) -> None:
-        assert self._rest is not None
-        self._rest.exchange_statistics()
-        self.beat()
-        if self.workers is not None:
-            self._deliver()
-            self.workers.check()
-        if self._stop[0]:
+    def end_batch(self, trainer: Trainer) -> None:
+        assert self.worker is not None
+        assert self._shared is not None
+        self._shared.buffers.exchange_statistics()
+        self.worker.heartbeat()
+        self.worker.poll()
+        if self.worker.must_stop:
             loop.finish(trainer)
 
     def finish(self, stop: bool = True) -> None:
+        """End training, with `stop` in all workers. Worker 0 waits for the others, and pulls the final weights."""
+        assert self.worker is not None
+        assert self._shared is not None
         if stop:
-            self.stop()
-        if self.workers is not None:
-            # Workers that go on to their own limits may pause for as long as this one did.
-            self.workers.join(STALL_SECONDS + (0 if stop else 2 * self._longest_pause), self._beats.sum)
-            self._deliver()
-            for step in self._steps:
-                step.pull()
-        if self._rest is not None:
-            self._rest.exchange_statistics()
-            self._rest.exchange_copies()
-
-    def release(self) -> None:
-        self.stop()
-        if self.workers is not None:
-            self.workers.close(grace=bool(self._steps))
-        for step in self._steps:
-            step.remove()
-        if self._rest is not None:
-            self._rest.remove()
-        self._steps, self._rest, self.shared_of, self.workers, self.on_message = [], None, {}, None, None
-
-    def _from_worker_zero(self, make: Callable[[], T]) -> T:
-        if self.connection is not None:
-            return processes.receive(self.connection)
-        value = make()
-        if self.workers is not None:
-            self.workers.broadcast(value)
-        return value
+            self.worker.stop_all()
+        self.worker.wait_for_others()
+        self._shared.synchronize()
 
     def _reseed(self) -> None:
-        if self.rank > 0:
-            (seed,) = np.random.SeedSequence([int(torch.randint(2**62, ())), self.rank]).generate_state(1).tolist()
+        if rank := self.global_rank:
+            (seed,) = np.random.SeedSequence([int(torch.randint(2**62, ())), rank]).generate_state(1).tolist()
             seed_globals(seed, devices=True)
 
-    def _deliver(self) -> None:
-        while self.workers is not None and self.workers.inbox:
-            message = self.workers.inbox.popleft()
-            if self.on_message is not None:
-                self.on_message(message)
 
-
-class _Link(Callback):
-    """Calls the strategy at those points of a fit for which strategies have no hook."""
+class _StrategyHooks(Callback):
+    """Calls the strategy at points of a fit where it has no hook of its own, or needs to run before any callback."""
 
     runs_first = True
 
-    def __init__(self, strategy: HogwildStrategy) -> None:
-        self.strategy = strategy
+    def on_train_start(self, trainer: Any, *_: Any) -> None:
+        trainer.strategy.share_model(trainer)
 
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.strategy.share_model(trainer)
+    def on_train_batch_end(self, trainer: Any, *_: Any) -> None:
+        trainer.strategy.end_batch(trainer)
 
-    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
-        self.strategy.poll(trainer)
+    def on_validation_batch_end(self, trainer: Any, *_: Any, **__: Any) -> None:
+        trainer.strategy.worker.heartbeat()
 
-    def on_validation_batch_end(self, *_: Any, **__: Any) -> None:
-        self.strategy.beat()
-
-    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.strategy.finish(stop=trainer.should_stop)  # One that has merely reached its limits lets the others do so.
+    def on_train_end(self, trainer: Any, *_: Any) -> None:
+        # A worker that has merely reached its own limits lets the others reach theirs.
+        trainer.strategy.finish(stop=trainer.should_stop)

@@ -1,142 +1,208 @@
-"""Starting worker processes, hearing from them, and making sure that none outlives the run or dies unnoticed."""
+"""Worker processes: starting them, their messages, and making sure that none outlives the run or dies unnoticed."""
 
 import logging
-import os
+import select
 import signal
 import threading
 import time
 import traceback
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection, wait
-from typing import Any
+from typing import Any, TypeVar
 
 import cloudpickle
 import torch
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
+from lit_rl.envs.vector.watchdog import watch
 from lit_rl.utils.errors import LitRLError, WorkerError
 
 log = logging.getLogger("lit_rl")
 
-# How long the caller has to notice a failure by itself before it is interrupted, and workers to stop before a kill.
-GRACE_SECONDS = 2.0
+T = TypeVar("T")
+
+GRACE_SECONDS = 2.0  # for worker 0 to notice a failure before it is interrupted, and for others to stop before a kill
 POLL_SECONDS = 0.05
-START_SECONDS = 600.0  # that a worker may take longer than worker 0 to get ready
+START_SECONDS = 600.0  # how much longer than worker 0 another may take to get ready
+STALL_SECONDS = 20.0  # At the end of a run, workers that have finished no batch for this long count as hung.
 
 
-class Workers:
-    """The other workers, as seen from worker 0.
+class Worker:
+    """A worker's own end of the group: a table of integers in shared memory, and a pipe to worker 0.
 
-    Args:
-        stopping: Whether a signal is ending the run. It may have reached the workers too, so their end is no failure.
+    Attributes:
+        counters: An integer for each worker, for the module's use. A worker writes only its own, so no lock is needed.
+        on_message: `poll` calls it with each message that has been sent to this worker.
     """
 
-    def __init__(self, stopping: Callable[[], bool]) -> None:
-        self.stopping = stopping
-        self.inbox: deque[Any] = deque()
+    def __init__(self, rank: int, table: torch.Tensor, connection: Any = None) -> None:
+        self.rank, self._table, self._connection = rank, table, connection
+        self.counters, self._heartbeats, self._stop_flags = table.numpy()
+        self.on_message: Callable[[Any], None] | None = None
+        self._last_heartbeat, self._longest_pause = time.monotonic(), 0.0
+
+    def heartbeat(self) -> None:
+        """Show that this worker does not hang."""
+        self._heartbeats[self.rank] += 1
+        before, self._last_heartbeat = self._last_heartbeat, time.monotonic()
+        self._longest_pause = max(self._longest_pause, self._last_heartbeat - before)
+
+    def stop_all(self) -> None:
+        self._stop_flags[:] = 1
+
+    @property
+    def must_stop(self) -> bool:
+        return bool(self._stop_flags[self.rank])
+
+    def broadcast(self, make: Callable[[], T]) -> T:
+        """Every worker calls this, and gets the result of `make` in worker 0. Tensors in it are shared."""
+        self._connection.send(("ready", None))
+        return self._connection.recv()
+
+    def send(self, message: Any) -> None:
+        self._connection.send(("message", message))
+
+    def poll(self) -> None:
+        while self.on_message is not None and self._connection.poll():
+            self.on_message(self._connection.recv())
+
+    def wait_for_others(self) -> None:
+        """Only worker 0 waits."""
+
+
+class MainWorker(Worker):
+    """Worker 0, which runs in the calling process, and starts and watches the others.
+
+    Args:
+        count: How many workers there are, this one included.
+        signalled: Whether a signal is ending the run. It may have reached the others too, so their end is no failure.
+    """
+
+    def __init__(self, count: int, signalled: Callable[[], bool]) -> None:
+        super().__init__(0, torch.zeros(3, count, dtype=torch.int64).share_memory_())
+        self.signalled = signalled
         self.failure: str | None = None
+        self._inbox: deque[Any] = deque()
         self._ready: set[int] = set()
         self._done: set[int] = set()
-        self._closing = threading.Event()
         self._processes: dict[int, Any] = {}
         self._connections: dict[int, Connection] = {}
-        self._watcher = threading.Thread(target=self._watch, daemon=True)
-        self._handler: Any = None
+        self._closing, self._cleanup = threading.Event(), ExitStack()
 
-    def start(self, count: int, start_method: str, work: Callable[..., None], shared: torch.Tensor) -> None:
-        """Each worker runs `work(rank, connection, shared)`, where `shared` is a tensor in shared memory."""
+    def start(self, start_method: str, work: Callable[[Worker], None]) -> None:
         context: Any = torch.multiprocessing.get_context(start_method)
         forks = start_method == "fork"
-        for rank in range(1, count):
+        for rank in range(1, len(self.counters)):
             self._connections[rank], theirs = context.Pipe()
-            process = context.Process(target=_run, args=(work if forks else None, rank, theirs, shared, os.getpid()))
+            process = context.Process(target=_run, args=(work if forks else None, rank, self._table, theirs))
             process.start()
             self._processes[rank] = process
             theirs.close()
-        if self._processes and not forks:
-            # Through our own pipes, which break if a worker dies as it starts, where `Process.start` would hang.
+        if not self._processes:
+            return
+        watchdog = self._cleanup.enter_context(watch([process.pid for process in self._processes.values()]))
+        self._cleanup.callback(watchdog.kill)
+        if not forks:
+            # Our own pipes break if a worker dies as it starts, whereas `Process.start` would hang.
             # Unlike pickle, cloudpickle takes lambdas, and classes from a notebook.
-            self._send(cloudpickle.dumps(work))
-        if threading.current_thread() is threading.main_thread():
-            self._handler = signal.signal(signal.SIGUSR2, lambda *_: self.check())
-        self._watcher.start()
+            self._send_to_all(cloudpickle.dumps(work))
+        if threading.current_thread() is threading.main_thread():  # No scheduler sends SIGURG, and it kills nothing.
+            before = signal.signal(signal.SIGURG, lambda *_: self.check())
+            self._cleanup.callback(signal.signal, signal.SIGURG, before or signal.SIG_DFL)
+        (listener := threading.Thread(target=self._listen, daemon=True)).start()
+        self._cleanup.callback(listener.join, GRACE_SECONDS)
 
     def close(self, grace: bool) -> None:
-        """Kill the workers: with `grace`, only those that do not soon stop by themselves."""
+        """Kill the other workers. With `grace`, they first get some time to stop by themselves."""
+        self.stop_all()
         self._closing.set()
         deadline = time.monotonic() + (GRACE_SECONDS if grace else 0)
-        if self._watcher.is_alive():
-            self._watcher.join(GRACE_SECONDS)
+        self._cleanup.close()
         for rank, process in self._processes.items():
             process.join(max(deadline - time.monotonic(), 0))
             process.kill()
             process.join(GRACE_SECONDS)
             self._connections[rank].close()
-        if self._handler is not None:
-            signal.signal(signal.SIGUSR2, self._handler)
 
     def check(self) -> None:
-        if self.failure is not None and not self.stopping():
+        if self.failure is not None and not self.signalled():
             raise WorkerError(self.failure) from None
 
-    def broadcast(self, value: Any) -> None:
-        """Wait until every worker has called `receive`, and send each the value. Tensors in it are shared."""
-        if late := self._wait_for(self._ready, START_SECONDS, lambda: None):
-            if self.stopping():
+    def broadcast(self, make: Callable[[], T]) -> T:
+        value = make()
+        if late := self._wait_for(self._ready, START_SECONDS):
+            if self.signalled():
                 raise SIGTERMException
             raise WorkerError(f"Worker {late[0]} had not started after {START_SECONDS:.0f} seconds.")
         self._ready.clear()
-        self._send(value)
+        self._send_to_all(value)
+        return value
 
-    def join(self, patience: float, progress: Callable[[], Any]) -> None:
-        """Wait for the workers to end. Kill them once `progress` has not changed for `patience` seconds."""
-        for rank in self._wait_for(self._done, patience, progress):
-            if not self.stopping():
+    def send(self, message: Any) -> None:
+        """Send a short message to the other workers, except any that hangs and has let its pipe fill up."""
+        for connection in self._connections.values():
+            (pipe := select.poll()).register(connection, select.POLLOUT)
+            if pipe.poll(0):
+                with suppress(ConnectionError):
+                    connection.send(message)
+
+    def poll(self) -> None:
+        while self._inbox and self.on_message is not None:
+            self.on_message(self._inbox.popleft())
+        self.check()
+
+    def wait_for_others(self) -> None:
+        """Wait until they end, or kill them once none has finished a batch for a while."""
+        # Workers that go on to their own limits may pause for as long as this one did.
+        patience = STALL_SECONDS + (0 if self.must_stop else 2 * self._longest_pause)
+        for rank in self._wait_for(self._done, patience):
+            if not self.signalled():
                 log.warning("Worker %d has hung for %.0f seconds, so the run ends without it.", rank, patience)
             self._done.add(rank)
             self._processes[rank].kill()
+        self.poll()
 
-    def _send(self, value: Any) -> None:
+    def _send_to_all(self, value: Any) -> None:
         for connection in self._connections.values():
-            with suppress(BrokenPipeError, ConnectionResetError):  # The watcher says what became of that worker.
+            with suppress(ConnectionError):  # The listener reports what became of that worker.
                 connection.send(value)
 
-    def _wait_for(self, ranks: set[int], patience: float, progress: Callable[[], Any]) -> list[int]:
-        """Returns the workers that have not joined `ranks` in time, or before a signal."""
-        since, seen = time.monotonic(), progress()
+    def _wait_for(self, ranks: set[int], patience: float) -> list[int]:
+        """Wait until all workers are in `ranks`, a signal comes, or heartbeats stop. Returns those still missing."""
+        since, seen = time.monotonic(), self._heartbeats.sum()
         while late := [rank for rank in self._processes if rank not in ranks]:
             self.check()
-            if (now := progress()) != seen:
+            if (now := self._heartbeats.sum()) != seen:
                 since, seen = time.monotonic(), now
-            if self.stopping() or time.monotonic() > since + patience:
+            if self.signalled() or time.monotonic() > since + patience:
                 break
             time.sleep(POLL_SECONDS / 10)
         return late
 
-    def _watch(self) -> None:
-        """Keeps the pipes empty, so that no worker waits for worker 0, and looks out for failures."""
+    def _listen(self) -> None:
+        """In a thread, keep the pipes empty, so that no worker waits for worker 0, and look out for failures."""
         while not self._closing.is_set() and len(self._done) < len(self._processes):
             running = {rank: connection for rank, connection in self._connections.items() if rank not in self._done}
             wait(list(running.values()), POLL_SECONDS)
             for rank in running:
-                if failure := self._listen(rank):
+                if failure := self._read(rank):
                     self.failure = f"Worker {rank} {failure}"
-                    # Worker 0 may be deep in an evaluation or in a slow environment.
-                    if not self._closing.wait(GRACE_SECONDS) and self._handler is not None:
-                        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR2)
+                    if not self._closing.wait(GRACE_SECONDS):  # Worker 0 may be in an evaluation or a slow environment.
+                        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGURG)
                     return
 
-    def _listen(self, rank: int) -> str | None:
-        code = self._processes[rank].exitcode  # before reading, so that its last words are heard first
+    def _read(self, rank: int) -> str | None:
+        """Read all that a worker has sent. Returns how it failed, if it did."""
+        code = self._processes[rank].exitcode  # This comes first, so that no message from before its end is missed.
         with suppress(EOFError, OSError):
             while rank not in self._done and self._connections[rank].poll():
                 kind, content = self._connections[rank].recv()
                 if kind == "error":
                     return f"failed: {content}"
                 if kind == "message":
-                    self.inbox.append(content)
+                    self._inbox.append(content)
                 else:
                     (self._ready if kind == "ready" else self._done).add(rank)
         if code is None or rank in self._done:
@@ -144,34 +210,17 @@ class Workers:
         return f"was killed by {signal.Signals(-code).name}." if code < 0 else f"exited with code {code}."
 
 
-def receive(connection: Connection) -> Any:
-    """In a worker, the value of `Workers.broadcast`."""
-    connection.send(("ready", None))
-    return connection.recv()
-
-
-def send(connection: Connection, message: Any) -> None:
-    """From a worker, into `Workers.inbox`."""
-    connection.send(("message", message))
-
-
-def _run(work: Any, rank: int, connection: Connection, shared: torch.Tensor, parent: int) -> None:
-    for number in (signal.SIGINT, signal.SIGHUP):  # They are for worker 0, which saves and then stops the others.
-        signal.signal(number, signal.SIG_IGN)
+def _run(work: Any, rank: int, table: torch.Tensor, connection: Connection) -> None:
+    """The main function of each worker but worker 0."""
+    for number in (signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, signal.SIG_IGN)  # They are for worker 0, which saves and then stops the others.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
     try:
-        (work or cloudpickle.loads(connection.recv()))(rank, connection, shared)
+        (work or cloudpickle.loads(connection.recv()))(Worker(rank, table, connection))
     except BaseException as error:
         details = "" if isinstance(error, LitRLError | SystemExit) else f"\n\n{traceback.format_exc()}"
-        with suppress(OSError):
-            connection.send(("error", traceback.format_exception_only(error)[-1].strip() + details))
+        outcome = "error", traceback.format_exception_only(error)[-1].strip() + details
     else:
-        with suppress(OSError):
-            connection.send(("done", None))
-
-
-def _die_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(4 * POLL_SECONDS)
-    os._exit(1)
+        outcome = "done", ""
+    with suppress(OSError):
+        connection.send(outcome)

@@ -1,4 +1,4 @@
-"""One set of weights and optimizer state in shared memory, which each worker's optimizers step without locks."""
+"""One model in shared memory, whose weights and optimizer state each worker steps without locks."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -6,22 +6,43 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from lit_rl.graph.optimizer import initial_state, parameters_of
+from lit_rl.graph.optimizer import initial_state, parameters_of, pull_weights
+from lit_rl.strategies.processes import Worker
+from lit_rl.strategies.shared_buffers import SharedBuffers, share_buffers, shared_copy
 from lit_rl.utils.errors import ConfigError
 
-# For each parameter of each group of an optimizer: its shared weights and its shared state.
-Shares = list[tuple[Tensor, dict[str, Tensor]]]
+# The shared weights and the shared state for each parameter of an optimizer, in order.
+SharedState = list[tuple[Tensor, dict[str, Tensor]]]
 
 
-def shared_copy(tensor: Tensor) -> Tensor:
-    return tensor.detach().to("cpu", copy=True).share_memory_()
+class SharedModel:
+    """Attaches a worker's model and optimizers to shared copies of worker 0's. All workers must build one."""
+
+    def __init__(self, model: nn.Module, optimizers: Sequence[Optimizer], worker: Worker) -> None:
+        optimized = {parameter for optimizer in optimizers for parameter in parameters_of(optimizer)}
+        states, buffers = worker.broadcast(
+            lambda: (share_optimizers(optimizers), share_buffers(model, optimized, len(worker.counters)))
+        )
+        self.buffers = SharedBuffers(model, optimized, worker.rank, *buffers)
+        pairs = zip(optimizers, states, strict=True)
+        self.optimizers = [SharedOptimizer(*pair, self.buffers.exchange_copies) for pair in pairs]
+        self.shared_of = {local: shared for each in self.optimizers for local, shared in each.shared_of.items()}
+
+    def synchronize(self) -> None:
+        for optimizer in self.optimizers:
+            pull_weights(optimizer.shared_of)
+        self.buffers.exchange_statistics()
+        self.buffers.exchange_copies()
+
+    def detach(self) -> None:
+        for part in (*self.optimizers, self.buffers):
+            part.detach()
 
 
-def share(optimizers: Sequence[Optimizer]) -> list[Shares]:
+def share_optimizers(optimizers: Sequence[Optimizer]) -> list[SharedState]:
     """Copies of the optimizers' weights and state, in shared memory."""
     import resource  # which Windows lacks
 
@@ -41,58 +62,51 @@ def share(optimizers: Sequence[Optimizer]) -> list[Shares]:
     ]
 
 
-class SharedStep:
+class SharedOptimizer:
     """Redirects an optimizer's `step` to the shared weights, and pulls them into the local ones afterwards.
 
     Outside `step` the optimizer holds the local parameters, so clipping, gradient scaling, schedulers and checkpoints
-    work as they always do. `after` is called at the end of each step.
+    work as they always do. `on_step` is called at the end of each step.
     """
 
-    def __init__(self, optimizer: Optimizer, shares: Shares, after: Callable[[], None]) -> None:
-        self.optimizer, self._after, local = optimizer, after, parameters_of(optimizer)
-        self.shared_of = {parameter: weights for parameter, (weights, _) in zip(local, shares, strict=True)}
-        self._shared_state = defaultdict(dict, shares)
-        for parameter, (_, state) in zip(local, shares, strict=True):
-            optimizer.state[parameter] = state
-        self._hooks = [optimizer.register_step_pre_hook(self._enter), optimizer.register_step_post_hook(self._leave)]
-        self.pull()
-
-    @torch.no_grad()
-    def pull(self) -> None:
-        torch._foreach_copy_(list(self.shared_of), list(self.shared_of.values()))
+    def __init__(self, optimizer: Optimizer, shared: SharedState, on_step: Callable[[], None]) -> None:
+        self.optimizer, self._on_step, local = optimizer, on_step, parameters_of(optimizer)
+        self.shared_of = {parameter: weights for parameter, (weights, _) in zip(local, shared, strict=True)}
+        self._shared_state = defaultdict(dict, shared)
+        optimizer.state.update({each: self._shared_state[weights] for each, weights in self.shared_of.items()})
+        self._hooks = optimizer.register_step_pre_hook(self._before), optimizer.register_step_post_hook(self._after)
+        pull_weights(self.shared_of)
 
     def adopt_state(self) -> None:
         """If a callback has cleared or replaced the optimizer's state, that becomes the shared one."""
         states = self.optimizer.state
-        for group in self.optimizer.param_groups:
-            for local in group["params"]:
-                shared = self._shared_state[self.shared_of[local]] if local in self.shared_of else None
-                if shared is not None and (new := states.get(local, {})) is not shared:
-                    for name, tensor in shared.items():
-                        tensor.copy_(new[name]) if name in new else tensor.zero_()
-                    states[local] = shared
+        for local, weights in self.shared_of.items():
+            if (new := states.get(local, {})) is not (shared := self._shared_state[weights]):
+                for name, tensor in shared.items():
+                    tensor.copy_(new[name]) if name in new else tensor.zero_()
+                states[local] = shared
 
-    def remove(self) -> None:
+    def detach(self) -> None:
         for hook in self._hooks:
             hook.remove()
 
-    def _enter(self, optimizer: Optimizer, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    def _before(self, optimizer: Optimizer, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         if len(parameters_of(optimizer)) != len(self.shared_of):
             raise ConfigError("Under hogwild, an optimizer needs all its parameters from the start, even frozen ones.")
         # Lightning hands over the forward and backward passes as a closure. They must see the local parameters.
         closure = args[1] if len(args) > 1 else kwargs.get("closure")
         loss = None if closure is None else closure()
         for local, shared in self.shared_of.items():
-            shared.grad = None if local.grad is None else local.grad.cpu()  # A tensor's `grad` is not shared with it.
+            shared.grad = None if local.grad is None else local.grad.cpu()  # `grad` is each process's own.
         self._local = optimizer.state, [group["params"] for group in optimizer.param_groups]
         optimizer.state = self._shared_state
         for group in optimizer.param_groups:
             group["params"] = [self.shared_of[parameter] for parameter in group["params"]]
         return args[:1], kwargs | {"closure": lambda: loss}
 
-    def _leave(self, optimizer: Optimizer, args: Any, kwargs: dict[str, Any]) -> None:
+    def _after(self, optimizer: Optimizer, args: Any, kwargs: dict[str, Any]) -> None:
         optimizer.state, parameters = self._local
         for group, local in zip(optimizer.param_groups, parameters, strict=True):
             group["params"] = local
-        self.pull()
-        self._after()
+        pull_weights(self.shared_of)
+        self._on_step()

@@ -15,13 +15,13 @@ def make_table(statistics: RunningMoments, workers: int) -> Tensor:
 
 
 class SharedStatistics:
-    """A worker counts its values in as it goes, and those of the others at each `exchange`.
+    """A worker adds its own values to its statistics at once, and those of the others at each `exchange`.
 
-    Each writes only its own row, so no count is lost. A row that is half written fails its checksum, and its last
-    whole version stands in. So there is no lock that a hung worker could keep.
+    Each writes only its own row, so no count is lost. A half-written row fails its checksum, and its previous version
+    is used instead. So there is no lock that a hung worker could keep.
     """
 
-    def __init__(self, statistics: RunningMoments, table: Tensor, rank: int, start: Moments) -> None:
+    def __init__(self, statistics: RunningMoments, rank: int, table: Tensor, start: Moments) -> None:
         self.statistics, self.table, self.rank = statistics, table.numpy(), rank
         self._start = self._total = start
         self._parts: list[Moments] = [(0, start[1], start[2])] * len(table)

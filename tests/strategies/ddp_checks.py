@@ -12,13 +12,14 @@ import lightning as L
 import numpy as np
 import pytest
 import torch
+from callback_checks import CHECKS
 from gymnasium import spaces
 from helpers import ALGORITHMS, REPLAY, Rows, fit, learned_value, saved, small
 from lightning.pytorch.callbacks import EarlyStopping
 from probes import Constant, Counter, NormedEncoder, actions_of
 
 from lit_rl import A2C, DDPG, DQN, PPO, REINFORCE, TD3
-from lit_rl.core.update.ranks import gather
+from lit_rl.core.peers.ddp import gather
 
 RANK = int(os.environ["RANK"])
 
@@ -112,6 +113,8 @@ if __name__ == "__main__":
     gradients_counters_and_metrics_are_global(False, "bf16-mixed")
     going_on_keeps_the_ranks_in_step()
     all_ranks_stop_together()
+    for check in CHECKS:
+        check(strategy="ddp", devices=2)
     if RANK == 0:
         print(json.dumps(done))
     assert gloo_threads() or sys.platform != "linux"

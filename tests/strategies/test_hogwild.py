@@ -11,6 +11,7 @@ import lightning as L
 import numpy as np
 import pytest
 import torch
+from callback_checks import CHECKS
 from gymnasium import spaces
 from helpers import FAMILIES, ROOT, Rows, fit, metrics, quiet_trainer, saved, script, small, summary
 from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback, ModelCheckpoint
@@ -20,7 +21,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from wandb_record import OfflineRun
 
 from lit_rl import A2C, A3C, DDPG, DQN, REINFORCE, load_policy
-from lit_rl.strategies.shared_model import share
+from lit_rl.strategies.shared_model import share_optimizers
 from lit_rl.utils.errors import ConfigError, WorkerError
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="looks at /proc, and forks")
@@ -141,7 +142,7 @@ class TestSupervised:
 
     def test_a_parameter_in_two_optimizers_is_shared_once(self):
         parameter = torch.nn.Parameter(torch.zeros(2))
-        first, second = share([torch.optim.Adam([parameter]), torch.optim.SGD([parameter])])
+        first, second = share_optimizers([torch.optim.Adam([parameter]), torch.optim.SGD([parameter])])
         assert first[0][0] is second[0][0]
 
     def test_an_optimizer_that_cannot_be_shared_is_refused(self):
@@ -154,7 +155,7 @@ class TestSupervised:
     ("algorithm", "compile"), [*((each, False) for each in FAMILIES), (DDPG, "auto"), (A2C, "auto")]
 )
 def test_one_worker_learns_as_without_the_strategy(algorithm, compile, monkeypatch):
-    for module in ("peers", "module"):
+    for module in ("peers.single", "module"):
         monkeypatch.setattr(f"lit_rl.core.{module}.seed_for", lambda *_: np.random.SeedSequence(0))
     states = []
     for strategy in ("auto", "hogwild"):
@@ -180,6 +181,11 @@ def test_algorithms_learn_and_their_counters_are_global(algorithm, compile):
     assert optimizer_steps(model) == pytest.approx(model.updates, rel=0.02)
     assert logger.column("env_steps") == sorted(logger.column("env_steps"))
     assert logger.rows[-1]["eval/return"] == 0
+
+
+@pytest.mark.parametrize("check", CHECKS)
+def test_callbacks_and_the_other_stages(check):
+    check(**TWO)
 
 
 def test_the_caller_gets_what_the_other_workers_learned():

@@ -18,7 +18,8 @@ from torch import nn
 from lit_rl import A3C, DQN, REINFORCE, SAC, HogwildStrategy
 from lit_rl.callbacks import RunCheckpoints
 from lit_rl.nn.normalizers import ObservationNormalizer
-from lit_rl.strategies.shared_rest import SharedRest, share_rest
+from lit_rl.strategies.processes import MainWorker
+from lit_rl.strategies.shared_buffers import SharedBuffers, share_buffers
 from lit_rl.strategies.shared_statistics import SharedStatistics, make_table
 from lit_rl.utils.errors import ConfigError, WorkerError
 
@@ -87,7 +88,7 @@ def test_statistics_merge_exactly_and_skip_a_row_that_is_half_written():
     first, second = ObservationNormalizer((2,)), ObservationNormalizer((2,))
     first.update(values[:10])
     table = make_table(first, 2)
-    ours, theirs = (SharedStatistics(each, table, rank, first.moments) for rank, each in enumerate([first, second]))
+    ours, theirs = (SharedStatistics(each, rank, table, first.moments) for rank, each in enumerate([first, second]))
     for index, batch in enumerate(np.split(values[10:], 10)):
         (second if index % 2 else first).update(batch)
         (theirs if index % 2 else ours).exchange()
@@ -105,8 +106,8 @@ def test_statistics_merge_exactly_and_skip_a_row_that_is_half_written():
 
 def test_batch_norm_statistics_change_only_at_an_exchange():
     models = [nn.Sequential(nn.BatchNorm1d(1, momentum=0.5)) for _ in range(2)]
-    rest = share_rest(models[0], set(models[0].parameters()), 2)
-    first, second = (SharedRest(model, set(model.parameters()), rest, rank) for rank, model in enumerate(models))
+    shared = share_buffers(models[0], set(models[0].parameters()), 2)
+    first, second = (SharedBuffers(each, set(each.parameters()), rank, *shared) for rank, each in enumerate(models))
     models[0](torch.full((2, 1), 8.0))
     first.exchange_copies()
     assert [model[0].running_mean.item() for model in models] == [4, 0]
@@ -152,14 +153,28 @@ def test_a_device_that_cannot_be_used_is_refused(settings, message):
         fit(small(A3C), strategy=HogwildStrategy(**settings), devices=2)
 
 
+def test_too_many_workers_are_refused_at_once():
+    with pytest.raises(ConfigError, match="devices is 100,000, but hogwild runs at most 256"):
+        quiet_trainer(strategy="hogwild", devices=10**5)
+
+
+def test_worker_zero_does_not_wait_to_tell_a_worker_that_hangs():
+    main = MainWorker(2, signalled=bool)
+    main.start("fork", lambda worker: threading.Event().wait())
+    for _ in range(2_000):  # more than its pipe holds
+        main.send(bytes(500))
+    main.close(grace=False)
+    assert not torch.multiprocessing.active_children()
+
+
 def test_windows_is_refused_at_once(monkeypatch):
-    monkeypatch.delattr(signal, "SIGUSR2")
+    monkeypatch.delattr(signal, "SIGURG")
     with pytest.raises(ConfigError, match="Windows"):
         quiet_trainer(**TWO)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP])
-def test_workers_leave_signals_from_the_terminal_to_the_caller(number):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP, signal.SIGUSR1])
+def test_workers_leave_signals_from_a_terminal_or_a_scheduler_to_the_caller(number):
     callback = LambdaCallback(
         on_train_start=in_worker(0, lambda _: wait_for("done")),
         on_train_batch_start=in_worker(1, lambda _: os.kill(os.getpid(), number)),
@@ -173,7 +188,7 @@ def test_workers_that_sigterm_also_reached_do_not_interrupt_a_slow_save(monkeypa
         (worker,) = torch.multiprocessing.active_children()
         os.kill(os.getpid(), signal.SIGTERM)
         os.kill(worker.pid, signal.SIGTERM)
-        while module.trainer.strategy.workers.failure is None:
+        while module.trainer.strategy.worker.failure is None:
             time.sleep(0.01)
         time.sleep(0.2)
 
@@ -185,7 +200,7 @@ def test_workers_that_sigterm_also_reached_do_not_interrupt_a_slow_save(monkeypa
 
 
 def test_a_run_ends_without_a_worker_that_hangs(monkeypatch, caplog):
-    monkeypatch.setattr("lit_rl.strategies.hogwild.STALL_SECONDS", 0.1)
+    monkeypatch.setattr("lit_rl.strategies.processes.STALL_SECONDS", 0.1)
     hang = LambdaCallback(on_train_start=in_worker(1, lambda _: threading.Event().wait()))
     assert fit(small(A3C, total_steps=20), **TWO, callbacks=[hang]).env_steps == 20
     assert "Worker 1 has hung" in caplog.text
