@@ -1,11 +1,15 @@
 """Saving and ending a fit that a signal stops, or that fails."""
 
+import ctypes
 import logging
 import os
 import signal
 import socket
+import subprocess
+import sys
 import threading
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import psutil
@@ -19,33 +23,40 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("lit_rl")
 
-# Ctrl-C, a scheduler, a terminal that closes, a limit on CPU time, and Ctrl-Break on Windows.
-SIGNALS = [getattr(signal, name) for name in "SIGINT SIGTERM SIGHUP SIGXCPU SIGBREAK".split() if hasattr(signal, name)]
+# Ctrl-C, a request to end, a terminal that closes, and Ctrl-Break on Windows.
+SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")]
+# A scheduler's warnings and a limit on CPU time. They stop a run only if they would otherwise kill it.
+WARNING_SIGNALS = [each for each in signal.Signals if each.name in ("SIGUSR1", "SIGUSR2", "SIGXCPU")]
 # How long an environment's step may go on after a signal, and then how long it has to give way to an exception.
 GRACE_SECONDS = 8.0
+FROZEN_SECONDS = 20.0  # how long compiled code may hold the GIL after a signal, before the process is killed
 
 
 class Interrupts:
-    """A signal waits for the update and the environment step under way, so that what is saved is whole.
+    """Delays a signal until the update or environment step under way is over, so that a consistent state is saved.
 
     It does not wait for an evaluation, or for an environment that hangs. Under ddp all ranks must save together, so
-    they stop when they next meet, and a failure saves nothing.
+    they stop at their next `check`, and a failure saves nothing.
+
+    Attributes:
+        signal: The number of the signal that has come, or 0.
+        overdue: Whether the grace period after it has passed.
     """
 
     def __init__(self, fit: "FitCallback") -> None:
         self.fit, self.trainer, self.module, self.alone = fit, fit.trainer, fit.module, fit.module.peers.size == 1
         self.signal = signal.SIGTERM if self.trainer.received_sigterm else 0
         self.unsaved, self.overdue, self.closed = True, False, threading.Event()
-        self._before: dict[int, Any] = {}
-        self._held, self._saving = ExitStack(), threading.Lock()
+        self._previous_handlers: dict[int, Any] = {}
+        self._cleanup, self._saving = ExitStack(), threading.Lock()
         if self.alone:
             self.module.eval_envs.on_start = self.check
-            self._held.callback(setattr, self.module.eval_envs, "on_start", None)
+            self._cleanup.callback(setattr, self.module.eval_envs, "on_start", None)
         if threading.current_thread() is threading.main_thread():
-            self._listen()
+            self._install_handlers()
 
     def check(self) -> None:
-        """Called between updates."""
+        """Save and stop if any rank has had a signal. Called between updates."""
         if number := max(self.module.peers.gather(self.signal)):
             self.signal = number
             self._save()
@@ -53,39 +64,53 @@ class Interrupts:
 
     def close(self) -> None:
         self.closed.set()
-        self._held.close()
+        self._cleanup.close()
 
-    def _listen(self) -> None:
-        for number in SIGNALS:
-            if signal.getsignal(number) not in (signal.SIG_IGN, None):  # as under nohup
-                self._before[number] = signal.signal(number, self._note)
+    def _install_handlers(self) -> None:
+        stops = [each for each in SIGNALS if signal.getsignal(each) not in (signal.SIG_IGN, None)]  # as under nohup
+        # Unlike `getsignal`, this sees the handlers of compiled code too, such as faulthandler's or a JVM's.
+        stops += [each for each in WARNING_SIGNALS if not ctypes.pythonapi.PyOS_getsig(each)]
+        self._previous_handlers = {number: signal.signal(number, self._on_signal) for number in stops}
         # Python runs no handler while compiled code hangs, but it does write the signal's number to this socket.
         reader, writer = socket.socketpair()
         writer.setblocking(False)
-        self._held.enter_context(writer)
+        self._cleanup.enter_context(writer)
         self._wakeup = signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)
         _LISTENING.append(self)
-        self._held.callback(self._restore_handlers)
-        threading.Thread(target=self._watch, args=[reader], daemon=True).start()
+        self._cleanup.callback(self._restore_handlers)
+        threading.Thread(target=self._watch, args=[reader, self._start_watchdog(reader)], daemon=True).start()
+
+    def _start_watchdog(self, wakeup: socket.socket) -> Any:
+        """Returns the pipe for its heartbeats, or None on Windows and in a frozen application, which get none."""
+        if os.name != "posix" or getattr(sys, "frozen", False):
+            return None
+        fatal = [int(each) for each in self._previous_handlers if each != signal.SIGINT]
+        arguments = [Path(__file__).with_name("gil_watchdog.py"), os.getpid(), FROZEN_SECONDS, *fatal]
+        command = [sys.executable, "-S", "-P", *map(str, arguments)]
+        environ = os.environ | {"PYTHONPATH": str(Path(psutil.__file__).parents[1])}
+        watchdog = subprocess.Popen(
+            command, 0, stdin=subprocess.PIPE, stdout=wakeup.fileno(), env=environ, process_group=0
+        )
+        self._cleanup.enter_context(watchdog)
+        self._cleanup.callback(watchdog.kill)
+        return watchdog.stdin
 
     def _restore_handlers(self) -> None:
         _LISTENING.remove(self)
         signal.set_wakeup_fd(self._wakeup)
-        for number, handler in self._before.items():
-            if signal.getsignal(number) == self._note:  # Lightning may have put back an earlier one.
+        for number, handler in self._previous_handlers.items():
+            if signal.getsignal(number) == self._on_signal:  # Lightning may have put back an earlier one.
                 signal.signal(number, handler)
 
-    def _note(self, number: int, frame: Any) -> None:
-        again, self.signal = self.signal == number == signal.SIGINT and not self.overdue, number
+    def _on_signal(self, number: int, frame: Any) -> None:
+        second_ctrl_c = self.signal == number == signal.SIGINT and not self.overdue
+        self.signal = number
         if not self.overdue and number != signal.SIGINT:
             loop.note_termination(self.trainer, self.alone, number, frame)
-        if again:
+        if second_ctrl_c:
             raise KeyboardInterrupt
-        if (
-            self.alone
-            and self.unsaved
-            and (self.module.eval_envs.playing or (self.overdue and self.fit.between_updates))
-        ):
+        need_not_wait = self.module.eval_envs.playing or (self.overdue and self.fit.between_updates)
+        if self.alone and self.unsaved and need_not_wait:
             self._stop()
 
     def _stop(self) -> None:
@@ -94,12 +119,12 @@ class Interrupts:
         loop.stop_as_on_sigterm(self.trainer, 128 + self.signal)
 
     def on_failure(self, exception: BaseException) -> None:
-        if isinstance(exception, SIGTERMException):  # Lightning's own would exit with 0.
+        if isinstance(exception, SIGTERMException):  # Lightning's own exception would exit with 0.
             exception.code = 128 + (self.signal or signal.SIGTERM)
         # A second Ctrl-C may have landed in the middle of an update.
-        whole = not isinstance(exception, KeyboardInterrupt) or self.fit.between_updates
+        consistent = not isinstance(exception, KeyboardInterrupt) or self.fit.between_updates
         try:
-            if self.alone and whole and not isinstance(exception, SaveError):
+            if self.alone and consistent and not isinstance(exception, SaveError):
                 self._save()
         except NotFiniteError:
             pass
@@ -113,19 +138,27 @@ class Interrupts:
             with self._saving:
                 loop.save_interrupted(self.trainer)
 
-    def _watch(self, reader: socket.socket) -> None:
-        """In a thread: see to it that a signal ends the fit, whatever the environments do."""
-        with reader:
-            while (heard := reader.recv(1)) and heard[0] not in self._before:
-                pass
-            while heard and not self.closed.wait(GRACE_SECONDS):
+    def _watch(self, wakeup: socket.socket, heartbeats: Any) -> None:
+        """In a thread, make sure that a signal ends the fit, whatever the environments do."""
+        with wakeup:
+            # The number of a stop signal stays in the socket, for the watchdog to see.
+            while (pending := wakeup.recv(1, socket.MSG_PEEK)) and not self._is_stop(number := pending[0]):
+                wakeup.recv(1)
+            while pending and not self.closed.wait(GRACE_SECONDS):
+                with suppress(AttributeError, OSError, ValueError):  # There is no watchdog, or it has just ended.
+                    heartbeats.write(b".")
                 stuck = self.fit.between_updates if self.alone else self.module.envs.waiting
                 if self._saving.locked() or not stuck:
                     continue
-                if self.overdue and heard[0] != signal.SIGINT:  # Ctrl-C must not end a notebook's kernel.
-                    self._end_process(128 + heard[0])
-                self.overdue = True
-                _interrupt_main_thread(heard[0])
+                if self.overdue and number != signal.SIGINT:  # Ctrl-C must not end a notebook's kernel.
+                    threading.Thread(target=self._end_process, args=[128 + number]).start()
+                else:
+                    self.overdue = True
+                    _interrupt_main_thread(number)
+
+    def _is_stop(self, number: int) -> bool:
+        taken_over = number in WARNING_SIGNALS and signal.getsignal(number) != self._on_signal  # since the fit began
+        return number in self._previous_handlers and not taken_over
 
     def _end_process(self, exit_code: int) -> None:
         log.error("The run does not respond, so its process is ended.")
@@ -150,10 +183,10 @@ _LISTENING: list[Interrupts] = []
 
 
 def _reset_after_fork() -> None:
-    """A child, such as a simulator that an environment starts, must end on a signal as any process does."""
+    """A child, such as a simulator that an environment starts, must not inherit the fit's signal handlers."""
     for parent in _LISTENING:
         signal.set_wakeup_fd(-1)
-        for number in parent._before:
+        for number in parent._previous_handlers:
             signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
     _LISTENING.clear()
 
