@@ -88,20 +88,15 @@ def observed(model, *observations, masks=None):
 
 
 def learned_value(model, observation, mask=None):
+    """The value of an episode's first state, in the units of the rewards that were learned from."""
     obs = observed(model, np.asarray(observation), masks=None if mask is None else [mask])
-    memory = torch.zeros(1, model.memory_size)
-    if isinstance(model, A2C):
-        return model.value(obs, memory)[0].item()
-    if isinstance(model, SAC | TD3):
-        return model.critic(obs, model.act(obs)).mean().item()
-    if isinstance(model, DQN):
-        return model.q(obs)[0, model.act(obs)].item()
-    return (model.value(model.actor, model.critic, obs) if isinstance(model, DDPG) else model.value(obs, memory)).item()
+    values = model.values(obs, torch.zeros(1, model.memory_size))[0] if model.has_memory else model.values(obs)
+    return values.max().item()
 
 
 def action_probs(model, observation):
-    """Those of REINFORCE's policy."""
-    return model.policy.head(model.policy(observed(model, observation), torch.zeros(1, 0))[0]).probs[0]
+    """Those of REINFORCE's latest policy."""
+    return model.net.distribution(observed(model, observation), torch.zeros(1, 0), None)[0].probs[0]
 
 
 def lit_rl(*args):

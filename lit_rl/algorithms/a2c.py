@@ -6,17 +6,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_rl.core.module import RLModule
+from lit_rl.core.diagnostics import explained_variance
+from lit_rl.core.on_policy_module import OnPolicyModule
 from lit_rl.core.steps import Descend, Loss, UpdateStep
 from lit_rl.data.batches import Rollout
 from lit_rl.data.rollouts import EpisodeDataset, OnPolicyDataset, RolloutDataset
 from lit_rl.envs.make import EnvSpec
-from lit_rl.envs.spaces.action_kinds import ANY_ACTIONS
 from lit_rl.envs.spaces.observations import Arrays
 from lit_rl.functional.masked import standardized
 from lit_rl.functional.returns import rollout_advantage
-from lit_rl.functional.schedules import linear
 from lit_rl.nn.actor_critic import ActorCritic
+from lit_rl.nn.distributions import Distribution
 from lit_rl.nn.preprocess import Observation
 from lit_rl.utils import checks
 from lit_rl.utils.errors import ConfigError
@@ -25,7 +25,7 @@ from lit_rl.utils.specs import ClassSpec
 RMSPROP = {"class_path": "torch.optim.RMSprop", "init_args": {"alpha": 0.99, "eps": 1e-5}}
 
 
-class A2C(RLModule):
+class A2C(OnPolicyModule):
     """An actor and a critic that learn from each rollout once.
 
     Args:
@@ -41,8 +41,6 @@ class A2C(RLModule):
         log_std_init: The log of a Gaussian policy's first standard deviation, where the action bounds are -1 and 1.
     """
 
-    action_kinds = ANY_ACTIONS
-    has_memory = True
     entropy_weight: Tensor
 
     def __init__(
@@ -87,29 +85,26 @@ class A2C(RLModule):
 
         lstm_size = checks.count("lstm_size", lstm_size) if recurrent else 0
         log_std_init = checks.finite("log_std_init", log_std_init)
-        self.net = ActorCritic(self.trunk, self.actions, shared_trunk, lstm_size, log_std_init)
+        self.net = ActorCritic(self.trunk, self.actions, lstm_size, log_std_init, shared=shared_trunk)
         self.memory_size = self.net.memory_size
 
-    def act(self, obs: Observation, memory: Tensor) -> tuple[Tensor, Tensor]:
+    def distribution(self, obs: Observation, memory: Tensor) -> tuple[Distribution, Tensor]:
         features, _, memory = self.net(obs, memory)
-        return self.net.policy(features, self.legal(obs)).mode, memory
+        return self.net.policy(features, self.legal(obs)), memory
 
-    def sample(self, obs: Observation, memory: Tensor) -> tuple[Tensor, Tensor]:
-        features, _, memory = self.net(obs, memory)
-        return self.net.policy(features, self.legal(obs)).sample(), memory
-
-    def value(self, obs: Observation, memory: Tensor) -> tuple[Tensor, Tensor]:
+    def values(self, obs: Observation, memory: Tensor) -> tuple[Tensor, Tensor]:
         return self.net(obs, memory)[1:]
 
-    def explore(self, obs: Arrays, memory: np.ndarray) -> np.ndarray:
-        return self.infer(self.sample, obs, memory)
-
     def value_of(self, obs: Arrays, memory: np.ndarray) -> np.ndarray:
-        return self.infer(self.value, obs, memory)
+        """`values` for raw observations, with which a rollout bootstraps at a time limit."""
+        return self.infer(self.values, obs, memory)
 
     def follow_schedules(self) -> None:
-        final = self.ent_coef if self.ent_coef_final is None else self.ent_coef_final
-        self.entropy_weight.fill_(linear(self.ent_coef, final, self.progress))
+        self.entropy_weight.fill_(self.scheduled(self.ent_coef, self.ent_coef_final))
+
+    def schedule_metrics(self) -> dict[str, float]:
+        log_std = self.net.policy.log_std
+        return {} if log_std is None else {"train/std": log_std.exp().mean().item()}
 
     def make_dataset(self) -> OnPolicyDataset:
         return RolloutDataset(self) if self.n_steps else EpisodeDataset(self, self.num_envs)
@@ -125,13 +120,14 @@ class A2C(RLModule):
             advantage = rollout_advantage(batch.reward, batch.discount, values, real, self.gae_lambda)
             value_target = value + advantage
         gain = policy.log_prob(batch.action) * self.normalized(advantage, real)
-        return self.combine(gain, value - value_target, policy.entropy(), batch.weight)
+        losses = self.combine(gain, value - value_target, policy.entropy(), batch.weight)
+        return losses | {"explained_variance": explained_variance(advantage, value_target, batch.weight)}
 
     def normalized(self, advantage: Tensor, real: Tensor) -> Tensor:
         return standardized(advantage, real) if self.normalize_advantage else advantage
 
     def combine(self, gain: Tensor, value_error: Tensor, entropy: Tensor, weight: Tensor) -> dict[str, Tensor]:
-        """One loss from each step's three terms."""
+        """The weighted sum of the policy's loss, the value loss and the entropy bonus, and each of them for logging."""
         terms = torch.stack([-gain, value_error**2, entropy]) * weight
         policy_loss, value_loss, entropy = terms.flatten(1).sum(1)
         loss = policy_loss + self.vf_coef * value_loss - self.entropy_weight * entropy

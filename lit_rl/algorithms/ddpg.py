@@ -15,14 +15,14 @@ from lit_rl.envs.make import EnvSpec
 from lit_rl.envs.spaces.observations import Arrays
 from lit_rl.functional.bounds import clip_inverting_gradients
 from lit_rl.functional.schedules import linear
-from lit_rl.nn.networks import frozen_copy
-from lit_rl.nn.noise import GaussianNoise, OrnsteinUhlenbeckNoise
+from lit_rl.nn.exploration import GaussianNoise, OrnsteinUhlenbeckNoise
+from lit_rl.nn.networks import frozen_copy, played_value
 from lit_rl.nn.preprocess import Observation
 from lit_rl.utils import checks
 
 
 class DDPG(ReplayModule):
-    """A deterministic actor that climbs a learned critic, for Box actions.
+    """A deterministic actor that maximises a learned critic's value, for Box actions.
 
     Actions and noise are in units in which the space's bounds are -1 and 1.
 
@@ -32,7 +32,7 @@ class DDPG(ReplayModule):
         policy_delay: Updates of the critic for each one of the actor.
         critic_learning_rate: The critic's own step size. `learning_rate` by default.
         inverting_gradients: Keep the actor within the bounds by scaling its gradients, in place of a tanh.
-        noise: Independent Gaussian noise, or Ornstein-Uhlenbeck noise, which drifts.
+        noise: Independent Gaussian noise, or Ornstein-Uhlenbeck noise, which is correlated over time.
         noise_scale: The noise's sigma at the start.
         noise_final_scale: The floor to which sigma falls. Half of `noise_scale` by default.
         noise_decay_fraction: The part of the run over which it falls.
@@ -71,9 +71,9 @@ class DDPG(ReplayModule):
         self.final_scale = checks.non_negative("noise_final_scale", final_scale)
         self.noise_decay_fraction = checks.fraction("noise_decay_fraction", noise_decay_fraction)
         shape = (self.num_envs, self.actions.continuous)
-        drift = checks.fraction("ou_theta", ou_theta), checks.rate("ou_dt", ou_dt)
-        drifts = checks.one_of("noise", noise, ("gaussian", "ou")) == "ou"
-        self.noise = OrnsteinUhlenbeckNoise(shape, *drift) if drifts else GaussianNoise(shape)
+        theta, dt = checks.fraction("ou_theta", ou_theta), checks.rate("ou_dt", ou_dt)
+        checks.one_of("noise", noise, ("gaussian", "ou"))
+        self.noise = OrnsteinUhlenbeckNoise(shape, theta, dt) if noise == "ou" else GaussianNoise(shape)
 
         self.actor, self.critic = self.make_actor(), self.make_critic()
         self.actor_target, self.critic_target = frozen_copy(self.actor), frozen_copy(self.critic)
@@ -92,10 +92,10 @@ class DDPG(ReplayModule):
         return self.bound(self.actor(obs))
 
     def behave(self, obs: Arrays) -> np.ndarray:
-        action = self.greedy(obs)
-        numbers = action[:, self.actions.size - self.actions.continuous :]
-        numbers[:] = np.minimum(np.maximum(numbers + self.noise_scale * self.noise.sample(self.rng), -1.0), 1.0)
-        return action
+        return self.noise.perturb(self.greedy(obs), self.noise_scale, self.rng)
+
+    def values(self, obs: Observation) -> Tensor:
+        return self.policy_value(self.actor, self.critic, obs)
 
     def on_env_step(self, step: Step) -> None:
         self.noise.reset(step.ended)
@@ -108,24 +108,20 @@ class DDPG(ReplayModule):
             Follow(self.actor_target, self.actor, self.tau, every=self.target_update_interval),
         ]
 
-    def q(self, obs: Observation, action: Tensor) -> Tensor:
-        """The critic's value of actions that were played, [B]."""
-        return self.critic(obs, action).squeeze(-1)
-
-    def value(self, actor: nn.Module, critic: nn.Module, obs: Observation) -> Tensor:
-        """What a critic makes of an actor's choice, [B]."""
+    def policy_value(self, actor: nn.Module, critic: nn.Module, obs: Observation) -> Tensor:
+        """A critic's value of the action that an actor chooses, [B]."""
         return critic(obs, self.bound(actor(obs))).squeeze(-1)
 
     def next_value(self, obs: Observation) -> Tensor:
-        return self.value(self.actor_target, self.critic_target, obs)
+        return self.policy_value(self.actor_target, self.critic_target, obs)
 
     def critic_loss(self, batch: Transitions) -> Loss:
         with torch.no_grad():
             next_value = self.next_value(batch.next_obs)
-        return self.td_loss(batch, self.q(batch.obs, batch.action), next_value)
+        return self.td_loss(batch, played_value(self.critic, batch.obs, batch.action), next_value)
 
     def actor_loss(self, batch: Transitions) -> Loss:
-        return -self.value(self.actor, self.critic, batch.obs).mean()
+        return -self.values(batch.obs).mean()
 
     def schedule_metrics(self) -> dict[str, float]:
         return {"train/noise_scale": self.noise_scale} if self.actions.continuous else {}

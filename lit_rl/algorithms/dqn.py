@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import mse_loss, smooth_l1_loss
 
-from lit_rl.core.epsilon_greedy import EpsilonGreedy
+from lit_rl.core.epsilon_greedy import EpsilonGreedyModule
 from lit_rl.core.steps import Descend, Follow, Loss, UpdateStep
 from lit_rl.data.batches import Transitions
 from lit_rl.envs.actions import DiscreteActions
@@ -19,13 +19,13 @@ from lit_rl.utils import checks
 TD_LOSSES = {"mse": mse_loss, "huber": smooth_l1_loss}
 
 
-class DQN(EpsilonGreedy):
+class DQN(EpsilonGreedyModule):
     """Deep Q-learning, for Discrete actions.
 
     Args:
-        loss: The loss on the TD error. Huber's resists outliers, but so learns too little from rare, large rewards.
+        loss: The loss on the TD error. Huber's resists outliers, and so learns too little from rare, large rewards.
         double: Let the online network pick the next action, and the target network value it.
-        dueling: Learn a state's value and its actions' advantages apart.
+        dueling: Learn a state's value and its actions' advantages separately.
         target_network: Whether targets come from a lagged copy of the network, or from the network itself.
         tau: How far the target network moves at each of its updates. 1 is a hard copy.
         target_update_interval: Environment steps between those updates. By default 1 if `tau` is below 1, and otherwise
@@ -48,8 +48,7 @@ class DQN(EpsilonGreedy):
         **kwargs: Any,
     ) -> None:
         super().__init__(env, max_grad_norm=max_grad_norm, **kwargs)
-        self.penalty = TD_LOSSES[checks.one_of("loss", loss, TD_LOSSES)]
-        self.double_q = double
+        self.penalty, self.double_q = TD_LOSSES[checks.one_of("loss", loss, TD_LOSSES)], double
         self.tau = checks.rate("tau", tau)
         if target_update_interval is None:
             target_update_interval = 1 if self.tau < 1 else min(max(self.total_steps // 200, 1), 2_000)
@@ -58,8 +57,11 @@ class DQN(EpsilonGreedy):
         self.q = Dueling(self.network(1 + self.actions.size)) if dueling else self.network(self.actions.size)
         self.q_target = frozen_copy(self.q) if target_network else None
 
+    def values(self, obs: Observation) -> Tensor:
+        return only_legal(self.q(obs), self.legal(obs))
+
     def act(self, obs: Observation) -> Tensor:
-        return only_legal(self.q(obs), self.legal(obs)).argmax(-1)
+        return self.values(obs).argmax(-1)
 
     def update_steps(self) -> list[UpdateStep]:
         steps: list[UpdateStep] = [Descend("q", self.q, self.q_loss)]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_rl.algorithms.ddpg import DDPG
-from lit_rl.core.epsilon_greedy import EpsilonGreedy
+from lit_rl.core.epsilon_greedy import EpsilonGreedyModule
 from lit_rl.core.steps import Loss
 from lit_rl.data.batches import Transitions
 from lit_rl.envs.make import EnvSpec
@@ -20,7 +20,7 @@ from lit_rl.nn.preprocess import Observation
 log = logging.getLogger("lit_rl")
 
 
-class PDQN(EpsilonGreedy, DDPG):
+class PDQN(EpsilonGreedyModule, DDPG):
     """An actor proposes parameters for every option, and a Q network picks among the options so completed.
 
     Args:
@@ -62,13 +62,13 @@ class PDQN(EpsilonGreedy, DDPG):
         parameters = self.bound(self.actor(obs))
         return torch.cat([only_legal(self.critic(obs, parameters), self.legal(obs)), parameters], dim=-1)
 
-    def q(self, obs: Observation, action: Tensor) -> Tensor:
-        return self.critic.of(obs, action)
+    def values(self, obs: Observation) -> Tensor:
+        return self.act(obs)[:, : self.actions.options]
 
-    def value(self, actor: nn.Module, critic: nn.Module, obs: Observation) -> Tensor:
+    def policy_value(self, actor: nn.Module, critic: nn.Module, obs: Observation) -> Tensor:
         return only_legal(critic(obs, self.bound(actor(obs))), self.legal(obs)).amax(-1)
 
     def actor_loss(self, batch: Transitions) -> Loss:
-        """Every legal option's parameters improve, or one that starts out badly would never be picked."""
+        """Sums over all legal options. Otherwise one whose parameters start out badly would never be picked."""
         q, legal = self.critic(batch.obs, self.bound(self.actor(batch.obs))), self.legal(batch.obs)
         return -(q if legal is None else q * legal).sum(-1).mean()

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from lit_rl.algorithms.a2c import A2C
+from lit_rl.core.diagnostics import ratio_metrics, rollout_metrics
 from lit_rl.core.steps import Loss
 from lit_rl.data.batches import Minibatch, Stretch
 from lit_rl.data.minibatches import MinibatchSampler
 from lit_rl.data.rollouts import OnPolicyDataset
 from lit_rl.envs.make import EnvSpec
-from lit_rl.functional.schedules import linear
 from lit_rl.utils import checks
 from lit_rl.utils.specs import ClassSpec
 
@@ -19,17 +19,16 @@ ADAM = {"class_path": "torch.optim.Adam", "init_args": {"eps": 1e-5}}
 
 
 class PPO(A2C):
-    """Learns from each rollout several times over, but gains nothing by moving far from the policy that played it.
+    """Makes several passes over each rollout, with an objective that keeps the policy near the one that played it.
 
     Args:
-        n_steps: Steps of each environment in a rollout, or `episode`. By default 2,048, or fewer so that the run has
-            ten rollouts.
+        n_steps: Steps of each environment in a rollout, or `episode`. 2,048 by default, up to a tenth of the run.
         batch_size: Steps in each minibatch.
         n_epochs: Passes over each rollout.
-        clip_range: How far an action's probability ratio may stray from 1 and still gain.
+        clip_range: The distance from 1 at which the objective clips an action's probability ratio.
         clip_range_final: The range to which it moves, linearly over the run. By default it stays.
-        clip_range_vf: How far a value may move from the rollout's and still learn. By default there is no limit.
-        target_kl: Leave a rollout once the policy's divergence from the one that played it exceeds 1.5 times this.
+        clip_range_vf: The distance from the rollout's value at which the value loss clips a new one. None by default.
+        target_kl: End a rollout's updates once the approximate KL divergence exceeds 1.5 times this.
         sequence_length: With an LSTM, minibatches are made of runs of so many steps, through which gradients flow.
         normalize_advantage: Give each minibatch's advantages zero mean and unit variance.
     """
@@ -83,8 +82,8 @@ class PPO(A2C):
 
     def follow_schedules(self) -> None:
         super().follow_schedules()
-        final = self.clip_range if self.clip_range_final is None else self.clip_range_final
-        self.clip_now.fill_(linear(self.clip_range, final, self.progress))
+        self.clip_now.fill_(self.scheduled(self.clip_range, self.clip_range_final))
+        self.reporter.losses |= rollout_metrics(self.dataset.epochs.rollout)  # type: ignore[attr-defined]
 
     @torch.no_grad()
     def appraise(self, stretch: Stretch) -> tuple[Tensor, Tensor, Tensor]:
@@ -98,9 +97,9 @@ class PPO(A2C):
         policy = self.net.policy(features, self.legal(batch.obs))
         log_ratio = policy.log_prob(batch.action) - batch.log_prob
         ratio, advantage = log_ratio.exp(), self.normalized(batch.advantage, batch.weight > 0)
-        gain = torch.minimum(ratio * advantage, ratio.clamp(1 - self.clip_now, 1 + self.clip_now) * advantage)
-        change = value - batch.value
+        clipped = ratio.clamp(1 - self.clip_now, 1 + self.clip_now)
+        gain, change = torch.minimum(ratio * advantage, clipped * advantage), value - batch.value
         if self.clip_range_vf is not None:
             change = change.clamp(-self.clip_range_vf, self.clip_range_vf)
-        divergence = ((ratio - 1 - log_ratio).detach() * batch.weight).sum()
-        return self.combine(gain, change - batch.advantage, policy.entropy(), batch.weight) | {"approx_kl": divergence}
+        metrics = ratio_metrics(log_ratio, ratio, clipped, batch.weight)
+        return self.combine(gain, change - batch.advantage, policy.entropy(), batch.weight) | metrics

@@ -59,15 +59,11 @@ class SAC(ReplayModule):
         self.critic = Twins(lambda: self.network(1, extra_inputs=size))
         self.critic_target = frozen_copy(self.critic)
 
-    @property
-    def temperature(self) -> Tensor | float:
-        return self.log_temperature.detach().exp() if self.ent_coef is None else self.ent_coef
-
     def act(self, obs: Observation) -> Tensor:
         return self.actor(obs)[..., : self.actions.size].tanh()
 
     def draw(self, obs: Observation) -> tuple[Tensor, Tensor]:
-        """An action through which gradients flow, and its log-density."""
+        """A reparameterised sample of the policy, and its log-density."""
         mean, log_std = self.actor(obs).chunk(2, dim=-1)
         return squashed_gaussian(mean, log_std.clamp(-20, 2), torch.randn_like(mean))
 
@@ -76,6 +72,9 @@ class SAC(ReplayModule):
 
     def behave(self, obs: Arrays) -> np.ndarray:
         return self.infer(self.sample, obs)
+
+    def values(self, obs: Observation) -> Tensor:
+        return torch.minimum(*self.critic(obs, self.act(obs))).squeeze(-1)
 
     def update_steps(self) -> list[UpdateStep]:
         policy = nn.ParameterList([*self.actor.parameters(), self.log_temperature])
@@ -88,7 +87,8 @@ class SAC(ReplayModule):
     def soft_value(self, critic: nn.Module, obs: Observation) -> tuple[Tensor, Tensor]:
         """The lower critic's value of a drawn action with its entropy bonus, and its log-density. Both are [B]."""
         action, log_prob = self.draw(obs)
-        return torch.minimum(*critic(obs, action)).squeeze(-1) - self.temperature * log_prob, log_prob
+        temperature = self.log_temperature.detach().exp() if self.ent_coef is None else self.ent_coef
+        return torch.minimum(*critic(obs, action)).squeeze(-1) - temperature * log_prob, log_prob
 
     def critic_loss(self, batch: Transitions) -> Loss:
         with torch.no_grad():
@@ -96,7 +96,7 @@ class SAC(ReplayModule):
         return self.td_loss(batch, self.critic(batch.obs, batch.action).squeeze(-1), next_value)
 
     def actor_loss(self, batch: Transitions) -> Loss:
-        """The temperature's loss rides along, since it needs the same draws. Neither has a gradient in the other.
+        """Includes the temperature's loss, which needs the same draws. Neither term affects the other's gradient.
 
         `max_grad_norm` scales both gradients by one factor, which keeps the direction of each.
         """

@@ -6,8 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from lit_rl.algorithms.ddpg import DDPG
-from lit_rl.core.steps import Loss
-from lit_rl.data.batches import Transitions
 from lit_rl.envs.make import EnvSpec
 from lit_rl.nn.networks import Twins
 from lit_rl.nn.preprocess import Observation
@@ -15,7 +13,7 @@ from lit_rl.utils import checks
 
 
 class TD3(DDPG):
-    """DDPG with two critics, targets from the lower one at a blurred action, and an actor that steps half as often.
+    """DDPG with two critics, targets from the lower one at a noisy action, and an actor that steps half as often.
 
     Args:
         target_policy_noise: The sigma of the noise on the target's action, where the bounds are -1 and 1.
@@ -45,5 +43,6 @@ class TD3(DDPG):
         noise = (self.target_policy_noise * torch.randn_like(action)).clamp(-limit, limit)
         return self.critic_target(obs, (action + noise).clamp(-1, 1)).amin(0).squeeze(-1)
 
-    def actor_loss(self, batch: Transitions) -> Loss:
-        return -self.value(self.actor, self.critic[0], batch.obs).mean()
+    def values(self, obs: Observation) -> Tensor:
+        """The actor maximises the first critic alone."""
+        return self.policy_value(self.actor, self.critic[0], obs)

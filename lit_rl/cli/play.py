@@ -1,18 +1,16 @@
 """`lit-rl play`."""
 
-import argparse
 import secrets
 from contextlib import closing
 from typing import Any
 
 import gymnasium as gym
 
-from lit_rl.cli.evaluate import add_limit_option, limit_override, number
+from lit_rl.cli.evaluate import load_run, number, run_parser
 from lit_rl.cli.wordle_helper import suggest
-from lit_rl.core.saving import checkpoint
 from lit_rl.core.trainer.reporting import format_return
 from lit_rl.deploy.playback import Playback, rendering_env
-from lit_rl.deploy.policy import Policy, load_module
+from lit_rl.deploy.policy import Policy
 from lit_rl.envs import hooks
 from lit_rl.graph.processor import limit_threads
 from lit_rl.tasks.wordle.env import WordleEnv
@@ -23,19 +21,17 @@ from lit_rl.utils.seeds import Stream, env_seeds, seed_for
 
 def play(args: list[str]) -> None:
     """Watch a trained policy play, or have it suggest guesses for a live game of Wordle."""
-    parser = argparse.ArgumentParser(prog="lit-rl play", description=play.__doc__)
-    parser.add_argument("run", help="a run folder, for its best checkpoint, or a checkpoint file")
+    parser = run_parser(play, args)
     parser.add_argument("--episodes", type=number, default=3, help="how many to play (default: 3)")
     parser.add_argument("--seed", type=number, help="picks the episodes (default: new ones each time)")
     parser.add_argument("--text", action="store_true", help="print each step, in place of opening a window")
     parser.add_argument("--suggest", action="store_true", help="Wordle: suggest guesses, from colours that you type")
-    add_limit_option(parser)
     options = parser.parse_args(args)
     episodes = checks.count("--episodes", options.episodes)
     chosen = secrets.randbits(32) if options.seed is None else checks.count("--seed", options.seed, minimum=0)
     (seed,) = env_seeds(seed_for(chosen, Stream.TEST_ENVS), 1)
 
-    policy = Policy(load_module(checkpoint.find_policy(options.run), **limit_override(options)))
+    policy = Policy(load_run(options)[1])
     with limit_threads(1):
         if options.suggest:
             with closing(policy.module.make_env()) as env:
@@ -44,7 +40,7 @@ def play(args: list[str]) -> None:
                 return suggest(policy, env.unwrapped.task)
         try:
             with closing(_watched_env(policy, options.text)) as env:
-                hooks.set_evaluation(env, seed, 2**32)  # as one of very many, so that its episodes vary with the seed
+                hooks.set_evaluation(env, seed, 2**32)  # As one copy of very many, its episodes vary with the seed.
                 playback = Playback(policy, env)
                 for episode in range(1, episodes + 1):
                     _show(playback, seed if episode == 1 else None, f"Episode {episode}")
@@ -53,7 +49,7 @@ def play(args: list[str]) -> None:
 
 
 def _watched_env(policy: Policy, text: bool) -> gym.Env:
-    """Pictures come before the environment's own window, because its wrappers may need them."""
+    """`rgb_array` is preferred to `human`, because the environment's wrappers may need the frames."""
     env = rendering_env(policy.module, ["ansi"] if text else ["ansi", "rgb_array", "human"])
     if text or env.render_mode != "rgb_array":
         return env
@@ -68,7 +64,7 @@ def _show(playback: Playback, seed: int | None, title: str) -> None:
             continue
         if env.render_mode == "ansi":
             frame: Any = env.render()
-            print(frame.removeprefix(shown + "\n"))  # of a board that only grows, just the new lines
+            print(frame.removeprefix(shown + "\n"))  # For a board that only grows, print just the new lines.
             shown = frame
         elif not isinstance(env, gym.wrappers.HumanRendering):
             if env.render_mode == "human":  # Older environments draw only when asked.

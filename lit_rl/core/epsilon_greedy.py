@@ -1,4 +1,4 @@
-"""Exploring by a random action now and then."""
+"""The settings of epsilon-greedy exploration, which several algorithms share."""
 
 from typing import Any
 
@@ -8,11 +8,12 @@ from lit_rl.core.replay_module import ReplayModule
 from lit_rl.envs.make import EnvSpec
 from lit_rl.envs.spaces.observations import Arrays
 from lit_rl.functional.schedules import linear
+from lit_rl.nn.exploration import EpsilonGreedy
 from lit_rl.utils import checks
 
 
-class EpsilonGreedy(ReplayModule):
-    """Swaps each action for a random one with a chance that falls over the run.
+class EpsilonGreedyModule(ReplayModule):
+    """An off-policy algorithm that holds an `EpsilonGreedy` part, and lowers its epsilon linearly over the run.
 
     Args:
         exploration_initial_eps: The chance of a random action at the start.
@@ -33,6 +34,7 @@ class EpsilonGreedy(ReplayModule):
         self.exploration_initial_eps = checks.fraction("exploration_initial_eps", exploration_initial_eps)
         self.exploration_final_eps = checks.fraction("exploration_final_eps", exploration_final_eps)
         self.exploration_fraction = checks.fraction("exploration_fraction", exploration_fraction)
+        self.exploration = EpsilonGreedy(self.random_actions)
 
     @property
     def epsilon(self) -> float:
@@ -40,11 +42,7 @@ class EpsilonGreedy(ReplayModule):
         return linear(first, last, self.progress, self.exploration_fraction)
 
     def explore(self, obs: Arrays, memory: np.ndarray) -> np.ndarray:
-        action = super().explore(obs, memory)
-        at_random = (self.rng.random(self.num_envs) < self.epsilon).nonzero()[0]
-        if len(at_random):
-            action[at_random] = self.random_actions(obs, at_random)
-        return action
+        return self.exploration.perturb(super().explore(obs, memory), obs, self.epsilon, self.rng)
 
     def schedule_metrics(self) -> dict[str, float]:
         return super().schedule_metrics() | {"train/epsilon": self.epsilon}

@@ -1,7 +1,7 @@
 """Playing whole episodes without exploration."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -27,8 +27,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("lit_rl")
 
-# A greedy policy can loop for ever. These are the least limits on an episode in an environment that has no time limit,
-# and in one whose own may never apply: a game that goes on after a reset, or a natively vectorised environment.
+# A greedy policy can loop for ever, so episodes are cut, but never before these many steps. The first is for an
+# environment with no time limit. The second is for one whose limit may never apply: a game that goes on after a reset,
+# or a natively vectorised environment.
 EVAL_MAX_STEPS, LAST_RESORT_STEPS = 10_000, 100_000
 
 Act = Callable[[Arrays, np.ndarray], np.ndarray]
@@ -38,7 +39,7 @@ class Evaluation(list[Episode]):
     """The episodes of one evaluation, which are one batch of Lightning's validation or test loop."""
 
     def metrics(self, prefix: str = "") -> dict[str, float]:
-        """With `eval` as the prefix, `eval/return` and the rest. `return_std` is the spread between episodes."""
+        """With `eval` as the prefix, `eval/return` and the rest. `return_std` is the returns' standard deviation."""
         values = means(self) | {"return_std": float(np.std([episode["return"] for episode in self]))}
         return {f"{prefix}/{name}" if prefix else name: value for name, value in values.items()}
 
@@ -72,27 +73,40 @@ class EvaluationDataset(IterableDataset[Evaluation]):
         yield peers.gather(self.evaluator.play(self.episodes, self.seed()) if peers.rank == 0 else Evaluation())[0]
 
 
+def env_settings(settings: Mapping[str, Any], role: str) -> dict[str, Any]:
+    """The `env`, `env_kwargs` and `wrappers` that a module's settings give its "evaluation" or its "test"."""
+    changes, wrappers = settings.get("test_env_kwargs") if role == "test" else None, settings.get("eval_wrappers")
+    changes = settings.get("eval_env_kwargs") if changes is None else changes
+    return {
+        "env": settings.get("eval_env") or settings["env"],
+        "env_kwargs": {**(settings["env_kwargs"] or {}), **changes} if changes else settings["env_kwargs"],
+        "wrappers": settings["wrappers"] if wrappers is None else wrappers,
+    }
+
+
 class Evaluator(Environments):
     """Plays episodes on environments of its own, which stay open until `close`.
 
     Args:
-        role: What messages call the environment.
-        factory: Makes the environment, if it is not the one that the module trains on.
+        role: "evaluation" or "test".
+        settings: The module's settings that choose its environments.
 
     Attributes:
         playing: Whether an evaluation is under way.
         on_start: Called as one starts.
     """
 
-    def __init__(self, module: "RLModule", role: str, factory: EnvFactory | None = None) -> None:
+    def __init__(self, module: "RLModule", role: str, settings: Mapping[str, Any]) -> None:
         super().__init__()
-        self.module, self.role, self._factory = module, role, factory
-        self.playing = self._said_cut = False
+        self.module, self.role, own = module, role, env_settings(settings, role)
+        as_in_training = all(value is settings[name] for name, value in own.items())
+        self._factory = None if as_in_training else EnvFactory(**own)
+        self.playing = self._warned_of_cut = False
         self.on_start: Callable[[], None] | None = None
 
     @cached_property
     def factory(self) -> EnvFactory:
-        """It is first examined here, so that data for testing need not be at hand in training."""
+        """The environment is first opened here, so that training does not need the test data."""
         module, factory = self.module, self._factory
         if factory is None:
             return module.make_env
@@ -106,7 +120,7 @@ class Evaluator(Environments):
 
     @property
     def limit(self) -> int | None:
-        """Where an episode is cut, unless that is left to the environment."""
+        """The step at which an episode is cut, or None if the environment's own time limit applies."""
         return self.module.eval_max_steps or (None if self.factory.time_limited else self._at_least(EVAL_MAX_STEPS))
 
     @property
@@ -124,7 +138,7 @@ class Evaluator(Environments):
             self._open(min(self.module.eval_num_envs, episodes)).reset(seed)
 
     def play(self, episodes: int, seed: np.random.SeedSequence, act: Act | None = None) -> Evaluation:
-        """`act` takes the place of the module's `greedy`."""
+        """Play that many episodes with `act`, which is the module's `greedy` by default."""
         self.playing = True
         try:
             if self.on_start is not None:
@@ -135,8 +149,8 @@ class Evaluator(Environments):
         finally:
             self.playing = False
         cut = [agent_steps(episode) for episode in played if WAS_CUT in episode]
-        if cut and not self._said_cut:
-            self._said_cut = True
+        if cut and not self._warned_of_cut:
+            self._warned_of_cut = True
             log.warning("Evaluation cut an episode after %d steps. eval_max_steps sets that limit.", cut[0])
         return played
 
@@ -147,7 +161,7 @@ class Evaluator(Environments):
         tracker, training = self._open(min(self.module.eval_num_envs, episodes)).tracker, self.module.envs.collector
         known = tracker.infers_lives = tracker.infers_lives or (training is not None and training.tracker.infers_lives)
         played = self._play_shares(episodes, seed, act)
-        if tracker.infers_lives and not known:  # It has counted lost lives as episodes.
+        if tracker.infers_lives and not known:  # The first attempt counted lost lives as episodes.
             played = self._play_shares(episodes, seed, act)
         return played
 
@@ -155,16 +169,16 @@ class Evaluator(Environments):
         """Each environment plays a fixed share. Taking the first episodes to end would favour short ones."""
         seed_globals(global_seed(seed))
         count = self._opened().num_envs
-        owed = [len(range(env, episodes, count)) for env in range(count)]
+        remaining = [len(range(env, episodes, count)) for env in range(count)]
         played = Evaluation()
-        while any(owed):
+        while any(remaining):
             self._start_games(seed)
-            played += self._play_round(owed, act)
+            played += self._play_round(remaining, act)
             seed = np.random.SeedSequence(seed.generate_state(4))
         return played
 
     def _start_games(self, seed: np.random.SeedSequence) -> None:
-        """A life-loss wrapper may not let a reset end the game under way, and then only new environments will do."""
+        """Reset the environments. If a life-loss wrapper kept a game going through that, open new ones."""
         (old := self._opened()).reset(seed)
         if old.mid_game:
             self.close()
@@ -172,30 +186,30 @@ class Evaluator(Environments):
             new.tracker = old.tracker
             new.reset(seed)
 
-    def _play_round(self, owed: list[int], act: Act) -> list[Episode]:
-        """Pays off `owed`, apart from the shares of environments in which a game was cut but has not ended."""
+    def _play_round(self, remaining: list[int], act: Act) -> list[Episode]:
+        """Play each environment's remaining episodes. One whose game was cut but not reset waits for the next round."""
         collector = self._opened()
         tracker = collector.tracker
-        playing = {env for env, count in enumerate(owed) if count}
+        playing = {env for env, count in enumerate(remaining) if count}
         played: list[Episode] = []
-        members, last_resort = self._set_limits(), self.last_resort_limit
+        limited, last_resort = self._set_limits(), self.last_resort_limit
         while playing:
             step = collector.step(act(collector.obs, collector.memory))
             finished = dict(zip(step.finished, step.episodes, strict=True))
-            if not members and collector.steps >= last_resort:
+            if not limited and collector.steps >= last_resort:
                 finished |= self._cut(last_resort)
             for env, episode in finished.items():
                 if env in playing:
-                    owed[env] -= 1
+                    remaining[env] -= 1
                     played.append(episode)
-                    if not owed[env] or (WAS_CUT in episode and (tracker.has_lives or not members)):
+                    if not remaining[env] or (WAS_CUT in episode and (tracker.has_lives or not limited)):
                         playing.remove(env)
             if tracker.has_lives and len(step.ended):
                 self._set_limits()
         return played
 
     def _set_limits(self) -> bool:
-        """Tell each environment how many steps its game has left. False for a vector that has no single members."""
+        """Tell each environment how many steps its game has left. Returns False for a natively vectorised one."""
         envs, tracker = self._opened().envs, self._opened().tracker
         if not isinstance(envs, SyncVectorEnv | AsyncVectorEnv):
             return False

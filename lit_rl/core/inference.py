@@ -1,4 +1,4 @@
-"""Running a network on the collector's arrays."""
+"""Running a module's networks on NumPy arrays, as traced graphs where possible."""
 
 import inspect
 import threading
@@ -18,18 +18,31 @@ from lit_rl.graph.module_graph import ModuleGraph
 
 
 def to_device(tensor: Tensor, module: LightningModule) -> Tensor:
-    """Floats are cast on the way, since not every device has float64."""
+    """Floats are also cast to the module's dtype, since not every device supports float64."""
     dtype = cast(torch.dtype, module.dtype) if tensor.is_floating_point() else None
     return tensor.to(module.device, dtype, non_blocking=module.device.type == "cuda")
 
 
-class Inference:
-    """`function(preprocessed observation)` from arrays to an array, without gradients.
+@contextmanager
+def evaluation_mode(module: torch.nn.Module) -> Iterator[None]:
+    """Unlike `eval()` followed by `train()`, this gives each submodule its own mode back."""
+    training = [vars(part) for part in module.modules() if part.training]  # A module's `__setattr__` is slow.
+    try:
+        for attributes in training:
+            attributes["training"] = False
+        yield
+    finally:
+        for attributes in training:
+            attributes["training"] = True
 
-    With a memory, the function takes that too and also returns the new one, which then replaces the old in place.
+
+class Inference:
+    """Preprocesses raw observations, calls `function` on them without gradients, and returns an array.
+
+    Given a memory, the function also takes that and returns the new one, which overwrites the old in place.
 
     Args:
-        cache: The module's, without which the function runs eagerly.
+        cache: The module's cache. Without one, the function runs eagerly.
     """
 
     def __init__(self, module: Any, function: Callable[..., Any], cache: "InferenceCache | None" = None) -> None:
@@ -37,7 +50,7 @@ class Inference:
         self.device_type = module.device.type
         self.graph: ModuleGraph | None = None
         self._traces_left = 1 + RETRACES if cache else 0
-        self._checked_in: object = None
+        self._checked_for: object = None  # the cache's `promise` when the graph was last checked
         self._renew()
 
     def _renew(self) -> None:
@@ -65,11 +78,11 @@ class Inference:
         return results[0]
 
     def _replay(self, inputs: Arrays) -> list[Any] | None:
-        """The graph's results, unless the function has to run eagerly."""
+        """The graph's results, or None if the function has to run eagerly."""
         assert self._cache is not None
         with self._cache.lock:
-            if (stretch := self._cache.stretch) is None or stretch is not self._checked_in:
-                self._checked_in = stretch
+            if (promise := self._cache.promise) is None or promise is not self._checked_for:
+                self._checked_for = promise
                 if self.graph is not None and not self.graph.is_current():
                     self._renew()
             if (graph := self.graph) is not None:
@@ -88,17 +101,18 @@ def _on_arrays(function: Callable[..., list[Tensor]], inputs: Arrays) -> list[np
 class InferenceCache:
     """One `Inference` for each of a module's networks and methods that it has run.
 
-    Any other function runs eagerly and is not kept: it may be new at each call, and may read anything.
+    Any other function runs eagerly and is not cached, because it may be new at each call and may read anything.
 
     Attributes:
         lock: Held by whichever graph runs, since tracing swaps the module's weights for copies.
-        stretch: Identifies the `unchanging` block that is running, if one is.
+        promise: A token that stays the same object while no user's code can change the module, and is otherwise None.
+            A graph is checked against the module once for each token, or at each call if there is none.
     """
 
     def __init__(self) -> None:
         self._known: dict[tuple[Callable[..., Any], bool], Inference] = {}  # by function and training mode
         self.lock = threading.RLock()
-        self.stretch: object = None
+        self.promise: object = None
 
     def get(self, module: Any, function: Callable[..., Any]) -> Inference:
         key = function, module.training
@@ -112,11 +126,11 @@ class InferenceCache:
     @contextmanager
     def unchanging(self, sure: bool = True) -> Iterator[None]:
         """A block in which no user's code changes the module, so each graph is checked only once."""
-        self.stretch = object() if sure else None
+        self.promise = object() if sure else None
         try:
             yield
         finally:
-            self.stretch = None
+            self.promise = None
 
     def clear(self) -> None:
         self._known.clear()

@@ -5,6 +5,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
+from itertools import pairwise
 from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
@@ -17,8 +18,9 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from lit_rl.core import settings
+from lit_rl.core.batch_input import from_loader, read_batch
 from lit_rl.core.evaluation import Evaluation, EvaluationDataset, Evaluator
-from lit_rl.core.inference import InferenceCache, to_device
+from lit_rl.core.inference import Inference, InferenceCache, evaluation_mode, to_device
 from lit_rl.core.peers import Peers
 from lit_rl.core.saving import checkpoint, compatibility, private_config, state
 from lit_rl.core.steps import Descend, UpdateStep
@@ -40,8 +42,9 @@ from lit_rl.envs import probe
 from lit_rl.envs.actions import Actions
 from lit_rl.envs.make import EnvFactory, EnvSpec
 from lit_rl.envs.spaces.action_kinds import actions_for
+from lit_rl.envs.spaces.nesting import nest, part_at, walk
 from lit_rl.envs.spaces.observations import Arrays, FrameStack
-from lit_rl.envs.spaces.sizes import require_room
+from lit_rl.envs.spaces.sizes import BYTES_PER_WEIGHT, require_room
 from lit_rl.envs.vector.make import make_vector
 from lit_rl.envs.vector.restorable import RestorableSubEnv
 from lit_rl.envs.vector.sub_env import SubEnv
@@ -49,12 +52,13 @@ from lit_rl.envs.vector.worker import Blank
 from lit_rl.functional.schedules import LR_SCHEDULES
 from lit_rl.functional.weights import clip_gradients
 from lit_rl.nn.encoders import NAMED, make_encoder
-from lit_rl.nn.networks import ACTIVATIONS, Network, Trunk
-from lit_rl.nn.noise import GaussianNoise
+from lit_rl.nn.exploration import GaussianNoise
+from lit_rl.nn.networks import ACTIVATIONS, Network, Trunk, mlp
 from lit_rl.nn.normalizers import RewardNormalizer
 from lit_rl.nn.preprocess import Observation, Preprocessor
 from lit_rl.utils import checks
 from lit_rl.utils.errors import ConfigError
+from lit_rl.utils.memory import memory_limit
 from lit_rl.utils.redaction import reveal
 from lit_rl.utils.seeds import Stream, seed_for
 from lit_rl.utils.specs import ClassSpec, resolve
@@ -64,6 +68,7 @@ class RLModule(TrainerModule):
     """A reinforcement-learning algorithm.
 
     A subclass builds its networks with `network`, and fills in `act`, `explore`, `update_steps` and `make_dataset`.
+    It may add `sample`, `probabilities` and `values`, with the signature of `act`, which `Policy` then offers.
 
     Args:
         env: A Gymnasium id, `module:Id` or `module:EnvClass`. From Python, also a function that returns an environment.
@@ -76,7 +81,7 @@ class RLModule(TrainerModule):
         num_envs: How many environments to step together.
         subprocesses: Run each copy of the environment in a process of its own, which pays for slow ones.
         frame_stack: How many of the latest observations the networks see.
-        observe_action: Let them see the last action too, which a memory cannot infer where it was drawn at random.
+        observe_action: Let them see the last action too, which a recurrent policy cannot infer if it was random.
         total_steps: Environment steps to train for, over all environments.
         stop_at_return: Stop once the last 100 training episodes average this return.
         gamma: The discount for each step.
@@ -192,23 +197,16 @@ class RLModule(TrainerModule):
         require_room("observation", self.observation_space, first_layer * self.frames.size)
         self.saved_env_kwargs = found.saved_kwargs
         if self.saved_env_kwargs:
-            self._set_hparams({"env_kwargs": (env_kwargs or {}) | self.saved_env_kwargs})
+            self.store_setting("env_kwargs", env_kwargs := (env_kwargs or {}) | self.saved_env_kwargs)
         if observe_action:
             self.layout.add_last_action(self.actions.choices, self.actions.continuous)
         self.preprocess = Preprocessor(self.layout, self.frames.size, normalize_observations)
         self.reward_normalizer = RewardNormalizer(self.num_envs, self.gamma) if normalize_rewards else None
 
-        def other_env(changes: dict[str, Any] | None) -> EnvFactory | None:
-            if eval_env is None and eval_wrappers is None and not changes:
-                return None
-            kwargs = (env_kwargs or {}) | self.saved_env_kwargs | (changes or {})
-            return EnvFactory(eval_env or env, kwargs, wrappers if eval_wrappers is None else eval_wrappers)
-
+        named = {"env": env, "env_kwargs": env_kwargs, "wrappers": wrappers, "test_env_kwargs": test_env_kwargs}
+        named |= {"eval_env": eval_env, "eval_env_kwargs": eval_env_kwargs, "eval_wrappers": eval_wrappers}
         self.envs = TrainingEnvironments(self.num_envs)
-        self.eval_envs = Evaluator(self, "evaluation", other_env(eval_env_kwargs))
-        self.test_envs = Evaluator(
-            self, "test", other_env(eval_env_kwargs if test_env_kwargs is None else test_env_kwargs)
-        )
+        self.eval_envs, self.test_envs = Evaluator(self, "evaluation", named), Evaluator(self, "test", named)
         self.run_seed = self.eval_seed = int(torch.randint(2**62, ()))  # so that `seed_everything` fixes the whole run
         self.rng = np.random.default_rng(seed_for(self.run_seed, Stream.AGENT))
         self.reporter, self.inference, self.changes = Reporter(), InferenceCache(), settings.Changes(self)
@@ -218,11 +216,11 @@ class RLModule(TrainerModule):
 
     @abstractmethod
     def act(self, obs: Observation, *args: Any, **kwargs: Any) -> Any:
-        """The best action for each preprocessed observation, without exploration."""
+        """The greedy action, from preprocessed tensors to a tensor. `greedy` is the same for raw arrays."""
 
     @abstractmethod
     def explore(self, obs: Arrays, memory: np.ndarray) -> np.ndarray:
-        """The action to take in each training environment."""
+        """The action to take in each training environment, with all exploration, from raw arrays to an array."""
 
     @abstractmethod
     def update_steps(self) -> Sequence[UpdateStep]:
@@ -239,7 +237,7 @@ class RLModule(TrainerModule):
         """Called for each training episode that this process finishes. Callbacks may have this hook too."""
 
     def follow_schedules(self) -> None:
-        """Called before updates, to bring the buffers that losses read up to date with `progress`."""
+        """Called before the updates that follow new environment steps, to set scheduled buffers from `progress`."""
 
     def schedule_metrics(self) -> dict[str, float]:
         """Scheduled values to log, such as epsilon."""
@@ -247,11 +245,18 @@ class RLModule(TrainerModule):
 
     # What an algorithm builds on
 
+    def make_body(self, inputs: int) -> tuple[torch.nn.Module, int]:
+        """The layers between the encoder and the head of each network, and their number of outputs."""
+        sizes = [inputs, *self.hidden_sizes]
+        _require_memory(f"hidden_sizes {sizes[1:]}", BYTES_PER_WEIGHT * sum(map(math.prod, pairwise(sizes))))
+        return mlp(inputs, self.hidden_sizes, self.activation), sizes[-1]
+
     def trunk(self, extra_inputs: int = 0) -> Trunk:
-        """A new encoder and hidden layers over this environment's observations, shaped by the settings."""
-        return Trunk(make_encoder(self.preprocess, self.encoder), self.hidden_sizes, self.activation, extra_inputs)
+        """A new encoder and body for this environment's observations."""
+        return Trunk(make_encoder(self.preprocess, self.encoder), self.make_body, extra_inputs)
 
     def network(self, outputs: int, extra_inputs: int = 0) -> Network:
+        """A new trunk with a linear output layer."""
         return Network(self.trunk(extra_inputs), outputs)
 
     def legal(self, obs: Observation) -> Tensor | None:
@@ -259,12 +264,20 @@ class RLModule(TrainerModule):
         return obs[-1] if self.layout.mask_size else None
 
     def infer(self, method: Callable[..., Any], obs: Arrays, memory: np.ndarray | None = None) -> np.ndarray:
-        """Run a method such as `act` on raw observations. It advances `memory` in place."""
+        """Run any tensor method, such as `act` or `sample`, on raw arrays. It updates `memory` in place."""
         inference = self.inference.get(self, method)
         return inference(obs, memory if self.has_memory else None)
 
     def greedy(self, obs: Arrays, memory: np.ndarray | None = None) -> np.ndarray:
+        """`act` on raw arrays. Evaluation and `Policy` call this."""
         return self.infer(self.act, obs, memory)
+
+    def infer_once(self, method: Callable[..., Any], obs: Arrays, memory: np.ndarray | None = None) -> np.ndarray:
+        """Like `infer`, but in evaluation mode and without tracing a graph, which only pays for a repeated shape."""
+        if memory is None and self.has_memory:
+            memory = np.zeros((len(obs[0]), self.memory_size), np.float32)
+        with evaluation_mode(self):
+            return Inference(self, method)(obs, memory if self.has_memory else None)
 
     def place(self, batch: B) -> B:
         """A batch on the module's device, with all its floats in the module's precision."""
@@ -278,11 +291,14 @@ class RLModule(TrainerModule):
     def clip(self, gradients: Sequence[Tensor]) -> list[Tensor]:
         return clip_gradients(gradients, self.max_grad_norm, self.max_grad_value)
 
-    # Where the run stands
+    # The state of the run
 
     @cached_property
     def dataset(self) -> ExperienceDataset:
-        return self.make_dataset()
+        dataset = self.make_dataset()
+        activations = dataset.batch_size * sum(self.hidden_sizes)  # Each needs a float32 and its gradient.
+        _require_memory(f"A batch of {dataset.batch_size:,} with hidden_sizes {[*self.hidden_sizes]}", 8 * activations)
+        return dataset
 
     @cached_property
     def peers(self) -> Peers:
@@ -325,9 +341,9 @@ class RLModule(TrainerModule):
     def new_collector(
         self, num_envs: int, factory: EnvFactory | None = None, evaluation: bool = False, max_steps: int | None = None
     ) -> Collector:
-        enrol = partial(SubEnv if evaluation else RestorableSubEnv, layout=self.layout, actions=self.actions)
+        wrap = partial(SubEnv if evaluation else RestorableSubEnv, layout=self.layout, actions=self.actions)
         blank = Blank(self.observation_space, self.action_space)
-        envs = make_vector(factory or self.make_env, blank, num_envs, enrol, self.subprocesses, evaluation, max_steps)
+        envs = make_vector(factory or self.make_env, blank, num_envs, wrap, self.subprocesses, evaluation, max_steps)
         restorer = Restorer(envs) if evaluation else restorer_for(envs)
         return Collector(envs, self.layout, self.actions, self.frames, self.gamma, self.memory_size, restorer)
 
@@ -338,7 +354,7 @@ class RLModule(TrainerModule):
         return seed_for(self.eval_seed, Stream.EVALUATION_ENVS)
 
     def observe(self, step: Step | None) -> None:
-        """`step` is None where only other ranks took one."""
+        """Update statistics after a step of the environments. `step` is None if only other ranks took one."""
         if step is None:
             self.peers.skip_step()
         else:
@@ -362,7 +378,7 @@ class RLModule(TrainerModule):
             self.clock.reached_goal, self.clock.stop_at = True, self.env_steps
 
     def take_up_settings(self) -> None:
-        """Bring whatever was derived from the settings up to date with them."""
+        """Recompute whatever is derived from the settings, after one has changed."""
         if self.reward_normalizer is not None:
             self.reward_normalizer.gamma = self.gamma
         self.dataset.take_up_settings()
@@ -370,7 +386,7 @@ class RLModule(TrainerModule):
             self._stage.take_up_settings()
 
     def load_initial_weights(self) -> None:
-        """Those of `init_from`, unless the run has begun."""
+        """Load the weights of `init_from`, unless the run has begun."""
         if self.init_from is not None and not self.env_steps:
             saved = checkpoint.read(checkpoint.find_policy(reveal(self.init_from)))
             compatibility.require_compatible(self, saved, initial=True)
@@ -384,6 +400,18 @@ class RLModule(TrainerModule):
         return self.eval_envs.play(self.eval_episodes, self.evaluation_seed(), twin.eval().greedy).metrics()["return"]
 
     # What Lightning calls. Its other hooks are free for a subclass, which need not call `super()`.
+
+    def forward(self, observations: Any, action_masks: Any = None) -> Any:
+        """The greedy actions for a batch of raw observations, as CPU tensors that are nested as the action space is."""
+        obs, space = read_batch(self, observations, action_masks), self.action_space
+        actions = self.actions.to_env(self.infer_once(self.act, obs))
+        return nest(space, [torch.from_numpy(part_at(actions, path)) for path, _ in walk(space)])
+
+    def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Any:
+        """A batch holds observations, or pairs of an observation and its action mask if the policy needs masks."""
+        paired = self.layout.mask_size and isinstance(batch, list | tuple) and len(batch) == 2
+        observations, masks = batch if paired else (batch, None)
+        return self(from_loader(observations, self.observation_space), from_loader(masks))
 
     def configure_optimizers(self) -> list[Optimizer]:
         return [
@@ -422,7 +450,7 @@ class RLModule(TrainerModule):
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
-        """Lightning's, with a check for damage and the doubtful settings that only the run folder keeps."""
+        """Also checks the file for damage, and restores the possibly secret settings that only its run folder keeps."""
         if isinstance(checkpoint_path, str | PathLike) and (file := Path(checkpoint_path)).is_file():
             kwargs = private_config.withheld(file) | kwargs
         return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
@@ -447,6 +475,11 @@ class RLModule(TrainerModule):
         super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy that a callback makes as a fit starts, such as for weight averaging, gets no second replay."""
+        """A copy that a callback makes as a fit starts, such as for weight averaging, gets no replay buffer."""
         left_out = {"_stage", "peers", *["dataset"] * (self._stage is not None and not self.env_steps)}
         return {name: value for name, value in super().__getstate__().items() if name not in left_out}
+
+
+def _require_memory(what: str, size: int) -> None:
+    if size > (limit := memory_limit()):
+        raise ConfigError(f"{what} needs {size / 1e9:,.1f} GB, but there are {limit / 1e9:,.1f} GB. Make it smaller.")

@@ -26,13 +26,13 @@ class PortablePolicy(nn.Module):
     gives each leaf of the action in the environment's units, and the next state. A row of zeros starts an episode.
     """
 
-    def __init__(self, agent: RLModule) -> None:
+    def __init__(self, module: RLModule) -> None:
         super().__init__()
-        self.agent, self.layout, self.decoder = agent, agent.layout, CompoundActions(agent.action_space)
-        self.earlier = agent.frames.size - 1
+        self.module, self.layout, self.decoder = module, module.layout, CompoundActions(module.action_space)
+        self.earlier = module.frames.size - 1
         sizes = [math.prod(leaf.shape or ()) for leaf in self.layout.leaves]
         # The memory, whether a frame has been seen, each leaf's earlier frames, and the last action.
-        self.widths = [agent.memory_size, int(self.earlier > 0), *(self.earlier * size for size in sizes)]
+        self.widths = [module.memory_size, int(self.earlier > 0), *(self.earlier * size for size in sizes)]
         self.widths += sizes[len(self.layout.parts) :]
         self.stateful = sum(self.widths) > 0
 
@@ -49,7 +49,7 @@ class PortablePolicy(nn.Module):
         return [_name("action", path) for path, _ in walk(self.decoder.space)] + ["next_state"] * self.stateful
 
     def forward(self, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
-        agent, given, leaves = self.agent, len(self.layout.parts), len(self.layout.leaves)
+        module, given, leaves = self.module, len(self.layout.parts), len(self.layout.leaves)
         state = inputs[-1] if self.stateful else torch.zeros(inputs[0].shape[0], 1)[:, :0]
         memory, started, *kept = state.split(self.widths, dim=1)
         obs, masks = [*inputs[:given], *kept[leaves:]], inputs[given : given + bool(self.layout.mask_size)]
@@ -58,11 +58,11 @@ class PortablePolicy(nn.Module):
             obs = [_stack(frame, before, started, self.earlier) for frame, before in zip(obs, kept, strict=False)]
             masks = tuple(mask[:, None] for mask in masks)
             remembered = [torch.ones_like(started), *(stack[:, 1:].flatten(1).float() for stack in obs)]
-        seen = agent.preprocess((*obs, *masks), torch.float32)
-        action, memory = agent.act(seen, memory) if agent.has_memory else (agent.act(seen), memory)
+        seen = module.preprocess((*obs, *masks), torch.float32)
+        action, memory = module.act(seen, memory) if module.has_memory else (module.act(seen), memory)
 
-        if isinstance(agent.actions, HybridActions):
-            scores, numbers = action[:, : agent.actions.options], action[:, agent.actions.options :]
+        if isinstance(module.actions, HybridActions):
+            scores, numbers = action[:, : module.actions.options], action[:, module.actions.options :]
             action = torch.cat([scores.argmax(1, keepdim=True).float(), numbers], dim=1)
         action, choices = action.reshape(action.shape[0], -1).float(), len(self.decoder.choices)
         if self.layout.sees_action:
@@ -92,10 +92,10 @@ def _name(root: str, path: tuple[Any, ...]) -> str:
 
 
 class TracedPolicy:
-    """A policy traced once, to write in either format. The agent becomes float32, and loses unused weights."""
+    """A policy traced once, to write in either format. The module becomes float32, and loses unused weights."""
 
-    def __init__(self, agent: RLModule) -> None:
-        policy = PortablePolicy(agent.float()).eval().requires_grad_(False)
+    def __init__(self, module: RLModule) -> None:
+        policy = PortablePolicy(module.float()).eval().requires_grad_(False)
         self.examples, self.output_names = policy.examples(), policy.output_names()
         self._shapes = (({0: torch.export.Dim("batch")},) * len(self.examples),)
         inputs = tuple(self.examples.values())

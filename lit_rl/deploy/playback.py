@@ -21,9 +21,9 @@ from lit_rl.utils.files import replacing
 from lit_rl.utils.seeds import env_seeds, global_seed, globals_kept, seed_globals
 
 
-def rendering_env(agent: RLModule, modes: Sequence[str]) -> gym.Env:
-    """The agent's environment in the first of those render modes that it offers, if any."""
-    factory = agent.eval_envs.factory
+def rendering_env(module: RLModule, modes: Sequence[str]) -> gym.Env:
+    """The module's environment in the first of those render modes that it offers, if any."""
+    factory = module.eval_envs.factory
     return factory(next((mode for mode in modes if mode in factory.render_modes), None))
 
 
@@ -72,10 +72,10 @@ class Playback:
         return bool(self._scorekeeper.after_reset())
 
 
-def filming_env(agent: RLModule) -> gym.Env:
+def filming_env(module: RLModule) -> gym.Env:
     """Refuses now what could not be filmed."""
     import_extra("av", "video")
-    env = rendering_env(agent, ["rgb_array"])
+    env = rendering_env(module, ["rgb_array"])
     if env.render_mode != "rgb_array":
         env.close()
         raise ConfigError('A video needs an environment with "rgb_array" among its metadata["render_modes"].')

@@ -1,72 +1,140 @@
 """A trained policy, for use outside training."""
 
+from collections.abc import Callable
 from functools import partial
 from inspect import signature
+from itertools import count
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from gymnasium.spaces import Box
+from torch import nn
 
+from lit_rl.core.batch_input import read_batch, read_masks
+from lit_rl.core.evaluation import env_settings
+from lit_rl.core.inference import evaluation_mode
 from lit_rl.core.module import RLModule
 from lit_rl.core.saving import checkpoint, private_config
-from lit_rl.envs.spaces.masks import leaves_a_choice, read_mask
 from lit_rl.envs.spaces.observations import Arrays, all_finite
 from lit_rl.envs.spaces.saved import SpacesOnly
+from lit_rl.functional.values import ILLEGAL
+from lit_rl.graph.traceable import is_ours
+from lit_rl.nn.networks import ACTIVATIONS
 from lit_rl.utils.errors import ConfigError
 from lit_rl.utils.redaction import reveal
-from lit_rl.utils.seeds import globals_kept
+from lit_rl.utils.seeds import globals_kept, seed_globals
 from lit_rl.utils.specs import import_class
+
+# torch's layers that act the same in training mode. lit_rl's own modules do too.
+_MODELESS = (nn.Linear, nn.Conv2d, nn.LSTMCell, nn.Sequential, nn.ModuleList, nn.ModuleDict, *ACTIVATIONS.values())
+_NO_OTHER_ENVS = dict.fromkeys(("eval_env", "eval_env_kwargs", "eval_wrappers", "test_env_kwargs"))
+_policies_made = count()
 
 
 class Policy:
-    """Takes one raw observation and gives a member of the environment's action space, without exploration."""
+    """Takes raw observations and gives members of the environment's action space.
+
+    It acts with the model's present weights, and changes nothing in the model or in the global random generators.
+    """
 
     def __init__(self, module: RLModule) -> None:
-        self.module = module
+        if not isinstance(module, RLModule):
+            raise ConfigError(f"Policy takes a model, not a {type(module).__name__}. For a saved run, use load_policy.")
+        self._module = module
         self.observation_space, self.action_space = module.observation_space, module.action_space
         self.takes_mask = bool(module.layout.mask_size)
-        self._obs: Arrays | None = None
-        self._memory = np.zeros((1, module.memory_size), np.float32)
+        self._mode_matters = not all(is_ours(kind) or kind in _MODELESS for kind in map(type, module.modules()))
+        space = self.observation_space
+        self._box_form = (space.shape, space.dtype) if isinstance(space, Box) else None
+        self._rng = np.random.default_rng([torch.initial_seed(), next(_policies_made)])
         self.reset()
 
-    def reset(self) -> None:
-        """Forget earlier observations. Call it when an episode starts."""
-        self._obs, self._memory[:] = None, 0.0
-        self._last_action = self.module.layout.no_action(1)
+    @property
+    def module(self) -> RLModule:
+        self._module.inference.promise = None  # The caller may change it, so each call must check its graphs again.
+        return self._module
 
-    def __call__(self, observation: Any, action_mask: Any = None) -> Any:
-        """`action_mask` is that of the observation's `info`, and is needed if the environment gave one in training."""
-        module = self.module
-        frames = (*self._split(observation), *self._last_action, *self._legal(action_mask))
-        self._obs = module.frames.start(frames) if self._obs is None else module.frames.push(self._obs, frames)
-        action = module.greedy(self._obs, self._memory)
+    def reset(self, seed: int | None = None) -> None:
+        """Forget earlier observations. Call it when an episode starts. `seed` seeds the policy's random draws."""
+        self._obs: Arrays | None = None
+        self._memory = np.zeros((1, self._module.memory_size), np.float32)
+        self._last_action = self._module.layout.no_action(1)
+        if seed is not None:
+            self._rng = np.random.default_rng(seed)
+
+    def __call__(self, observation: Any, action_mask: Any = None, *, deterministic: bool = True) -> Any:
+        """The action for an episode's next observation: the greedy one, or else a random draw from the policy.
+
+        `action_mask` is that of the observation's `info`, and is needed if the environment gave one in training.
+        """
+        module, obs = self._module, self._read(observation, action_mask)
+        if not deterministic:
+            with evaluation_mode(module):
+                action = self._sample(module.infer, obs, self._memory)
+        elif self._mode_matters and module.training:
+            with evaluation_mode(module):
+                action = module.greedy(obs, self._memory)
+        else:
+            action = module.greedy(obs, self._memory)
+        self._obs = obs
         if self._last_action:
             self._last_action = module.actions.as_seen(action)
         return module.actions.to_member(action)
 
-    def _split(self, observation: Any) -> Arrays:
-        layout = self.module.layout
-        try:
-            leaves = tuple([leaf[None] for leaf in layout.split(layout.conform(observation))])
-        except ConfigError as error:
-            raise ConfigError(f"The policy takes one finite observation. {error}") from None
-        if not all(map(all_finite, leaves)):
-            raise ConfigError("The policy takes one finite observation, but this one holds a NaN or an infinity.")
-        return leaves
+    def batch(self, observations: Any, action_masks: Any = None, *, deterministic: bool = True) -> Any:
+        """The actions for a batch of independent observations, as NumPy arrays nested as the action space is."""
+        module, obs = self._module, read_batch(self._module, observations, action_masks)
+        action = module.infer_once(module.act, obs) if deterministic else self._sample(module.infer_once, obs, None)
+        return module.actions.to_env(action)
 
-    def _legal(self, mask: Any) -> Arrays:
-        if not self.takes_mask:
-            if mask is not None and self.module.actions.choices:
-                raise ConfigError("This policy was trained without action masks, so it cannot take one.")
-            return ()
-        if mask is None:  # What the networks say of illegal actions has never been trained.
-            raise ConfigError('This policy was trained with action masks. Call policy(obs, info["action_mask"]).')
-        legal = read_mask(mask, self.module.actions)[None]
-        if not leaves_a_choice(legal, self.module.actions)[0]:
-            raise ConfigError("The action_mask allows no action.")
-        return (legal,)
+    def probabilities(self, observation: Any, action_mask: Any = None) -> np.ndarray:
+        """The probability of each discrete option, if this were the next observation. The episode does not advance."""
+        if not self._module.actions.choices:
+            raise ConfigError("Continuous actions have no probabilities. Sample them with deterministic=False.")
+        method = self._method("probabilities", "action probabilities")
+        return self._module.infer_once(method, self._read(observation, action_mask), self._memory.copy())[0]
+
+    def values(self, observation: Any, action_mask: Any = None) -> Any:
+        """The state's value, or each action's, if this were the next observation. The episode does not advance.
+
+        Values are in the units of the environment's rewards. That of an illegal action is minus infinity.
+        """
+        module, method = self._module, self._method("values", "value estimates")
+        values = module.infer_once(method, self._read(observation, action_mask), self._memory.copy())[0]
+        scale = 1.0 if module.reward_normalizer is None else module.reward_normalizer.std
+        return np.where(values <= ILLEGAL / 2, -np.inf, values) * scale
+
+    def _method(self, name: str, result: str) -> Callable[..., Any]:
+        if not callable(method := getattr(self._module, name, None)):
+            raise ConfigError(f"{type(self._module).__name__} gives no {result}: it has no `{name}` method.")
+        return method
+
+    def _sample(self, infer: Callable[..., np.ndarray], obs: Arrays, memory: np.ndarray | None) -> np.ndarray:
+        method = self._method("sample", "random actions, so leave deterministic true")
+        with globals_kept():
+            seed_globals(int(self._rng.integers(2**32)), devices=self._module.device.type == "cuda")
+            return infer(method, obs, memory)
+
+    def _read(self, observation: Any, mask: Any) -> Arrays:
+        """One observation as a batch of one, with its mask, the last action and the earlier frames."""
+        module, layout = self._module, self._module.layout
+        if type(observation) is np.ndarray and (observation.shape, observation.dtype) == self._box_form:
+            frames: Arrays = (observation[None].copy(),)
+        else:
+            try:
+                frames = tuple([leaf[None] for leaf in layout.split(layout.conform(observation))])
+            except ConfigError as error:
+                raise ConfigError(f"The policy takes one finite observation. {error}") from None
+        if not all(map(all_finite, frames)):
+            raise ConfigError("The policy takes one finite observation, but this one holds a NaN or an infinity.")
+        frames += self._last_action
+        if self.takes_mask or mask is not None:
+            masks = None if mask is None else [mask]
+            frames += read_masks(masks, module.actions, self.takes_mask, 'policy(obs, info["action_mask"])')
+        return module.frames.start(frames) if self._obs is None else module.frames.push(self._obs, frames)
 
 
 def load_policy(path: str | PathLike[str], **overrides: Any) -> Policy:
@@ -79,13 +147,29 @@ def load_policy(path: str | PathLike[str], **overrides: Any) -> Policy:
     saved = _read(checkpoint.find_policy(path))
     stand_in = partial(SpacesOnly, saved[checkpoint.KEY])
     unneeded = {"env": stand_in, "env_kwargs": None, "wrappers": (), "optimizer": torch.optim.Adam}
-    unneeded |= dict.fromkeys(("eval_env", "eval_env_kwargs", "eval_wrappers", "test_env_kwargs"))
-    return Policy(_rebuild(saved, **unneeded | overrides))
+    module = _rebuild(saved, **unneeded | _NO_OTHER_ENVS | overrides)
+    module.make_env.ignores_mask_method = saved[checkpoint.KEY]["ignored_mask_method"]
+    module.inference.promise = object()  # Nobody can change the module without asking the policy for it.
+    return Policy(module)
 
 
-def load_module(path: Path, **overrides: Any) -> RLModule:
-    """The module that wrote a checkpoint file, on the CPU and with its weights and its environment."""
-    return _rebuild(_read(path), **overrides)
+def load_module(path: Path, test_kwargs: dict[str, Any] | None = None, **overrides: Any) -> RLModule:
+    """The module that wrote a checkpoint file, on the CPU. Its only environment is that of `trainer.test`.
+
+    `test_kwargs` are merged into that environment's arguments. The training environment is never built.
+    """
+    saved = _read(path)
+    test_env = env_settings(saved["hyper_parameters"], "test")
+    if test_kwargs:
+        test_env["env_kwargs"] = merged(test_env["env_kwargs"], test_kwargs)
+    return _rebuild(saved, **test_env | _NO_OTHER_ENVS | overrides)
+
+
+def merged(old: Any, new: Any) -> Any:
+    """`new` laid over `old`, through any nested dicts."""
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return new
+    return old | {name: merged(old.get(name), value) for name, value in new.items()}
 
 
 def _read(file: Path) -> dict[str, Any]:
@@ -95,7 +179,7 @@ def _read(file: Path) -> dict[str, Any]:
 
 def _rebuild(saved: dict[str, Any], **overrides: Any) -> RLModule:
     algorithm = import_class("The checkpoint's algorithm", saved[checkpoint.KEY]["algorithm"], RLModule)
-    # RLModule expands its own settings when it needs them. A subclass must not get a placeholder for one of its own.
+    # Secrets are saved as placeholders. RLModule resolves those in its own settings, but a subclass needs real values.
     shared = signature(RLModule).parameters.keys() | overrides.keys()
     own = reveal({name: value for name, value in saved["hyper_parameters"].items() if name not in shared})
     with globals_kept():  # Building networks draws random numbers, which the caller would not expect.

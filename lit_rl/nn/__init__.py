@@ -1,4 +1,4 @@
-"""Networks and their parts: input scaling, encoders, action distributions, exploration noise."""
+"""Networks and their parts: input scaling, encoders, action distributions, exploration."""
 
 from lit_rl.nn.conv import ConvEncoder
 from lit_rl.nn.encoders import EmbeddingEncoder

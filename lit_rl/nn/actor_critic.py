@@ -1,13 +1,13 @@
-"""Policies and value functions, apart or together, with or without memory."""
+"""The networks of on-policy algorithms: a policy and a value function, with or without an LSTM."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from lit_rl.envs.actions import Actions
-from lit_rl.nn.distributions import PolicyHead
+from lit_rl.nn.distributions import Distribution, PolicyHead
 from lit_rl.nn.networks import Trunk
 from lit_rl.nn.preprocess import Observation
 
@@ -15,15 +15,16 @@ from lit_rl.nn.preprocess import Observation
 class Tower(nn.Module):
     """A trunk, and an LSTM of `lstm_size` units after it unless that is 0. Its memory is [N, 2 * lstm_size].
 
-    It takes one step of N environments, or T steps of them, [T, N]. `continues` is 0 where an observation starts an
-    episode, which wipes the memory, and otherwise 1. Gradients flow back through at most `bptt_steps` steps.
+    It takes one step of N environments, [N, ...], or T steps, [T, N, ...].
+    `continues` is 1, or 0 where an observation starts an episode and so resets the memory.
+    Gradients flow back through at most `bptt_steps` steps.
     """
 
     def __init__(self, trunk: Trunk, lstm_size: int, bptt_steps: int | None = None) -> None:
         super().__init__()
         self.trunk, self.size, self.bptt_steps = trunk, lstm_size or trunk.size, bptt_steps
         self.lstm = nn.LSTMCell(trunk.size, lstm_size) if lstm_size else None
-        self.action_scores = 0 if lstm_size else trunk.action_scores
+        self.memory_size, self.action_scores = 2 * lstm_size, 0 if lstm_size else trunk.action_scores
 
     def forward(self, obs: Observation, memory: Tensor, continues: Tensor | None = None) -> tuple[Tensor, Tensor]:
         features = self.trunk(obs)
@@ -47,54 +48,70 @@ class Tower(nn.Module):
         return torch.stack(outputs), torch.cat(state, dim=-1)
 
 
-class Actor(nn.Module):
-    """`forward` gives the features for `head`, and the memory afterwards."""
-
-    def __init__(self, tower: Tower, actions: Actions, log_std_init: float) -> None:
-        super().__init__()
-        self.tower, self.head = tower, PolicyHead(tower.size, actions, log_std_init, tower.action_scores)
-
-    def forward(self, obs: Observation, memory: Tensor) -> tuple[Tensor, Tensor]:
-        return self.tower(obs, memory)
-
-
-class Critic(nn.Module):
-    def __init__(self, tower: Tower) -> None:
-        super().__init__()
-        self.tower, self.output = tower, nn.Linear(tower.size, 1)
-
-    def forward(self, obs: Observation, memory: Tensor) -> Tensor:
-        return self.output(self.tower(obs, memory)[0]).squeeze(-1).to(self.output.weight.dtype)
-
-
 class ActorCritic(nn.Module):
-    """`forward` takes what a `Tower` does, and gives the features for `policy`, the values, and the new memory."""
+    """A policy head on the tower `actor`, and a value head on the tower `critic`.
+
+    Args:
+        critic: Whether there is a value head at all.
+        shared: Put the value head on the actor's tower.
+        plain: Keep torch's initialisation of the hidden layers, which are otherwise orthogonal, and give the value
+            head all features, where it otherwise skips an encoder's `action_scores`.
+    """
 
     def __init__(
-        self, make_trunk: Callable[[], Trunk], actions: Actions, shared: bool, lstm_size: int, log_std_init: float
+        self,
+        make_trunk: Callable[[], Trunk],
+        actions: Actions,
+        lstm_size: int,
+        log_std_init: float,
+        bptt_steps: int | None = None,
+        critic: bool = True,
+        shared: bool = False,
+        plain: bool = False,
     ) -> None:
         super().__init__()
-        self.actor = Tower(make_trunk(), lstm_size)
-        self.critic = None if shared else Tower(make_trunk(), lstm_size)
-        for tower in filter(None, (self.actor, self.critic)):
-            for layer in tower.trunk.hidden:
-                if isinstance(layer, nn.Linear):
-                    nn.init.orthogonal_(layer.weight, 2**0.5)
+        self.actor = Tower(make_trunk(), lstm_size, bptt_steps)
+        self.critic = Tower(make_trunk(), lstm_size, bptt_steps) if critic and not shared else None
+        towers = list(filter(None, (self.actor, self.critic)))
+        for layer in (layer for tower in towers for layer in tower.trunk.hidden.modules()):
+            if isinstance(layer, nn.Linear) and not plain:
+                nn.init.orthogonal_(layer.weight, 2**0.5)
+                if layer.bias is not None:
                     nn.init.zeros_(layer.bias)
-        self.action_scores = self.actor.action_scores
-        self.policy = PolicyHead(self.actor.size, actions, log_std_init, self.action_scores)
-        self.value = nn.Linear(self.actor.size - self.action_scores, 1)
-        self.memory_size = 2 * lstm_size * (1 if shared else 2)
+        self.policy = PolicyHead(self.actor.size, actions, log_std_init, self.actor.action_scores)
+        self.skipped = 0 if plain else self.actor.action_scores
+        self.value = nn.Linear(self.actor.size - self.skipped, 1) if critic else None
+        self.memory_size = self.actor.memory_size * len(towers)
 
     def forward(self, obs: Observation, memory: Tensor, continues: Tensor | None = None) -> tuple[Tensor, ...]:
+        """Takes what a `Tower` does. Returns the features for `policy`, the values, and the new memory."""
         if self.critic is None:
             features, memory = self.actor(obs, memory, continues)
-            critic_features = features
-        else:
-            half = self.memory_size // 2
-            features, actor_memory = self.actor(obs, memory[:, :half], continues)
-            critic_features, critic_memory = self.critic(obs, memory[:, half:], continues)
-            memory = torch.cat([actor_memory, critic_memory], dim=-1)
-        if self.action_scores:
-            critic_features = critic_features[..., self.action_scores :]
-        return features, self.value(critic_features).squeeze(-1).to(self.value.weight.dtype), memory
+            return features, self._values(features), memory
+        half = self.actor.memory_size
+        features, actor_memory = self.actor(obs, memory[:, :half], continues)
+        critic_features, critic_memory = self.critic(obs, memory[:, half:], continues)
+        return features, self._values(critic_features), torch.cat([actor_memory, critic_memory], dim=-1)
+
+    def distribution(self, obs: Observation, memory: Tensor, legal: Tensor | None) -> tuple[Distribution, Tensor]:
+        """Runs the actor alone, with its own memory."""
+        features, memory = self.actor(obs, memory)
+        return self.policy(features, legal), memory
+
+    def critic_values(self, obs: Observation, memory: Tensor) -> Tensor:
+        """Runs a separate critic alone, with its own memory."""
+        assert self.critic is not None
+        return self._values(self.critic(obs, memory)[0])
+
+    def halves(self) -> tuple[nn.Module, nn.Module]:
+        """The actor's and the critic's modules, for separate optimizers."""
+        return nn.ModuleList([self.actor, self.policy]), nn.ModuleList(filter(None, [self.critic, self.value]))
+
+    def without_critic(self) -> Self:
+        self.critic = self.value = None
+        return self
+
+    def _values(self, features: Tensor) -> Tensor:
+        assert self.value is not None
+        features = features[..., self.skipped :] if self.skipped else features
+        return self.value(features).squeeze(-1).to(self.value.weight.dtype)

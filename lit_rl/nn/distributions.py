@@ -24,7 +24,7 @@ class Distribution(Protocol):
 
 
 class Categorical:
-    """Like torch's, but sampling draws one random number, not one for each of what may be thousands of actions."""
+    """Like torch's, but a sample costs one random number, where torch draws one for each of the actions."""
 
     def __init__(self, logits: Tensor) -> None:
         self.logits = logits
@@ -55,7 +55,7 @@ class Categorical:
 
 
 class Gaussian:
-    """Independent numbers, [..., D]. torch's own would make the host wait for a GPU at every draw."""
+    """A diagonal Gaussian, [..., D]. torch's `Normal` would synchronise with the GPU at every draw."""
 
     def __init__(self, mean: Tensor, log_std: Tensor) -> None:
         self.mean, self.log_std = mean, log_std
@@ -75,10 +75,18 @@ class Gaussian:
 
 
 class Compound:
-    """Independent choices, [..., K, options], and perhaps real numbers, over vectors as `CompoundActions` has them."""
+    """K independent categoricals, [..., K, options], and perhaps a Gaussian, over the vectors of `CompoundActions`.
 
-    def __init__(self, choices: Categorical, numbers: Distribution | None) -> None:
-        self.choices, self.numbers = choices, numbers
+    `sizes` holds each categorical's number of options. The logits beyond those are padding.
+    """
+
+    def __init__(self, choices: Categorical, sizes: tuple[int, ...], numbers: Distribution | None) -> None:
+        self.choices, self.sizes, self.numbers = choices, sizes, numbers
+
+    @property
+    def probs(self) -> Tensor:
+        """The probabilities of all parts' options, joined as in a flat action mask."""
+        return torch.cat([self.choices.probs[..., part, :size] for part, size in enumerate(self.sizes)], -1)
 
     @property
     def mode(self) -> Tensor:
@@ -89,7 +97,7 @@ class Compound:
         return chosen if self.numbers is None else torch.cat([chosen, self.numbers.sample()], -1)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        parts = self.choices.logits.shape[-2]
+        parts = len(self.sizes)
         log_prob = self.choices.log_prob(value[..., :parts].long()).sum(-1)
         return log_prob if self.numbers is None else log_prob + self.numbers.log_prob(value[..., parts:])
 
@@ -99,7 +107,7 @@ class Compound:
 
 
 class PolicyHead(Movable):
-    """Features to a distribution. Over a Box it is a Gaussian, with one learned spread for each dimension.
+    """Turns features into an action distribution. For a Box it is a Gaussian with a learned, state-independent std.
 
     Where actions have features, an action's logit is the dot product of the state's features and a learned linear
     embedding of the action's. What is learned about one action then carries over to those like it. The
@@ -114,12 +122,13 @@ class PolicyHead(Movable):
         features = None if actions.features is None else torch.tensor(actions.features, dtype=torch.float32)
         self.register_buffer("action_features", features, persistent=False)
         self.output = nn.Linear(inputs - self.action_scores, actions.size if features is None else features.shape[1])
-        with torch.no_grad():  # Start out nearly indifferent between actions.
+        with torch.no_grad():  # The first policy is nearly uniform.
             self.output.weight.mul_(0.01)
             self.output.bias.zero_()
         self.log_std = nn.Parameter(torch.full((actions.continuous,), log_std_init)) if actions.continuous else None
-        self.options, self.compound = sum(actions.choices), isinstance(actions, CompoundActions)
-        # Each part's logits as a row, padded to the widest with an index just past the last logit.
+        self.sizes, self.options = actions.choices, sum(actions.choices)
+        self.compound = isinstance(actions, CompoundActions)
+        # The indices of each part's logits as a row. Short rows are padded with the index of one extra, illegal logit.
         rows = [torch.arange(end - n, end) for n, end in zip(actions.choices, accumulate(actions.choices), strict=True)]
         self.table = pad_sequence(rows, True, padding_value=self.options) if rows and self.compound else None
 
@@ -139,7 +148,8 @@ class PolicyHead(Movable):
             return self._gaussian(outputs)
         logits = nn.functional.pad(only_legal(outputs[..., : self.options], legal), (0, 1), value=ILLEGAL)
         choices = Categorical(logits.index_select(-1, self.table.flatten()).unflatten(-1, self.table.shape))
-        return Compound(choices, None if self.log_std is None else self._gaussian(outputs[..., self.options :]))
+        numbers = None if self.log_std is None else self._gaussian(outputs[..., self.options :])
+        return Compound(choices, self.sizes, numbers)
 
     def _gaussian(self, mean: Tensor) -> Distribution:
         assert self.log_std is not None

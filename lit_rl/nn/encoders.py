@@ -33,19 +33,19 @@ class Encoder(nn.Module):
         raise ConfigError(
             f"A network takes preprocessed observations: a tuple of tensors whose shapes end in "
             f"{', '.join(str(list(each)) for each in self.shapes)}. It got a {type(obs).__name__}"
-            f"{given and f' of shape {list(given)}'}. For raw observations, use a policy from load_policy."
+            f"{given and f' of shape {list(given)}'}. For raw observations, call the model or a Policy."
         )
 
     def batch_shape(self, obs: Observation) -> torch.Size:
         return obs[0].shape[: obs[0].ndim - len(self.shapes[0])]
 
     @torch.no_grad()
-    def measure(self) -> None:
+    def measure_size(self) -> None:
         self.size = self(tuple(torch.zeros(2, *shape) for shape in self.shapes)).shape[-1]
 
 
 class LeafEncoder(Encoder):
-    """All leaves, joined. Each is flattened, unless `takes` picks it for a module of its own, which `build` makes."""
+    """Concatenates all leaves. Those that `takes` accepts go through a module from `build`. The rest are flattened."""
 
     def __init__(
         self, preprocessor: Preprocessor, build: Callable[[spaces.Space], nn.Module], takes: Callable[[Leaf], bool]
@@ -53,7 +53,7 @@ class LeafEncoder(Encoder):
         super().__init__(preprocessor)
         taken = [at for at, leaf in enumerate(preprocessor.layout.leaves) if takes(leaf)]
         self.parts = nn.ModuleDict({str(at): build(spaces.Box(-np.inf, np.inf, self.shapes[at])) for at in taken})
-        self.measure()
+        self.measure_size()
 
     def forward(self, obs: Observation) -> Tensor:
         obs = self.leaves_of(obs)
@@ -90,11 +90,11 @@ class CustomEncoder(Encoder):
     def __init__(self, preprocessor: Preprocessor, build: Callable[[spaces.Space], nn.Module]) -> None:
         super().__init__(preprocessor)
         self.space = preprocessor.layout.seen
-        self._frozen: list[nn.Module] = []  # as they were when the whole encoder was last in training mode
+        self._frozen: list[nn.Module] = []  # the parts that were in evaluation mode while the encoder was training
         boxes = [spaces.Box(-np.inf, np.inf, shape) for shape in self.shapes]
         with blamed_on_settings("The encoder does not work on these observations"):
             self.module = build(nest(self.space, boxes, spaces.Dict, spaces.Tuple))
-            self.train().measure()
+            self.train().measure_size()
         self.action_scores = getattr(self.module, "action_scores", 0)
 
     def train(self, mode: bool = True) -> Self:
@@ -117,7 +117,8 @@ class CustomEncoder(Encoder):
 
     def forward(self, obs: Observation) -> Tensor:
         obs = self.leaves_of(obs)
-        leaves = [leaf.reshape(-1, *shape) for leaf, shape in zip(obs, self.shapes, strict=False)]
+        # The module gets copies, since it may write into its input, which other networks and the dataset share.
+        leaves = [leaf.reshape(-1, *shape).clone() for leaf, shape in zip(obs, self.shapes, strict=False)]
         encode = self.module if self.training and torch.is_grad_enabled() else self._in_evaluation_mode
         features = encode(nest(self.space, leaves))
         if features.shape[:-1] != leaves[0].shape[:1]:
@@ -129,13 +130,13 @@ class CustomEncoder(Encoder):
 
 
 NAMED = {"conv": ConvEncoder, "embedding": EmbeddingEncoder}
-SMALLEST_IMAGE = 16  # pixels on each side, for convolutions to be the default
+SMALLEST_IMAGE = 16  # Convolutions are the default from this many pixels on each side.
 
 
 def make_encoder(preprocessor: Preprocessor, setting: Callable[..., nn.Module] | Literal["flat"] | None) -> Encoder:
     """By default, images go through convolutions and all else is flattened."""
     if setting is None or setting == "flat":
-        return LeafEncoder(preprocessor, ConvEncoder, lambda leaf: setting is None and _is_photo(leaf))
+        return LeafEncoder(preprocessor, ConvEncoder, lambda leaf: setting is None and _is_image(leaf))
     kind = getattr(setting, "func", setting)
     if kind not in NAMED.values():
         return CustomEncoder(preprocessor, setting)
@@ -147,5 +148,5 @@ def make_encoder(preprocessor: Preprocessor, setting: Callable[..., nn.Module] |
         return LeafEncoder(preprocessor, setting, takes)
 
 
-def _is_photo(leaf: Leaf) -> bool:
+def _is_image(leaf: Leaf) -> bool:
     return is_pixels(leaf) and sum(side >= SMALLEST_IMAGE for side in leaf.shape or ()) >= 2

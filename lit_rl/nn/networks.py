@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -19,20 +19,30 @@ M = TypeVar("M", bound=nn.Module)
 ACTIVATIONS: dict[str, type[nn.Module]] = {"relu": nn.ReLU, "tanh": nn.Tanh, "elu": nn.ELU, "silu": nn.SiLU}
 
 
-class Trunk(nn.Module):
-    """An encoder and hidden layers. A critic's action joins the encoder's features, as `extra_inputs` more of them."""
+def mlp(inputs: int, hidden_sizes: Sequence[int], activation: str) -> nn.Sequential:
+    """Linear layers, each followed by the activation."""
+    layers = [(nn.Linear(*sizes), ACTIVATIONS[activation]()) for sizes in pairwise([inputs, *hidden_sizes])]
+    return nn.Sequential(*chain(*layers))
 
-    def __init__(self, encoder: Encoder, hidden_sizes: Sequence[int], activation: str, extra_inputs: int = 0) -> None:
+
+class Trunk(nn.Module):
+    """An encoder followed by a body of hidden layers.
+
+    Args:
+        make_body: Takes the number of inputs, and returns the body and its number of outputs.
+        extra_inputs: How many more numbers the body gets beside the encoder's features, such as a critic's action.
+    """
+
+    def __init__(
+        self, encoder: Encoder, make_body: Callable[[int], tuple[nn.Module, int]], extra_inputs: int = 0
+    ) -> None:
         super().__init__()
         self.encoder = encoder
-        sizes = [encoder.size + extra_inputs, *hidden_sizes]
-        self.hidden, self.size = nn.Sequential(), sizes[-1]
-        self.action_scores = 0 if hidden_sizes else encoder.action_scores
-        for inputs, width in pairwise(sizes):
-            self.hidden.extend([nn.Linear(inputs, width), ACTIVATIONS[activation]()])
+        self.hidden, self.size = make_body(encoder.size + extra_inputs)
+        self.action_scores = 0 if list(self.hidden.parameters()) else encoder.action_scores
 
     def forward(self, obs: Observation, extra: Tensor | None = None) -> Tensor:
-        """`extra` may have more batch axes in front, over which the observations are encoded only once."""
+        """`extra` may have more batch axes in front. The observations are encoded once and broadcast over them."""
         features = self.encoder(obs)
         if extra is None:
             return self.hidden(features)
@@ -49,7 +59,7 @@ class Network(nn.Module):
         self.trunk, self.output = trunk, nn.Linear(trunk.size, outputs)
 
     def forward(self, obs: Observation, extra: Tensor | None = None) -> Tensor:
-        """[..., outputs], in full precision even under autocast, for the sake of targets."""
+        """Returns [..., outputs], in full precision even under autocast, so that TD targets are accurate."""
         return self.output(self.trunk(obs, extra)).to(self.output.weight.dtype)
 
 
@@ -79,7 +89,7 @@ class OptionValues(nn.Module):
 
     Args:
         reads: [K, P], true where an option reads a parameter. Each option's value then comes from a pass in which the
-            other parameters are 0, so that they can neither sway it nor get its gradient (Bester et al. 2019).
+            other parameters are 0, so that they neither affect it nor get its gradient (Bester et al. 2019).
     """
 
     reads: Tensor | None
@@ -95,12 +105,15 @@ class OptionValues(nn.Module):
             return self.network(obs, parameters)
         return self.network(obs, parameters * self.reads[:, None]).diagonal(dim1=0, dim2=2)
 
-    def of(self, obs: Observation, action: Tensor) -> Tensor:
-        """The value of actions that were played. action: [B, K + P], as `HybridActions` has it; result: [B]."""
-        options = self.network.output.out_features
-        option, parameters = action[:, :options].argmax(-1), action[:, options:]
-        seen = parameters if self.reads is None else parameters * self.reads[option]
-        return value_of(self.network(obs, seen), option)
+
+def played_value(critic: nn.Module, obs: Observation, action: Tensor) -> Tensor:
+    """A critic's value of actions that were played, [B]. For `OptionValues`, action is [B, K + P]."""
+    if not isinstance(critic, OptionValues):
+        return critic(obs, action).squeeze(-1)
+    options = critic.network.output.out_features
+    option, parameters = action[:, :options].argmax(-1), action[:, options:]
+    seen = parameters if critic.reads is None else parameters * critic.reads[option]
+    return value_of(critic.network(obs, seen), option)
 
 
 def frozen_copy(network: M) -> M:
@@ -109,7 +122,7 @@ def frozen_copy(network: M) -> M:
 
 
 def keep_local(network: M) -> M:
-    """Mark a network that no optimizer steps as each hogwild worker's own, so that it holds still while evaluated."""
+    """Keep a network that has no optimizer out of hogwild's shared memory, so that it is fixed during evaluation."""
     vars(network)["worker_local"] = True
     return network
 

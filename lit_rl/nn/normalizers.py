@@ -32,7 +32,7 @@ def without(whole: Moments, part: Moments) -> Moments:
 class RunningMoments(nn.Module):
     """The mean and variance of all values seen, kept in float64 whatever the module's precision."""
 
-    volatile = True  # See `Snapshot`.
+    volatile = True  # Changes to its statistics do not make a traced graph stale. See `Snapshot`.
     gather: Callable[[np.ndarray], np.ndarray] | None = None  # joins the batches of all ranks, where there are several
 
     def __init__(self, shape: tuple[int, ...]) -> None:
@@ -84,12 +84,12 @@ class ObservationNormalizer(RunningMoments):
 
     @np.errstate(over="ignore")  # The clip deals with it.
     def on_array(self, obs: np.ndarray) -> np.ndarray:
-        """What `forward` gives, to the bit."""
+        """`forward` for a NumPy array, with exactly the same result."""
         shift, scale = [each.cpu().numpy() for each in self._shift_and_scale()]
         return np.minimum(np.maximum((obs.astype(shift.dtype, copy=False) - shift) * scale, -CLIP), CLIP)
 
     def _shift_and_scale(self) -> Any:
-        return self._buffers["shift"], self._buffers["scale"]  # at each step, where a module's `__getattr__` is slow
+        return self._buffers["shift"], self._buffers["scale"]  # A module's `__getattr__` is too slow for each step.
 
 
 class RewardNormalizer(RunningMoments):
@@ -111,8 +111,12 @@ class RewardNormalizer(RunningMoments):
     def set_state(self, state: np.ndarray) -> None:
         self.sums[:] = state
 
+    @property
+    def std(self) -> float:
+        return float(self.var + EPSILON) ** 0.5
+
     def forward(self, reward: Tensor) -> Tensor:
-        return (reward / float(self.var + EPSILON) ** 0.5).clamp(-CLIP, CLIP)
+        return (reward / self.std).clamp(-CLIP, CLIP)
 
 
 class MovingMean(nn.Module):
@@ -128,7 +132,7 @@ class MovingMean(nn.Module):
         self.register_buffer("weight", torch.zeros(()))
 
     def forward(self, value: Tensor) -> Tensor:
-        """Count `value` in, and return the mean of the values before it."""
+        """Return the mean of the earlier values, and then add `value` to them."""
         mean = self.total / self.weight.clamp(min=EPSILON)
         self.total.lerp_(value, self.rate)
         self.weight.lerp_(torch.ones_like(value), self.rate)

@@ -1,4 +1,4 @@
-"""Raw observations to the floats that networks take."""
+"""Converting raw observations to the floats that networks take."""
 
 import numpy as np
 import torch
@@ -35,12 +35,12 @@ class Preprocessor(nn.Module):
         ]
 
     def observe(self, frames: Arrays) -> None:
-        """Count a batch of training frames into the running statistics."""
+        """Update the running statistics with a batch of training frames."""
         for index, normalizer in self._normalizers:
             normalizer.update(frames[index])
 
     def with_normalized(self, obs: Arrays) -> Arrays:
-        """Observations that `forward` will always normalise by the present statistics, however those move later.
+        """Add copies that are normalised by the present statistics, which `forward` then uses in place of later ones.
 
         A normalised copy of each Box follows the raw leaves, ahead of any action mask. Copies already there are kept.
         """
@@ -66,7 +66,7 @@ class Preprocessor(nn.Module):
 
 
 class OneHot(Movable):
-    """The one-hot vectors of all of a leaf's categories, joined."""
+    """A Discrete or MultiDiscrete leaf as concatenated one-hot vectors."""
 
     def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete) -> None:
         super().__init__()

@@ -1,12 +1,12 @@
 """An encoder for Wordle's observations."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from lit_rl.nn.networks import mlp
 from lit_rl.tasks.wordle.rules import TURNS
 from lit_rl.utils.errors import ConfigError
 
@@ -31,10 +31,8 @@ class WordleEncoder(nn.Module):
         self.rows, rest = divmod(shape[0] - (TURNS + 1), 26) if len(shape) == 1 else (0, 1)
         if rest or self.rows < 6:
             raise ConfigError(f"WordleEncoder needs the observations of lit_rl/Wordle-v0, not {observation_space}.")
-        self.board = nn.Sequential()
-        for inputs, width in pairwise([shape[0], *hidden_sizes]):
-            self.board.extend([nn.Linear(inputs, width), nn.ReLU()])
-        # Or the critic's early errors inflate these features, and with them the logits, until exploration is over.
+        self.board = mlp(shape[0], hidden_sizes, "relu")
+        # Without this norm, the critic's early errors inflate the features and the logits, which ends exploration.
         self.board.append(nn.LayerNorm(hidden_sizes[-1], elementwise_affine=False))
         self.context = nn.Linear(hidden_sizes[-1], letter_size)
         self.letter_in = nn.Linear(self.rows, letter_size, bias=False)

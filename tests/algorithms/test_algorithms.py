@@ -1,6 +1,7 @@
 """What is particular to each algorithm."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -217,9 +218,9 @@ def episodes():
 )
 def test_reinforce_loss(settings, advantages):
     model = REINFORCE(Constant, hidden_sizes=[], ent_coef=0.1, **settings)
-    set_linear(model.policy.head, [[0.0], [0.0]], [0.0, math.log(3)])  # the probabilities are 1/4 and 3/4
-    if model.value:
-        set_linear(model.value, [[7.0]], [1.0])  # 1 within the episode, and 8 at its end
+    set_linear(model.net.policy, [[0.0], [0.0]], [0.0, math.log(3)])  # the probabilities are 1/4 and 3/4
+    if model.net.value:
+        set_linear(SimpleNamespace(output=model.net.value), [[7.0]], [1.0])  # 1 within the episode, and 8 at its end
         assert model.value_loss(episodes()) == 3**2 + 9**2
     model.policy_loss(episodes())  # gives the moving mean an earlier batch
     log_p = np.log([0.25, 0.75])
@@ -262,20 +263,20 @@ def test_the_entropy_bonus_gives_the_softmax_policy():
 @pytest.mark.parametrize(("setting", "order"), [("max_grad_norm", 2), ("max_grad_value", math.inf)])
 def test_clipping_bounds_the_step(setting, order):
     model = small(REINFORCE, baseline="none", optimizer=torch.optim.SGD, learning_rate=1.0, **{setting: 1e-3})
-    before = flat(model.policy)
-    assert (flat(fit(model, max_steps=1).policy) - before).norm(order).item() == pytest.approx(1e-3, rel=0.01)
+    before = flat(model.net.halves()[0])
+    assert (flat(fit(model, max_steps=1).net.halves()[0]) - before).norm(order).item() == pytest.approx(1e-3, rel=0.01)
 
 
 @pytest.mark.parametrize(("tau", "interval"), [(1.0, 3), (0.25, 1)])
 def test_the_lagged_policy_follows(tau, interval):
     settings = {"tau": tau, "target_update_interval": interval, "env_kwargs": {"max_episode_steps": 8}}
     model = small(REINFORCE, lagged_policy=True, total_steps=120, **settings)
-    expected, checked = flat(model.policy), set()
+    expected, checked = flat(model.net.halves()[0]), set()
 
     def check(*_):
         nonlocal expected
         if model.updates and model.updates % interval == 0 and model.updates not in checked:
-            expected = (1 - tau) * expected + tau * flat(model.policy)
+            expected = (1 - tau) * expected + tau * flat(model.net.halves()[0])
             checked.add(model.updates)
         torch.testing.assert_close(flat(model.lagged_policy), expected)
 
@@ -285,7 +286,7 @@ def test_the_lagged_policy_follows(tau, interval):
 
 def test_evaluation_and_the_saved_policy_use_the_lagged_copy():
     model = small(REINFORCE, lambda: Target(spaces.Discrete(2), 1), lagged_policy=True, tau=1e-9, eval_episodes=1)
-    model.lagged_policy.head.output.bias[0] = 5.0
+    model.lagged_policy.policy.output.bias[0] = 5.0
     fit(model)
     assert action_probs(model, [0.0]).argmax() == 1
     assert (model.reporter.latest["eval/return"], load_policy(saved(model))([0.0])) == (-1, 0)

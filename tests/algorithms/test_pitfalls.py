@@ -31,7 +31,7 @@ from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
 from probes import UNIT, Breaks, Constant, Gated, Match, NormedEncoder, Recall, Target, actions_of, option, takes
 
 from lit_rl import A2C, A3C, DDPG, DQN, PPO, REINFORCE, SAC, load_policy
-from lit_rl.core.epsilon_greedy import EpsilonGreedy
+from lit_rl.core.epsilon_greedy import EpsilonGreedyModule
 from lit_rl.utils.errors import ConfigError, NotFiniteError
 
 each_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -156,7 +156,7 @@ def test_a_batch_of_one_has_no_spread_to_divide_by(algorithm, settings):
 
 @pytest.mark.parametrize("algorithm", [each for each in REPLAY if each is not SAC])  # It has no schedule.
 def test_a_resume_keeps_replay_and_exploration(algorithm):
-    if issubclass(algorithm, EpsilonGreedy):
+    if issubclass(algorithm, EpsilonGreedyModule):
         name, settings = "epsilon", {"exploration_fraction": 1.0, "exploration_final_eps": 0.1}
     else:
         name, settings = "noise_scale", {"noise_scale": 1.0, "noise_final_scale": 0.1, "noise_decay_fraction": 1.0}
@@ -172,9 +172,9 @@ def test_a_resume_keeps_replay_and_exploration(algorithm):
 
 def test_a_learned_temperature_goes_on_from_where_it_was():
     first, seen = fit(small(SAC, ent_coef_init=1.0, total_steps=40), max_epochs=5), []
-    look = LambdaCallback(on_train_start=lambda _, model: seen.append(model.temperature))
+    look = LambdaCallback(on_train_start=lambda _, model: seen.append(model.log_temperature.exp().item()))
     second = fit(small(SAC, ent_coef_init=1.0, total_steps=40), saved(first), callbacks=[look], max_epochs=8)
-    assert second.temperature < seen[0] == first.temperature < 1
+    assert second.log_temperature.exp() < seen[0] == first.log_temperature.exp() < 1
 
 
 def test_a_scheduled_entropy_weight_goes_on_from_where_it_was():
@@ -274,8 +274,8 @@ def test_an_illegal_action_takes_no_part_in_a_policy_loss():
         legal = (1, 0, 1)
 
     model = small(REINFORCE, lambda: OnlyTwo(spaces.Discrete(3), 2), ent_coef=0.1)
-    before = model.policy.head.output.weight[1].clone()
-    assert torch.equal(fit(model).policy.head.output.weight[1], before)
+    before = model.net.policy.output.weight[1].clone()
+    assert torch.equal(fit(model).net.policy.output.weight[1], before)
     assert action_probs(model, [0.0]).argmax() == 2
 
 

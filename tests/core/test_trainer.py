@@ -179,7 +179,7 @@ def test_a_fit_closes_its_environments_and_gives_threads_back(fails):
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
 def test_a_policy_that_is_not_finite_sends_no_action(env):
     model = small(REINFORCE, env)
-    model.policy.head.output.bias.data.fill_(torch.nan)
+    model.net.policy.output.bias.data.fill_(torch.nan)
     with pytest.raises(NotFiniteError, match="policy's output"):
         fit(model)
 

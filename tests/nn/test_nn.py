@@ -10,8 +10,8 @@ from lit_rl.nn import ConvEncoder
 from lit_rl.nn.actor_critic import Tower
 from lit_rl.nn.distributions import Categorical, PolicyHead
 from lit_rl.nn.encoders import make_encoder
+from lit_rl.nn.exploration import OrnsteinUhlenbeckNoise
 from lit_rl.nn.networks import Trunk
-from lit_rl.nn.noise import OrnsteinUhlenbeckNoise
 from lit_rl.nn.normalizers import MovingMean, ObservationNormalizer, RewardNormalizer
 from lit_rl.nn.preprocess import Preprocessor
 
@@ -99,7 +99,7 @@ def test_a_compound_policy_is_the_product_of_its_parts():
 @pytest.mark.parametrize(("bptt_steps", "reached"), [(None, [1, 1, 1, 1, 1]), (3, [0, 0, 0, 1, 1])])
 def test_an_lstm_gives_a_sequence_what_it_gave_each_step_and_cuts_gradients_as_told(bptt_steps, reached):
     preprocessor = Preprocessor(ObservationLayout(spaces.Box(-1, 1, (2,))), 1, False)
-    tower = Tower(Trunk(make_encoder(preprocessor, None), [], "relu"), 4, bptt_steps)
+    tower = Tower(Trunk(make_encoder(preprocessor, None), lambda size: (torch.nn.Identity(), size)), 4, bptt_steps)
     obs, first = torch.randn(5, 3, 2, requires_grad=True), torch.randn(3, 8)
     sequence, last = tower((obs,), first)
     memory = first

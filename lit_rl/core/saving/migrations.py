@@ -1,12 +1,31 @@
-"""Bringing the checkpoints of earlier releases up to the present format. Each function goes one format on, in place."""
+"""Upgrading the checkpoints of earlier releases. Each migration moves a checkpoint on by one format, in place."""
 
 from typing import Any
 
 from lit_rl.envs.generators import encode_states
 from lit_rl.utils.packing import unpack
 
+_REINFORCE_NAMES = {
+    "policy.tower.": "net.actor.",
+    "policy.head.": "net.policy.",
+    "value.tower.": "net.critic.",
+    "value.output.": "net.value.",
+    "lagged_policy.tower.": "lagged_policy.actor.",
+    "lagged_policy.head.": "lagged_policy.policy.",
+}
+
+
+def _rename_reinforce_weights(weights: dict[str, Any]) -> None:
+    """The order of each optimizer's parameters is the same under the new names."""
+    for name in list(weights) if "policy.head.output.weight" in weights else ():
+        for old, new in _REINFORCE_NAMES.items():
+            if name.startswith(old):
+                weights[new + name.removeprefix(old)] = weights.pop(name)
+
 
 def _from_2(saved: dict[str, Any], own: dict[str, Any]) -> None:
+    for weights in filter(None, map(saved.get, ("state_dict", "current_model_state"))):
+        _rename_reinforce_weights(weights)
     own.setdefault("action_features", None)
     own |= {"encoder_output": None, "longest_episode": 0, "settings": dict(saved["hyper_parameters"])}
     own["ignored_mask_method"] = not own["mask_size"]  # That release read masks only from `info`.
