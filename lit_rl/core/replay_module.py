@@ -34,8 +34,8 @@ class ReplayModule(RLModule):
         gradient_steps: Updates in each round. `num_envs` by default, and -1 means one for each new transition.
         n_steps: How many rewards a target sums before it bootstraps.
         prioritized_replay: Draw transitions with large TD errors more often.
-        priority_alpha: The power of the error to which that chance is proportional. 0 is uniform.
-        priority_beta: How fully the loss's weights make up for it at the start. It rises to 1 over the run.
+        priority_alpha: A transition's chance is proportional to its TD error to this power. 0 is uniform.
+        priority_beta: The exponent of the importance weights at the start. It rises to 1 over the run.
     """
 
     dataset: ReplayDataset
@@ -125,7 +125,7 @@ class ReplayModule(RLModule):
 
     def make_buffer(self) -> ReplayBuffer:
         capacity = self.replay_capacity
-        copies = self.trainer.num_devices if self.has_trainer else 1  # Each worker has a replay of its own.
+        copies = self.trainer.num_devices if self.has_trainer else 1  # Each process has its own buffer.
         each, limit = slot_bytes(self.layout, self.actions), memory_limit()
         if copies * capacity * each > limit:
             raise ConfigError(

@@ -13,10 +13,10 @@ class Transitions(NamedTuple):
 
     obs: Observation
     action: Tensor
-    reward: Tensor  # the discounted sum of those on the way to `next_obs`
+    reward: Tensor  # the discounted sum of the rewards up to `next_obs`
     discount: Tensor  # the weight of `next_obs`'s value: 0 where the episode terminated, but not at a time limit
     next_obs: Observation
-    weight: Tensor | None = None  # with prioritised replay, what makes up for how often each is drawn
+    weight: Tensor | None = None  # importance weights, with prioritised replay
 
 
 class Rollout(NamedTuple):
@@ -24,19 +24,20 @@ class Rollout(NamedTuple):
 
     obs: Observation
     action: Tensor
-    reward: Tensor  # Where the next row starts a new episode after a time limit, it includes the value that was cut.
+    reward: Tensor  # Where a time limit starts a new episode in the next row, it includes the bootstrapped value.
     discount: Tensor  # the weight of the next row's value: 0 where that row starts a new episode
     weight: Tensor  # each step's share of the loss: 0 on padding
-    memory: Tensor  # [N, M], the policy's before the first step
-    continues: Tensor | None = None  # 0 where the memory is to be wiped first, and otherwise 1
+    memory: Tensor  # [N, M], the policy's recurrent state before the first step
+    continues: Tensor | None = None  # 0 where the memory is reset before the step, and otherwise 1
 
     @property
     def acted_on(self) -> Observation:
+        """The T observations on which actions were taken."""
         return tuple(leaf[:-1] for leaf in self.obs)
 
 
 class Stretch(NamedTuple):
-    """Some steps of a rollout in a row, with the fields of a `Rollout`."""
+    """Consecutive steps of a rollout, with the fields of a `Rollout`."""
 
     obs: Observation
     action: Tensor
@@ -45,15 +46,15 @@ class Stretch(NamedTuple):
 
 
 class Minibatch(NamedTuple):
-    """B steps of a rollout, [B, ...], or for a policy with a memory B runs of L steps, [L, B, ...]."""
+    """B steps of a rollout, [B, ...], or for a recurrent policy B sequences of L steps, [L, B, ...]."""
 
     obs: Observation
     action: Tensor
-    log_prob: Tensor  # the action's, under the policy that played it
-    value: Tensor  # the critic's, before any update on this rollout
+    log_prob: Tensor  # of the action, under the policy that chose it
+    value: Tensor  # the critic's estimate, before any update on this rollout
     advantage: Tensor  # the λ-return less that value
     weight: Tensor  # each step's share of the loss: 0 on padding
-    memory: Tensor  # [B, M], the policy's before the first step
+    memory: Tensor  # [B, M], the policy's recurrent state before the first step
     continues: Tensor | None
 
 
@@ -88,7 +89,7 @@ def batches_at_once(batch_bytes: int) -> int:
 
 
 def unstack(batches: B) -> list[B]:
-    """Batches that are stacked along a first axis, as views."""
+    """Split batches that are stacked along a first axis into views."""
     count = len(flatten(batches)[0])
 
     def split(field: Any) -> Iterable[Any]:

@@ -26,21 +26,22 @@ class Step(NamedTuple):
     action: np.ndarray  # as the network gave it
     reward: np.ndarray
     discount: np.ndarray  # 0 where the episode terminated, and otherwise gamma
-    next_obs: Arrays  # what to act on next: where an episode ended, the start of a new one
+    next_obs: Arrays  # the next observation to act on, which starts a new episode where one ended
     ended: np.ndarray  # [K], the indices of those environments
     final_obs: Arrays  # [K, ...], the last observations of those episodes; an empty tuple if K is 0
     final_memory: np.ndarray  # [K, M], the policy's memory as those episodes ended
     lengths: np.ndarray  # [K], the steps that those episodes took
-    episodes: list[Episode]  # those to report, which leaves out the lost lives of a game that goes on
-    finished: list[int]  # the environment of each
+    episodes: list[Episode]  # the episodes to report. A lost life in a game that goes on is not one.
+    finished: list[int]  # the index of the environment of each of those episodes
 
 
 class Collector:
     """Steps a vector environment that resets in the same step, and hides how Gymnasium reports that.
 
     Attributes:
-        obs: What to act on.
-        memory: [N, M], a recurrent policy's state, which it advances in place. An episode's end wipes it.
+        obs: The observations to act on next.
+        memory: [N, M], a recurrent policy's state, which it updates in place. It is zeroed when an episode ends.
+        steps: The steps of the vector since `reset`.
         mid_game: Whether a life-loss wrapper may have kept the latest `reset` from starting a new game.
     """
 
@@ -62,7 +63,7 @@ class Collector:
         self._no_memory = self.memory[:0]
 
     def set_gamma(self, gamma: float) -> None:
-        """For the steps from here on. Earlier ones keep their discounts."""
+        """Set the discount of future steps."""
         self._discount = np.full(self.num_envs, gamma)
 
     def reset(self, seed: np.random.SeedSequence) -> None:
@@ -73,11 +74,11 @@ class Collector:
         self.tracker.lives.clear()
         self.returns = np.zeros(self.num_envs)
         self.steps, self.memory[:] = 0, 0.0
-        self._started = np.zeros(self.num_envs, dtype=np.int64)
+        self._started = np.zeros(self.num_envs, dtype=np.int64)  # the step at which each episode began
         self.obs = self.frames.start(self._frames(obs, self.layout.no_action(self.num_envs), info, 0))
 
     def step(self, action: np.ndarray) -> Step:
-        """If the environments fail, or give what cannot be used, the collector stays as it was."""
+        """Step all environments. If they raise or return something invalid, the collector is left unchanged."""
         if not self.actions.valid(action):
             raise NotFiniteError(
                 f"The policy's output is not finite at the environment's step {self.steps + 1:,}. "
@@ -121,6 +122,7 @@ class Collector:
         return self.steps - self._started
 
     def _frames(self, obs: Any, last_action: Arrays, info: dict[str, Any], step: int) -> Arrays:
+        """The newest frame of each environment: its observation, any last action, and any action mask."""
         frames = _finite(self.layout.split(obs), step) + last_action
         if not self.layout.mask_size:
             return frames
@@ -145,7 +147,7 @@ class Collector:
         return own | {"history": self.restorer.get_state()}
 
     def restore(self, state: dict[str, Any], assignments: list[Assignment], mid_step: bool, replay: bool) -> bool:
-        """Whether the episodes go on exactly. If not, a `reset` must follow, which keeps what outlasts an episode."""
+        """Returns whether the episodes continue exactly. If not, call `reset`, which keeps any persistent state."""
         frames = self.frames.newest(state["obs"])
         position = Position(frames, state["returns"], state["_started"], assignments, mid_step, replay)
         if not self.restorer.restore(state["history"], self.layout, position):

@@ -1,4 +1,4 @@
-"""The IterableDataset that acts in the environments and streams what there is to learn from."""
+"""The IterableDataset that acts in the environments and streams batches to learn from."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -41,12 +41,12 @@ class Algorithm(Protocol):
 class ExperienceDataset(IterableDataset[Batch | None], ABC):
     """Acts until a batch is ready, yields it, and so on. Nothing is fetched ahead, so acting uses the latest weights.
 
-    Iteration ends where the clock says. In a fit it yields None if the clock calls for a pause while no batch is ready.
+    Iteration ends at the clock's `stop_at`. In a fit it yields None if the clock must pause while no batch is ready.
 
     Attributes:
         batch_size: The steps in each batch, or 1 where that cannot be known ahead.
-        large: Whether `get_state` gives views of much memory, and not copies.
-        gamma: That of the steps that it holds.
+        large: Whether `get_state` returns views of a large buffer instead of copies.
+        gamma: The discount with which the steps that it holds were stored.
     """
 
     large, batch_size = False, 1
@@ -120,16 +120,16 @@ class ExperienceDataset(IterableDataset[Batch | None], ABC):
         """Called by all ranks together, once weights are loaded. Frames may be kept on `device`, if one is given."""
 
     def on_fit_end(self) -> None:
-        """Let go of the device."""
+        """Free any memory on the device."""
 
     def learned(self, results: dict[str, Tensor]) -> None:
-        """Called with the metrics of the update on the latest batch. It may remove those that are meant for it."""
+        """Called with the metrics of the update on the latest batch. It may remove entries that only it needs."""
 
     def change_discounts(self, gamma: float) -> None:
         """Give the steps that are held a new gamma."""
 
-    def hold_for(self, reader: Future[None] | None) -> None:
-        """Leave what the latest `get_state` gave views of as it is, until `reader` is done."""
+    def hold_for(self, save: Future[None] | None) -> None:
+        """Do not overwrite the views that the latest `get_state` returned until this background save is done."""
 
     # Not named `state_dict`, or Lightning would put the replay into weights-only checkpoints too.
     def get_state(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""A replay's frames on a GPU, so that each crosses to it once, and not in every batch that holds it."""
+"""A replay buffer's frames on a GPU, so that each is transferred once instead of with every batch."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from lit_rl.envs.spaces.observations import Arrays
 
 
 class DeviceFrames:
-    """A copy of the host's ring, from which checkpoints are still written. Nothing here waits for the device."""
+    """A copy of the frames on the host, which checkpoints still use. No method waits for the device."""
 
     def __init__(self, frames: Arrays, device: torch.device) -> None:
         self.frames, self.device = frames, device

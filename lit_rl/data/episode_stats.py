@@ -1,4 +1,4 @@
-"""Statistics of finished episodes, as the environments gave them."""
+"""Statistics of finished episodes, from the environments' unscaled rewards."""
 
 from collections import deque
 from itertools import chain
@@ -20,7 +20,7 @@ def means(episodes: list[Episode]) -> dict[str, float]:
 def _mean(values: list[float]) -> float:
     try:
         return fmean(values)
-    except OverflowError:  # of the sum, where an environment gives the largest float for "never"
+    except OverflowError:  # The sum overflows where an environment uses the largest float for "never".
         return sum(value / len(values) for value in values)
 
 

@@ -1,4 +1,4 @@
-"""From the ends of the learner's episodes to the episodes that are reported."""
+"""Turning the episodes that the agent finishes into the episodes that are reported."""
 
 from functools import lru_cache
 from typing import Any
@@ -9,17 +9,17 @@ import numpy as np
 from lit_rl.envs.episode_info import NOTHING, Ending, endings, plain_summary
 from lit_rl.envs.scorekeeper import GOES_ON
 
-# A finished episode's "return" and "length", and whatever else its environment says of it.
+# A finished episode's "return" and "length", and any other values that its environment reports.
 Episode = dict[str, Any]
 
 # An episode has these two only where they apply. They are not metrics.
 AGENT_STEPS = "agent_steps"  # the actions taken, if the environment counts its length otherwise, such as in frames
-WAS_CUT = "was_cut"  # by evaluation's limit
+WAS_CUT = "was_cut"  # Evaluation's step limit ended the episode.
 
-# What lit_rl itself puts in an episode, under `episode/` and `eval/`, and in the result of an evaluation.
+# The names that lit_rl itself uses in an episode, under `episode/` and `eval/`, and in the result of an evaluation.
 _OWN_NAMES = {"return", "length", AGENT_STEPS, WAS_CUT, "return_mean_100", "video"}
 _OWN_NAMES |= {"episodes", "episodes_cut", "return_mean", "return_std", "length_mean"}
-_ASIDE = "info/"
+_INFO = "info/"
 MAX_INFO_NAMES = 32  # besides those of `episode_summary`, and `success_rate`
 
 
@@ -29,13 +29,13 @@ def agent_steps(episode: Episode) -> int:
 
 @lru_cache(maxsize=1_024)
 def metric_name(name: str) -> str:
-    """An environment's name as it is, or under `info/` if it is taken or unsafe in a file. No two become the same."""
+    """A name from an environment, moved under `info/` if it is taken or unsafe in a file. No two names collide."""
     plain = name.isprintable() and name[:1] not in "=+-@" and ";" not in name  # Spreadsheets may split at a semicolon.
-    return name if plain and name not in _OWN_NAMES and not name.startswith(_ASIDE) else _aside(name)
+    return name if plain and name not in _OWN_NAMES and not name.startswith(_INFO) else _under_info(name)
 
 
-def _aside(name: str) -> str:
-    return _ASIDE + quote(name, errors="surrogatepass")
+def _under_info(name: str) -> str:
+    return _INFO + quote(name, errors="surrogatepass")
 
 
 class EpisodeTracker:
@@ -78,7 +78,7 @@ class EpisodeTracker:
         return finished, episodes
 
     def describe(self, env: int, total: float, steps: int, ending: Ending = NOTHING) -> Episode:
-        """Close an environment's game, given the return and the steps of its last life."""
+        """The episode to report for a game, given the return and the steps of its last life."""
         if env in self.lives:
             total, steps = self._with_earlier_lives(env, total, steps)
         total, length = ending.score or (total, steps)
@@ -87,10 +87,10 @@ class EpisodeTracker:
             episode[AGENT_STEPS] = steps
         if ending.cut:
             episode[WAS_CUT] = True
-        for name, value in ending.summary + self._admit(ending.numbers) if ending.numbers else ending.summary:
+        for name, value in ending.summary + self._limit_names(ending.numbers) if ending.numbers else ending.summary:
             name = metric_name(name)
             while name in episode:
-                name = _aside(name)
+                name = _under_info(name)
             episode[name] = value
         return episode
 
@@ -98,8 +98,8 @@ class EpisodeTracker:
         total_before, steps_before = self.lives.pop(env, (0.0, 0))
         return total_before + total, steps_before + steps
 
-    def _admit(self, numbers: list[tuple[str, float]]) -> list[tuple[str, float]]:
-        """Those with the first names that were seen, so that an environment cannot add columns without end."""
+    def _limit_names(self, numbers: list[tuple[str, float]]) -> list[tuple[str, float]]:
+        """Keep only the first `MAX_INFO_NAMES` names ever seen, so that an environment cannot add columns without end."""
         for name, _ in numbers:
             if len(self._info_names) <= MAX_INFO_NAMES:
                 self._info_names.add(name)

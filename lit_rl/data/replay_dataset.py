@@ -106,8 +106,8 @@ class ReplayDataset(ExperienceDataset):
         if self.sampler.adaptive:
             self.sampler.after_update(results)
 
-    def hold_for(self, reader: Future[None] | None) -> None:
-        self.buffer.saving = reader
+    def hold_for(self, save: Future[None] | None) -> None:
+        self.buffer.saving = save
 
     def get_state(self) -> dict[str, Any]:
         return super().get_state() | {
@@ -122,5 +122,5 @@ class ReplayDataset(ExperienceDataset):
         self.batches_due = state["batches_due"]
         self.sampler.set_state(state["replay"])
         self._gather_again(state["drawn"])
-        if self.clock.env_steps > state["learning_starts"]:  # A longer run's longer warm-up must not start it again.
+        if self.clock.env_steps > state["learning_starts"]:  # Raising total_steps must not restart the warm-up.
             self.learning_starts = min(self.learning_starts, state["learning_starts"])

@@ -18,18 +18,18 @@ MAX_EPISODE_STEPS = 100_000
 
 
 class Position(NamedTuple):
-    """Where the environments were."""
+    """Where the environments were when they were saved."""
 
     frames: Arrays  # their latest observations
     returns: np.ndarray  # of the episodes under way
     started: np.ndarray  # the step at which each of those began
     assignments: list[Assignment]
     mid_step: bool  # whether they had been given an action, and had not answered
-    replay: bool  # If false, only what outlasts an episode is to come back.
+    replay: bool  # If false, only the state that outlasts an episode is restored.
 
 
 class Restorer:
-    """For a natively vectorised environment, which can be restored if it has a `state_dict`."""
+    """Restores a natively vectorised environment, if it has a `state_dict`."""
 
     def __init__(self, envs: Any) -> None:
         self.envs = envs
@@ -44,14 +44,14 @@ class Restorer:
         return {"own": copy.deepcopy(self.envs.state_dict())} if hasattr(self.envs, "state_dict") else {}
 
     def restore(self, state: dict[str, Any], layout: ObservationLayout, position: Position) -> bool:
-        """Whether the environments are back at that position. If not, they need a reset."""
+        """Returns whether the environments are back at that position. If not, they need a reset."""
         if "own" in state:
             self.envs.load_state_dict(state["own"])
         return "own" in state and position.replay and not position.mid_step
 
 
 class ReplayRestorer(Restorer):
-    """For single environments. It records how each began its episode and the steps since, and plays those again."""
+    """Restores single environments by recording how each episode began and its steps, and replaying them."""
 
     def begin(self, info: dict[str, Any]) -> None:
         self.starts, self.steps = info[START], StepLog()
@@ -75,7 +75,7 @@ class ReplayRestorer(Restorer):
         self.begin({START: np.array(starts)})
         self.steps.set_state(state["actions"])
         if position.started.min() < self.steps.start or not position.replay:
-            self.envs.call("load_own_states", starts)
+            self.envs.call("load_state_dicts", starts)
             return False
         replayed = self.envs.call("replay", [self._recording(env, position) for env in range(len(starts))])
         if None in replayed:

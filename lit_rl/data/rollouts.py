@@ -30,20 +30,20 @@ class ActorCriticAlgorithm(OnPolicyAlgorithm, Protocol):
 
 
 class OnPolicyDataset(ExperienceDataset):
-    """Keeps steps until they make a rollout. That is one batch, unless `epochs` is set to deal it out in several.
+    """Keeps steps until they make a rollout. That is one batch, unless `epochs` is set to split it into minibatches.
 
-    Observations are kept as they were normalised for acting, so the losses see the policy that played.
+    Observations are kept as they were normalised for acting, so the losses see the inputs that the policy saw.
     """
 
     algorithm: OnPolicyAlgorithm
-    saved: tuple[str, ...]  # the attributes that a checkpoint holds besides
+    saved: tuple[str, ...]  # the attributes that a checkpoint holds besides the log
     first_leaf: int  # the log's column at which the observation starts
 
     def __init__(self, algorithm: OnPolicyAlgorithm) -> None:
         super().__init__(algorithm)
         self.log = StepLog()
         self.epochs: MinibatchSampler | None = None
-        self.played: torch.Tensor | None = None  # as `MinibatchSampler.begin` takes it, for the latest rollout
+        self.played: torch.Tensor | None = None  # the latest rollout's log-probabilities, if they were recorded
 
     @abstractmethod
     def has_rollout(self) -> bool: ...
@@ -52,7 +52,7 @@ class OnPolicyDataset(ExperienceDataset):
     def take_rollout(self) -> Rollout: ...
 
     def on_fit_start(self, device: torch.device | None) -> None:
-        """Checkpoints of format 2 hold only raw observations. By this time their statistics are loaded too."""
+        """Add normalised observations to a checkpoint of format 2, now that the normaliser's statistics are loaded."""
         normalize, columns = self.algorithm.preprocess.with_normalized, self.log.columns
         if columns:
             columns[self.first_leaf :] = normalize(tuple(columns[self.first_leaf :]))
@@ -78,7 +78,7 @@ class OnPolicyDataset(ExperienceDataset):
         return self.epochs.take()
 
     def learned(self, results: dict[str, torch.Tensor]) -> None:
-        if not self.epochs or (target := self.epochs.agent.target_kl) is None:
+        if not self.epochs or (target := self.epochs.algorithm.target_kl) is None:
             return
         if fmean(self.algorithm.peers.gather(float(results["train/approx_kl"]))) > 1.5 * target:
             self.epochs.clear()
@@ -93,12 +93,12 @@ class OnPolicyDataset(ExperienceDataset):
         self.log.set_state(state["log"])
         if self.epochs is not None:
             self.epochs.set_state(state.get("epochs", {}))
-        for name in state.keys() & self.saved:  # Release 0.1.0 saved fewer of them.
+        for name in state.keys() & self.saved:  # Format 2 has fewer of them.
             setattr(self, name, copy.deepcopy(state[name]))
 
 
 class RolloutDataset(OnPolicyDataset):
-    """The agent's `n_steps` steps of every environment, whatever episodes they belong to."""
+    """`n_steps` steps of every environment, whatever episodes they belong to."""
 
     algorithm: ActorCriticAlgorithm
     saved = ("first_memory", "last_obs", "last_memory")
@@ -114,16 +114,16 @@ class RolloutDataset(OnPolicyDataset):
         self.log.start, self.first_memory = self.log.end, collector.memory.copy()
 
     def add(self, step: Step) -> None:
-        continues, cut_value = self._all, self._none
+        continues, bootstrap = self._all, self._none
         if len(step.ended):
-            continues, cut_value = continues.copy(), cut_value.copy()
+            continues, bootstrap = continues.copy(), bootstrap.copy()
             continues[step.ended] = 0.0
             for index in step.discount[step.ended].nonzero()[0]:  # episodes that a time limit cut
                 row, env = slice(index, index + 1), step.ended[index]
                 value = self.algorithm.value_of(select(step.final_obs, row), step.final_memory[row])
-                cut_value[env] = step.discount[env] * value.item()
+                bootstrap[env] = step.discount[env] * value.item()
         obs = self.algorithm.preprocess.with_normalized(step.obs)
-        self.log.append(step.action, step.reward, step.discount, continues, cut_value, *obs)
+        self.log.append(step.action, step.reward, step.discount, continues, bootstrap, *obs)
         assert self.envs.running is not None
         self.last_obs, self.last_memory = step.next_obs, self.envs.running.memory.copy()
 
@@ -133,22 +133,22 @@ class RolloutDataset(OnPolicyDataset):
     @property
     def batch_size(self) -> int:  # type: ignore[override]
         epochs = self.epochs
-        return self.algorithm.n_steps * self.algorithm.num_envs if epochs is None else epochs.runs * epochs.length
+        return self.algorithm.n_steps * self.algorithm.num_envs if epochs is None else epochs.sequences * epochs.length
 
     def change_discounts(self, gamma: float) -> None:
         if self.log.columns:
-            _, _, discount, _, cut_value, *_ = self.log.columns
-            cut_value[discount > 0] *= gamma / discount[discount > 0]
+            _, _, discount, _, bootstrap, *_ = self.log.columns
+            bootstrap[discount > 0] *= gamma / discount[discount > 0]
         super().change_discounts(gamma)
 
     def take_rollout(self) -> Rollout:
-        action, reward, discount, continues, cut_value, *obs = self.log.read()
+        action, reward, discount, continues, bootstrap, *obs = self.log.read()
         last_obs = self.algorithm.preprocess.with_normalized(self.last_obs)
         rollout = Rollout(
             obs=tuple(_join(leaf, last[None]) for leaf, last in zip(obs, last_obs, strict=True)),
             action=torch.from_numpy(action),
             reward=self.algorithm.scale_reward(torch.from_numpy(reward.astype(np.float32)))
-            + torch.from_numpy(cut_value),
+            + torch.from_numpy(bootstrap),
             discount=torch.from_numpy(discount.astype(np.float32) * continues),
             weight=torch.full(reward.shape, 1 / reward.size),
             memory=torch.from_numpy(self.first_memory),
@@ -161,8 +161,8 @@ class RolloutDataset(OnPolicyDataset):
 class EpisodeDataset(OnPolicyDataset):
     """Whole episodes in the order in which they end, `episodes_per_batch` at a time, each of them once.
 
-    In a batch, each episode is followed by its final observation and then by padding. That repeats the episode, so
-    that networks only ever see real observations.
+    In a batch, each episode is followed by its final observation and then by padding. The padding repeats the
+    episode, so that networks only ever see real observations.
 
     Among several ranks, one that has its episodes stops acting until all have theirs.
     """
@@ -173,8 +173,8 @@ class EpisodeDataset(OnPolicyDataset):
     def __init__(self, algorithm: OnPolicyAlgorithm, episodes_per_batch: int) -> None:
         super().__init__(algorithm)
         self.episodes_per_batch = episodes_per_batch
-        self.finished: list[Arrays] = []  # in chunks: each one's environment, first step, length and final observation
-        # For `epochs`: those of the log's steps before the latest rollout, and the policy's memory then and now.
+        self.finished: list[Arrays] = []  # chunks of each episode's environment, first step, length and final obs
+        # For `epochs`: the log-probabilities of the steps up to the latest rollout, and the memory then and now.
         self.log_probs = np.zeros((0, algorithm.num_envs), np.float32)
         self.first_memory = self.last_memory = np.zeros((algorithm.num_envs, algorithm.memory_size), np.float32)
         self._has_episodes, self._acting_ranks = False, 1
@@ -243,7 +243,7 @@ class EpisodeDataset(OnPolicyDataset):
         )
 
     def _appraise_new_steps(self, epochs: MinibatchSampler, env: np.ndarray, first: np.ndarray) -> np.ndarray:
-        """The log-probabilities of all steps since the last rollout, while the weights are still those that played.
+        """The log-probabilities of all steps since the last rollout, before an update changes the weights.
 
         `env` and `first` say where the finished episodes began.
         """

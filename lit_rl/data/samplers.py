@@ -19,7 +19,7 @@ LEAST_ERROR = 1e-6  # added to each TD error, so that every transition can be dr
 
 
 class Sampler:
-    """Draws transitions uniformly and with replacement. A subclass overrides `sample`.
+    """Draws transitions uniformly and with replacement. A subclass overrides `draw`, or if it is adaptive `sample`.
 
     Attributes:
         adaptive: Whether each minibatch depends on the updates before it. If so, `after_update` is called. If not, the

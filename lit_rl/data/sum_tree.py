@@ -9,7 +9,7 @@ TOP = 1024
 
 
 class SumTree:
-    """Sums of priorities in a tree that is wide and so shallow, because numpy's cost is in the number of calls.
+    """Sums of priorities, in a wide and shallow tree because each level costs several NumPy calls.
 
     A million slots need two levels of sums. Each sum is recomputed from its parts, so no rounding builds up.
     """
@@ -35,7 +35,7 @@ class SumTree:
             sums[nodes] = groups.take(nodes, 0).sum(1)
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """With replacement. Each level takes a new number in (0, 1], so a slot with no priority is never drawn."""
+        """Draw with replacement. Each level takes a new number in (0, 1], so a priority of 0 is never drawn."""
         if self._changed:
             self._add_up()
         shares = 1.0 - rng.random((len(self.levels), count))

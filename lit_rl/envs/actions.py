@@ -30,7 +30,7 @@ class Actions(ABC):
     def fits(space: spaces.Space) -> bool: ...
 
     def valid(self, actions: np.ndarray) -> bool:
-        """False for what a network gives once its weights are not finite."""
+        """False for the output of a network whose weights are not finite."""
         return all_finite(actions)
 
     @abstractmethod
@@ -38,11 +38,11 @@ class Actions(ABC):
         """A batch of a network's actions as a vector environment takes them."""
 
     def to_member(self, actions: np.ndarray) -> Any:
-        """A batch of one as a member of the environment's space."""
+        """A batch of one action as a single environment takes it."""
         return only_member(self.to_env(actions))
 
     def as_seen(self, actions: np.ndarray) -> Arrays:
-        """A batch as the leaves of an observation: the choices counted from 1, and the real numbers."""
+        """A batch as inputs for `observe_action`: the choices counted from 1, and the real numbers."""
         flat, parts = actions.reshape(len(actions), -1), len(self.choices)
         leaves = flat[:, :parts].astype(np.int64) + 1, flat[:, parts:].clip(-1.0, 1.0).astype(np.float32)
         return tuple(leaf for leaf in leaves if leaf.size)
@@ -57,23 +57,23 @@ def only_member(batch: np.ndarray) -> Any:
 
 
 class DiscreteActions(Actions):
-    """Indices from 0, wherever the space starts."""
+    """Networks give indices from 0, whatever the space's `start` is."""
 
     kind = "Discrete"
 
     def __init__(self, space: spaces.Discrete) -> None:
         self.space, self.choices, self.shape, self.dtype = space, (int(space.n),), (), np.int64
-        self.members = np.arange(space.start, int(space.start) + self.size, dtype=space.dtype)
+        self._values = np.arange(space.start, int(space.start) + self.size, dtype=space.dtype)
 
     @staticmethod
     def fits(space: spaces.Space) -> bool:
         return isinstance(space, spaces.Discrete)
 
     def valid(self, actions: np.ndarray) -> bool:
-        return max(actions.tolist()) < len(self.members)  # Sampling from NaN probabilities runs off the end.
+        return max(actions.tolist()) < len(self._values)  # Sampling from NaN probabilities runs off the end.
 
     def to_env(self, actions: np.ndarray) -> np.ndarray:
-        return self.members[actions]
+        return self._values[actions]
 
     def random(self, rng: np.random.Generator, count: int, legal: np.ndarray | None = None) -> np.ndarray:
         if legal is None:

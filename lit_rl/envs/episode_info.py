@@ -14,7 +14,7 @@ from lit_rl.envs.hooks import SUMMARY
 from lit_rl.envs.spaces.masks import MASK
 from lit_rl.envs.vector.step_limit import CUT
 
-ENDING = "episode_ending"  # the key of an `Ending` in a member's last `info`
+ENDING = "episode_ending"  # the key of an `Ending` in the last `info` of a sub-environment
 STATISTICS = "episode"  # where RecordEpisodeStatistics and Stable-Baselines3's Monitor put a return and a length
 # How deep the search goes into nested dicts, and how many entries it reads of each one outside the summary.
 DEPTH, WIDTH = 4, 200
@@ -26,7 +26,7 @@ Score = tuple[float, int]  # a game's return and length
 
 @dataclass(slots=True)
 class Ending:
-    """A last step's `info` in plain values. Unlike a dict, a vector environment passes it on whole.
+    """A last step's `info` in plain values. A vector environment would split a dict, but passes this on whole.
 
     Attributes:
         summary: The names and values in `episode_summary`.
@@ -51,7 +51,7 @@ def read_ending(info: Mapping[Any, Any], score: Score | None = None) -> Ending:
 
 
 def endings(info: dict[str, Any], ended: np.ndarray) -> list[Ending]:
-    """Those of the environments that have `ended`, from a vector environment's `info`."""
+    """The `Ending` of each environment that has `ended`, from a vector environment's `info`."""
     final = info.get("final_info", {})
     if not isinstance(final, dict):  # one dict for each environment
         return [read_ending(final[env] or {}) for env in ended]
@@ -65,7 +65,7 @@ def endings(info: dict[str, Any], ended: np.ndarray) -> list[Ending]:
 
 
 def plain_summary(info: dict[str, Any], ended: np.ndarray) -> dict[str, list[float]] | None:
-    """The summary by columns, if those environments say nothing else and each has a finite float in every column.
+    """`episode_summary` as columns, if `info` has nothing else and every value is a finite float. Otherwise None.
 
     This is several times as fast as `endings`, which matters for a vector environment with short episodes.
     """
@@ -141,7 +141,7 @@ def _numbers(info: Mapping[Any, Any], prefix: str, depth: int) -> Iterator[tuple
 
 
 def _unbatch(info: dict[Any, Any], ended: np.ndarray, count: int, depth: int) -> list[dict[Any, Any]]:
-    """A dict for each of those `count` environments. Gymnasium's `_name` says which of them have a `name`."""
+    """A dict for each that has `ended`, of `count` environments. Gymnasium's `_name` marks those with a `name`."""
     rows: list[dict[Any, Any]] = [{} for _ in range(len(ended))]
     masks = {key: f"_{key}" for key in info if f"_{key}" in info and np.asarray(info[f"_{key}"]).dtype == bool}
     for key, column in info.items():

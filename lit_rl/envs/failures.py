@@ -15,7 +15,7 @@ class SharedEnvError(ConfigError):
 
 
 def exit_error(stop: SystemExit) -> BaseException:
-    """What to raise for an exit inside an environment, which must not pass for the end of a successful run."""
+    """What to raise for an exit inside an environment, which must not look like the end of a successful run."""
     if isinstance(stop, SIGTERMException):
         return stop
     place = traceback.extract_tb(stop.__traceback__)[-1]
@@ -44,7 +44,7 @@ def close(env: gym.Env) -> None:
 
 @contextmanager
 def blamed_on_copies() -> Iterator[None]:
-    """Around opening an environment of which one copy is known to work."""
+    """Explain a failure to open a further copy of an environment, when one copy is known to work."""
     try:
         with blamed_on_settings("A further copy of the environment could not be opened"), exits_as_errors():
             yield

@@ -9,7 +9,7 @@ import gymnasium as gym
 
 
 class Folder:
-    """A working folder for some calls only. Where one of them leaves it, the next goes on."""
+    """Runs calls in a working folder of their own. If one changes the folder, the next starts there."""
 
     def __init__(self, path: str | None = None) -> None:
         self.path = path  # None while it is the process's own

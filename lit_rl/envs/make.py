@@ -19,10 +19,10 @@ from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TimeLimit
 
 from lit_rl.envs import hooks
 from lit_rl.envs.arguments import Snapshot
-from lit_rl.envs.carryover import layers
 from lit_rl.envs.failures import SharedEnvError, exits_as_errors
 from lit_rl.envs.folder import Folder, InFolder
 from lit_rl.envs.generators import ArgumentGenerators, SeedsArguments
+from lit_rl.envs.persistent_state import layers
 from lit_rl.envs.spaces.masks import with_method_masks
 from lit_rl.envs.spaces.saved import SpacesOnly
 from lit_rl.utils import checks
@@ -40,12 +40,12 @@ class EnvFactory:
     """Makes any number of copies of one environment, each with arguments, wrappers and spaces of its own.
 
     Attributes:
-        stands_in: Whether the environment is only a checkpoint's spaces.
+        stands_in: Whether the environment is a placeholder that has only a checkpoint's spaces.
         time_limited: Whether it ends its own episodes after some number of steps.
         render_modes: Those that it offers.
         changes_folder: Whether a copy has been seen to change the working folder.
         asks_for_masks: Whether its masks come from an `action_masks` method.
-        ignores_mask_method: Whether that method is left out, for a run that began without it.
+        ignores_mask_method: Whether that method is left out, for a run that was started without it.
         in_use: The environments that vectors in this process are stepping, by the id of the unwrapped one.
     """
 
@@ -63,14 +63,14 @@ class EnvFactory:
         with exits_as_errors():
             creator = self._imports.run(_find, env) if isinstance(env, str) else resolve("env", env, gym.Env)
             resolved = [self._imports.run(resolve, "wrappers", wrapper, gym.Wrapper) for wrapper in wrappers]
-        if self.stands_in:  # whose argument is a whole checkpoint, too large to copy
+        if self.stands_in:  # Its argument is a whole checkpoint. As a method, it is shared instead of copied.
             creator = partial(creator).__call__
         self._recipe = Snapshot((creator, dict(reveal(env_kwargs or {})), resolved))
         self.time_limited = self.changes_folder = self.asks_for_masks = self.ignores_mask_method = False
         self.render_modes: list[str] = []
-        self._start_afresh()
+        self._forget_copies()
 
-    def _start_afresh(self) -> None:
+    def _forget_copies(self) -> None:
         self.in_use: WeakValueDictionary[int, gym.Env] = WeakValueDictionary()
         self._spaces: WeakValueDictionary[int, gym.Space] = WeakValueDictionary()
 
@@ -116,7 +116,7 @@ class EnvFactory:
                 raise ConfigError(f"{failure}: {error} {hint}") from error
 
     def _separate(self, env: gym.Env) -> None:
-        """Refuse an environment that is in use, and replace a space that another has, since it holds a generator."""
+        """Refuse an environment that is in use. Copy a space that another copy has, since a space has a generator."""
         if id(env) in self.in_use:
             raise SharedEnvError(
                 f"env gave the same {type(env).__qualname__} object twice, so the copies of training and evaluation "
@@ -138,7 +138,7 @@ class EnvFactory:
             return None
         entry = spec.vector_entry_point
         make: Any = load_env_creator(entry) if isinstance(entry, str) else entry
-        if isinstance(make, type) and issubclass(make, SyncVectorEnv | AsyncVectorEnv):  # only single copies again
+        if isinstance(make, type) and issubclass(make, SyncVectorEnv | AsyncVectorEnv):  # It only wraps single copies.
             return None
         if getattr(make, "metadata", {}).get("autoreset_mode") != AutoresetMode.SAME_STEP:
             return None
@@ -158,9 +158,9 @@ class EnvFactory:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state["own"])
-        self._start_afresh()
+        self._forget_copies()
         if state["pid"] != os.getpid():
-            if self.id:  # first, or the module would find its ids taken
+            if self.id:  # Import the module first, or it would find its ids taken.
                 Folder().run(_find, self.id)
             for name, spec in state["registry"].items():
                 if name == self.id or name not in gym.registry:

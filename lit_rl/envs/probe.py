@@ -1,4 +1,4 @@
-"""A first look at an environment, which finds what would go wrong before any training."""
+"""Opening one copy of an environment before training, to learn its spaces and to find mistakes early."""
 
 import inspect
 from collections.abc import Callable
@@ -11,9 +11,9 @@ from gymnasium.wrappers import TimeLimit
 
 from lit_rl.envs import failures, hooks
 from lit_rl.envs.actions import Actions
-from lit_rl.envs.carryover import Carryover, layers
 from lit_rl.envs.folder import Folder, InFolder
 from lit_rl.envs.make import EnvFactory, has_wrapper
+from lit_rl.envs.persistent_state import PersistentState, layers
 from lit_rl.envs.spaces.masks import MASK, MethodMasks, read_mask, require_unchanged_actions
 from lit_rl.envs.spaces.observations import ObservationLayout
 from lit_rl.envs.spaces.saved import require_same_features, require_same_masks, require_same_space
@@ -32,7 +32,7 @@ class Findings:
 
 
 def examine(factory: EnvFactory, actions_for: Callable[[gym.Space], Actions], subprocesses: bool) -> Findings:
-    """Open a copy, reset it and close it. Forks would inherit a process's one simulator, so for them a fork does it."""
+    """Open a copy, reset it and close it. With forked subprocesses a fork does so, or they would inherit its state."""
     look = partial(_examine, factory, actions_for)
     found = run_in_subprocess(look) if subprocesses and forks() and not factory.stands_in else look()
     vars(factory).update(found.traits)
@@ -71,13 +71,13 @@ def _examine(factory: EnvFactory, actions_for: Callable[[gym.Space], Actions]) -
 
 
 def _layout_of(env: gym.Env, actions: Actions) -> ObservationLayout:
-    """Only a reset can tell whether action masks come with the observations."""
+    """This resets the environment, since only that shows whether it gives action masks."""
     layout = ObservationLayout(env.observation_space)
     with globals_kept():
         obs, info = _reset(env)
     layout.conform(obs)
     try:
-        pack(Carryover(env).own_states())
+        pack(PersistentState(env).state_dicts())
     except TypeError as error:
         raise ConfigError(
             f"The environment's state_dict must hold only numbers, text, arrays, lists and dicts: {error}."
@@ -90,7 +90,7 @@ def _layout_of(env: gym.Env, actions: Actions) -> ObservationLayout:
 
 
 def _reset(env: gym.Env) -> tuple[Any, dict[str, Any]]:
-    """A wrapper may make up for an old interface inside it, so that is blamed only if the reset fails."""
+    """A wrapper may adapt the old gym interface, so that interface is reported only if the reset fails."""
     no_pair = f"The environment's reset does not return an observation and an info. {hooks.OLD_GYM}"
     try:
         result = env.reset(seed=0, options=None)

@@ -6,8 +6,8 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.wrappers import RecordEpisodeStatistics
 
-from lit_rl.envs.carryover import layers
 from lit_rl.envs.episode_info import ENDING, Score, as_score, read_ending
+from lit_rl.envs.persistent_state import layers
 
 GOES_ON = "game_goes_on"  # in the `info` of a reset that did not start a new game
 

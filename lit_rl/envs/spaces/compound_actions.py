@@ -62,7 +62,7 @@ def _options(leaf: Any) -> list[int]:
 
 
 class HybridActions(CompoundActions):
-    """One choice and its parameters: a score for each option, of which the highest is played, and then the numbers."""
+    """A discrete choice with parameters, as a score for each option and then the parameters. The top score wins."""
 
     kind = "hybrid (a Tuple or Dict of one Discrete and Boxes with finite bounds)"
 

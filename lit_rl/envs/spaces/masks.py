@@ -11,7 +11,7 @@ from gymnasium.spaces import flatten
 from gymnasium.wrappers import StickyAction
 
 from lit_rl.envs.actions import Actions
-from lit_rl.envs.carryover import layers
+from lit_rl.envs.persistent_state import layers
 from lit_rl.envs.spaces.compound_actions import CompoundActions
 from lit_rl.utils.errors import ConfigError
 
@@ -19,7 +19,7 @@ MASK = "action_mask"  # its key in `info`
 
 
 def read_mask(mask: Any, actions: Actions) -> np.ndarray:
-    """From a flat mask, or from one that is nested as the action space is."""
+    """A flat boolean mask, from a flat one or from one that is nested as the action space is."""
     size = sum(actions.choices)
     try:
         flat = _flatten(mask, actions.space)

@@ -19,7 +19,7 @@ class ObservationLayout:
     """Takes the observations of one space apart into its leaves, and puts leaves together again.
 
     Attributes:
-        seen: The space as networks see it, which may hold the last action too.
+        seen: The space of the networks' inputs, which may include the last action.
         leaves: The leaves of that space.
         mask_size: The length of the action mask that travels with each observation, or 0 if none does.
     """
@@ -39,18 +39,18 @@ class ObservationLayout:
                 )
 
     def add_last_action(self, choices: Sequence[int], continuous: int) -> None:
-        """As `Actions.as_seen` gives it. Each choice has one more category, for an episode's start."""
+        """Add the last action to the inputs. Each choice has one more category, for the start of an episode."""
         added: list[Leaf] = [spaces.MultiDiscrete(np.add(choices, 1))] if choices else []
         added += [spaces.Box(-1.0, 1.0, (continuous,))] if continuous else []
         self.seen, self.leaves = spaces.Tuple([self.space, *added]), self.leaves + added
         self.sees_action = True
 
     def no_action(self, count: int) -> Arrays:
-        """What stands for the last action at an episode's start. Empty if networks do not see that."""
+        """The last action at the start of an episode, as zeros. Empty if the networks do not see the last action."""
         return tuple(np.zeros((count, *(leaf.shape or ())), leaf.dtype) for leaf in self.leaves[len(self.parts) :])
 
     def allocate(self, count: int) -> Arrays:
-        """Room for so many observations."""
+        """Zeroed arrays for `count` observations."""
         arrays = [np.zeros((count, *(leaf.shape or ())), leaf.dtype) for leaf in self.leaves]
         return (*arrays, np.zeros((count, self.mask_size), bool)) if self.mask_size else tuple(arrays)
 
@@ -65,7 +65,7 @@ class ObservationLayout:
         return tuple(np.array(column) for column in zip(*map(self.split, observations), strict=True))
 
     def conform(self, obs: Any, check_categories: bool = True) -> Any:
-        """A copy of one observation in exactly the space's dtypes and shapes, if it has a meaning in that space."""
+        """A copy of one observation in exactly the space's dtypes and shapes, or an error if it does not fit."""
         if not self._nested:
             return _conform(obs, (), self.leaves[0], check_categories)
         return nest(self.space, [_conform(obs, path, leaf, check_categories) for path, leaf in self.parts])
@@ -132,7 +132,7 @@ def assign(arrays: Arrays, index: Any, values: Arrays) -> None:
 
 
 def all_finite(array: np.ndarray) -> bool:
-    """Also in float32, in which networks and replay will have it."""
+    """Whether all values are finite, also once they are cast to float32 for networks and replay."""
     if array.dtype.kind != "f":
         return True
     # On a handful of numbers, Python's sum takes a quarter of the time of a numpy reduction.

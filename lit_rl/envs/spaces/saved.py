@@ -73,7 +73,7 @@ def _describe(leaf: spaces.Space) -> dict[str, Any]:
 
 
 class SpacesOnly(gym.Env):
-    """Stands in for an environment of which only the spaces are needed."""
+    """A placeholder environment that has the spaces from a checkpoint, and cannot be stepped."""
 
     def __init__(self, saved: dict[str, Any]) -> None:
         self.observation_space = load_space(saved["observation_space"])

@@ -1,4 +1,4 @@
-"""Spaces with more categories than memory can hold."""
+"""Refusing spaces that have more categories than memory can hold."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Reaching an attribute or a method of the environments in a vector."""
+"""Getting and setting attributes, and calling methods, of the environments in a vector."""
 
 import copy
 from collections.abc import Collection
@@ -7,14 +7,14 @@ from typing import Any, Literal, NamedTuple
 import gymnasium as gym
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
-from lit_rl.envs.carryover import layers
+from lit_rl.envs.persistent_state import layers
 from lit_rl.utils.errors import ConfigError, did_you_mean
 
 Operation = Literal["get", "set", "call"]
 
 
 class Assignment(NamedTuple):
-    """A value that an attribute was given after so many steps of the vector, or at -1 before its first reset."""
+    """A value that was assigned to an attribute after `step` steps, or at -1 before the first reset."""
 
     step: int
     name: str
@@ -37,7 +37,7 @@ def reach(envs: VectorEnv, operation: Operation, name: str, argument: Any, indic
 
 
 def reach_one(env: gym.Env | VectorEnv, operation: Operation, name: str, argument: Any) -> Any:
-    """In the outermost layer that has the attribute. Gymnasium's own setter would make one up for a misspelt name."""
+    """Act on the outermost layer that has the attribute. Gymnasium's setter would create a misspelt one."""
     owner = next((layer for layer in layers(env) if hasattr(layer, name)), None)  # type: ignore[arg-type]
     if owner is None:
         raise ConfigError(f"The environment has no attribute {name}.{did_you_mean(name, dir(env.unwrapped))}")

@@ -12,17 +12,15 @@ from gymnasium.vector.utils import iterate
 
 
 class InProcessEnvs(SyncVectorEnv):
-    """Gymnasium's class with a shorter `step`, for members that reset within the step and give well-formed arrays.
-
-    Its own takes longer than a step of a small environment does.
+    """SyncVectorEnv with a faster `step`, since Gymnasium's takes longer than a small environment's step does.
 
     Args:
-        builders: Each makes one member.
-        in_use: Has the members for as long as they are open, by the id of the unwrapped environment.
+        builders: Each makes one `SubEnv`.
+        in_use: The environments are entered here while they are open, by the id of the unwrapped environment.
     """
 
     def __init__(self, builders: Sequence[Callable[[], gym.Env]], in_use: MutableMapping[int, gym.Env]) -> None:
-        def open_member(build: Callable[[], gym.Env]) -> gym.Env:
+        def open_env(build: Callable[[], gym.Env]) -> gym.Env:
             env = build()
             in_use[id(env.unwrapped)] = env
             opened.callback(in_use.pop, id(env.unwrapped), None)
@@ -30,8 +28,8 @@ class InProcessEnvs(SyncVectorEnv):
             return env
 
         with ExitStack() as opened:  # If one fails to open or to close, the others are still closed.
-            members = [partial(open_member, build) for build in builders]
-            super().__init__(members, copy=False, autoreset_mode=AutoresetMode.SAME_STEP)
+            openers = [partial(open_env, build) for build in builders]
+            super().__init__(openers, copy=False, autoreset_mode=AutoresetMode.SAME_STEP)
             self._opened = opened.pop_all()
 
     def close_extras(self, **kwargs: Any) -> None:

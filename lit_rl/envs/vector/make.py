@@ -18,43 +18,41 @@ from lit_rl.utils.errors import ConfigError
 
 def make_vector(
     factory: EnvFactory,
-    blank: Blank,
+    template: Blank,
     num_envs: int,
-    enrol: Callable[[gym.Env, int], gym.Env],
+    wrap: Callable[[gym.Env, int], gym.Env],
     subprocesses: bool,
     evaluation: bool,
     max_steps: int | None,
 ) -> VectorEnv:
     """Copies that reset within the step that ends an episode, so that every step is a real transition.
 
-    Each single copy must have the spaces of `blank`. `enrol` wraps it, given its index.
+    Each single copy must have the spaces of `template`. `wrap` makes it a `SubEnv`, given its index.
     """
     if not subprocesses and max_steps is None and (make := factory.own_vector_form()):
         with failures.blamed_on_copies():
             envs = make(num_envs=num_envs)
-        if not type(envs).__module__.startswith(
-            "lit_rl."
-        ):  # lit_rl's own never exit, and are quick enough for this to show.
+        if not type(envs).__module__.startswith("lit_rl."):  # Our own never exit, and this would slow them down.
             for name in ("reset", "step"):
                 setattr(envs, name, failures.exits_as_errors()(getattr(envs, name)))
         if evaluation:
             hooks.set_evaluation(envs, 0, 1)
         return envs
 
-    def member(index: int) -> gym.Env:
+    def make_copy(index: int) -> gym.Env:
         with failures.blamed_on_copies():
             env = factory(training=not evaluation, index=index)
         with ExitStack() as on_failure, failures.exits_as_errors():
             on_failure.callback(failures.close, env)
             for name in ("observation_space", "action_space"):
-                if (own := getattr(env, name)) != (first := getattr(blank, name)):
+                if (own := getattr(env, name)) != (first := getattr(template, name)):
                     raise ConfigError(f"All copies of the environment need one {name}, but have {first} and {own}.")
             if evaluation:
                 hooks.set_evaluation(env, index, num_envs)
-            enrolled = enrol(StepLimit(env, max_steps) if evaluation else env, index)
+            wrapped = wrap(StepLimit(env, max_steps) if evaluation else env, index)
             on_failure.pop_all()
-        return enrolled
+        return wrapped
 
     if subprocesses:
-        return SubprocessEnvs(member, num_envs, blank, stream=int(evaluation))
-    return InProcessEnvs([partial(member, index) for index in range(num_envs)], factory.in_use)
+        return SubprocessEnvs(make_copy, num_envs, template, stream=int(evaluation))
+    return InProcessEnvs([partial(make_copy, index) for index in range(num_envs)], factory.in_use)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium.vector.utils import batch_space, iterate
 
-from lit_rl.envs.carryover import Carryover, layers
+from lit_rl.envs.persistent_state import PersistentState, layers
 from lit_rl.envs.vector.access import Assignment, reach_one
 from lit_rl.envs.vector.checksums import digests, info_checksum
 from lit_rl.envs.vector.sub_env import SubEnv
@@ -45,17 +45,17 @@ class RestorableSubEnv(SubEnv):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.carryover = Carryover(self.env)
+        self.persistent = PersistentState(self.env)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None:
             self._seed = seed
-        seeded, carryover = seed is not None, self.carryover
-        start = EpisodeStart(self._seed, seeded, carryover.generator_states(seeded), carryover.own_states())
+        seeded, persistent = seed is not None, self.persistent
+        start = EpisodeStart(self._seed, seeded, persistent.generator_states(seeded), persistent.state_dicts())
         obs, info = super().reset(seed=seed, options=options)
         start.checksum = info.pop(CHECKSUM, 0.0)
         if seeded:
-            carryover.find_generators()
+            persistent.find_generators()
         return obs, info | {START: start}
 
     def _reduce_info(self, info: dict[str, Any]) -> dict[str, Any]:
@@ -64,9 +64,9 @@ class RestorableSubEnv(SubEnv):
             reduced[CHECKSUM] = info_checksum(info)
         return reduced
 
-    def load_own_states(self, starts: list[EpisodeStart]) -> None:
+    def load_state_dicts(self, starts: list[EpisodeStart]) -> None:
         """Restore the state that outlasts an episode, without a reset or a step."""
-        self.carryover.set_own(starts[self.index].own)
+        self.persistent.load_state_dicts(starts[self.index].own)
 
     def replay(self, recordings: list[Recording]) -> Replayed | None:
         """Play an episode again. Returns None at the first difference.
@@ -75,7 +75,7 @@ class RestorableSubEnv(SubEnv):
         """
         recording = recordings[self.index]
         if any(getattr(each, "nondeterministic", False) is True for each in (self.unwrapped.spec, *layers(self.env))):
-            self.carryover.set_own(recording.start.own)
+            self.persistent.load_state_dicts(recording.start.own)
             return None
         # Without recorded results, the environment must show that it repeats itself, in replays that double in length.
         while len(recording.results) < len(recording.actions):
@@ -94,8 +94,8 @@ class RestorableSubEnv(SubEnv):
 
         if not start.first:
             self.reset(seed=start.seed)  # for whatever the environment builds from its seed
-        self.carryover.set_own(start.own)
-        self.carryover.set_generators(start.generators)
+        self.persistent.load_state_dicts(start.own)
+        self.persistent.set_generators(start.generators)
         assign(-1)
         (obs, info), total = self.reset(seed=start.seed if start.first else None), 0.0
         if start.checksum not in (None, info[START].checksum):

@@ -1,4 +1,4 @@
-"""One environment as a member of a vector."""
+"""One copy of an environment inside a vector."""
 
 from collections.abc import Collection
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 
 from lit_rl.envs import failures, hooks
 from lit_rl.envs.actions import Actions
-from lit_rl.envs.carryover import layers
+from lit_rl.envs.persistent_state import layers
 from lit_rl.envs.scorekeeper import Scorekeeper
 from lit_rl.envs.spaces.masks import MASK, read_mask
 from lit_rl.envs.spaces.observations import ObservationLayout
@@ -18,13 +18,13 @@ from lit_rl.utils.seeds import env_seeds
 
 
 class SubEnv(gym.Wrapper):
-    """Turns what real environments hand over into exactly what a vector environment expects.
+    """Converts an environment's results into exactly the types and shapes that a vector environment expects.
 
     An episode's last observation is copied, because in a reused array the reset that follows would overwrite
     it. `info` is cut down to what is used, because merging it is slow, and fails when a key changes its type.
 
     Args:
-        index: Which member of the vector this is.
+        index: This copy's place in the vector.
     """
 
     def __init__(self, env: gym.Env, index: int, layout: ObservationLayout, actions: Actions) -> None:
@@ -37,15 +37,10 @@ class SubEnv(gym.Wrapper):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None:
             seed_spaces(self.env, seed)
-        if not self._ever_reset:
-            with failures.blamed_on_copies():  # Many environments open their simulator only here.
-                obs, info = self.env.reset(seed=seed, options=options)
-            self._ever_reset = True
-        else:
-            try:
-                obs, info = self.env.reset(seed=seed, options=options)
-            except SystemExit as stop:
-                raise failures.exit_error(stop) from None
+        # Many environments open their simulator only at the first reset.
+        with failures.exits_as_errors() if self._ever_reset else failures.blamed_on_copies():
+            obs, info = self.env.reset(seed=seed, options=options)
+        self._ever_reset = True
         return self.layout.conform(obs), self._reduce_info(info) | self._scorekeeper.after_reset()
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
@@ -87,7 +82,7 @@ def seed_spaces(env: gym.Env, seed: int) -> None:
     for stream, name in enumerate(("observation_space", "action_space"), 1):
         found = {id(space): space for layer in layers(env) if (space := getattr(layer, name, None)) is not None}
         seeds = env_seeds(np.random.SeedSequence([seed, stream]), len(found))
-        for space, own in zip(found.values(), reversed(seeds), strict=True):  # The innermost has the first.
+        for space, own in zip(found.values(), reversed(seeds), strict=True):  # The innermost gets the first seed.
             space.seed(own)
 
 

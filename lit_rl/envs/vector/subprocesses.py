@@ -25,21 +25,21 @@ CLOSE_SECONDS = 5.0  # after which the subprocesses that have not closed are kil
 
 
 class SubprocessEnvs(AsyncVectorEnv):
-    """Gymnasium's class, but it opens no copy in this process, names a subprocess that dies, and leaves none behind.
+    """An AsyncVectorEnv that opens no copy in this process, names a subprocess that dies, and leaves none behind.
 
     Args:
         build: Makes the environment of an index, in its subprocess.
-        blank: Has the spaces of each.
-        stream: Tells vectors apart, whose constructors would otherwise draw the same numbers from global generators.
+        template: Has the spaces of each environment.
+        stream: A different number for each vector, so that their subprocesses' global generators differ.
     """
 
-    def __init__(self, build: Callable[[int], gym.Env], count: int, blank: Blank, stream: int = 0) -> None:
+    def __init__(self, build: Callable[[int], gym.Env], count: int, template: Blank, stream: int = 0) -> None:
         self.parent_pipes: list[Any] = []
         self.processes: list[Any] = []
         self._watchdog: Any = None
         self._started: list[Any] = []  # the processes that the environments started as they opened
         entropy = int(torch.randint(2**62, (), generator=torch.default_generator.clone_state()))
-        jobs = [Job(build, blank, seed) for seed in env_seeds(np.random.SeedSequence([entropy, stream]), count)]
+        jobs = [Job(build, template, seed) for seed in env_seeds(np.random.SeedSequence([entropy, stream]), count)]
         try:
             super().__init__(jobs, copy=False, worker=serve, autoreset_mode=AutoresetMode.SAME_STEP)
         except BaseException:
@@ -51,7 +51,7 @@ class SubprocessEnvs(AsyncVectorEnv):
         pids = [process.pid for process in self.processes]
         self._watchdog = watchdog.watch(pids)
         pairs = enumerate(zip(self.parent_pipes, self.processes, strict=True))
-        self.parent_pipes = [_Link(index, pipe, process) for index, (pipe, process) in pairs]
+        self.parent_pipes = [_Connection(index, pipe, process) for index, (pipe, process) in pairs]
         for link in self.parent_pipes:
             self._raise_if_errors([link.recv()[1]])
         self._started = watchdog.descendants(watchdog.find(pids))
@@ -78,15 +78,15 @@ class SubprocessEnvs(AsyncVectorEnv):
             self._watchdog.wait()
 
     def __del__(self) -> None:
-        """A fork's copy of this object must not close the subprocesses, so those left open end with the program."""
+        """Do nothing, so that a fork's copy cannot close the subprocesses. Any left open end with the program."""
 
 
-class _Link:
+class _Connection:
     """The parent's end of a pipe, which knows the subprocess at the other end."""
 
     def __init__(self, index: int, pipe: Any, process: Any) -> None:
         self.index, self.pipe, self.process, self.close = index, pipe, process, pipe.close
-        self.error: bytes | None = None  # that of the latest answer, pickled
+        self.error: bytes | None = None  # the pickled error in the latest answer, if any
 
     def send(self, message: Any) -> None:
         try:
@@ -118,7 +118,7 @@ def forks() -> bool:
 
 
 def run_in_subprocess(function: Callable[[], T]) -> T:
-    blank: Any = Blank(gym.spaces.Discrete(1), gym.spaces.Discrete(1))
-    blank.run = lambda: cloudpickle.dumps(function())
-    with closing(SubprocessEnvs(lambda index: blank, 1, blank)) as envs:
+    template: Any = Blank(gym.spaces.Discrete(1), gym.spaces.Discrete(1))
+    template.run = lambda: cloudpickle.dumps(function())
+    with closing(SubprocessEnvs(lambda index: template, 1, template)) as envs:
         return pickle.loads(envs.call("run")[0])

@@ -1,4 +1,4 @@
-"""Ending processes for certain. Run as a program, it ends some once their owner is gone.
+"""Killing subprocesses reliably. Run as a program, it kills the given processes once their parent is gone.
 
 A thread in each of them would not do, since compiled code that hangs may never let it run. This file imports nothing
 of lit_rl, so that it starts at once.
@@ -13,11 +13,11 @@ from os import getpid
 
 import psutil
 
-ORPHAN_SECONDS = 2.0  # for those that have lost their owner to close by themselves
+ORPHAN_SECONDS = 2.0  # how long orphaned processes get to close by themselves
 
 
 def watch(pids: Sequence[int]) -> subprocess.Popen[bytes]:
-    """Start a process that ends those once this one is gone, and that no signal to this one's group reaches."""
+    """Start a watchdog that kills `pids` once this process is gone. It has its own session, so signals miss it."""
     command = [sys.executable, "-P", __file__, *map(str, [getpid(), *pids])]
     quiet = subprocess.DEVNULL
     return subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)
@@ -40,7 +40,7 @@ def descendants(processes: Sequence[psutil.Process]) -> list[psutil.Process]:
 
 
 def end(processes: Sequence[psutil.Process], seconds: float, others: Sequence[psutil.Process]) -> None:
-    """Give `processes` so long to exit. Then kill them, and `others`."""
+    """Wait up to `seconds` for `processes` to exit. Then kill them and `others`."""
     deadline = time.monotonic() + seconds
     try:
         while any(map(_runs, processes)) and time.monotonic() < deadline:

@@ -41,14 +41,14 @@ class _Pickler(cloudpickle.Pickler):
 
 @dataclass
 class Job:
-    """What one subprocess is to do. `AsyncVectorEnv` calls it in the parent to learn the spaces, and gets a blank."""
+    """What one subprocess is to do. `AsyncVectorEnv` calls it in the parent to learn the spaces from `template`."""
 
     build: Callable[[int], gym.Env] | bytes  # pickled, if the subprocess is not a fork
-    blank: Blank
+    template: Blank
     seed: int  # of the process's global generators, which would be the same in all forks
 
     def __call__(self) -> gym.Env:
-        return self.blank
+        return self.template
 
     def __getstate__(self) -> dict[str, Any]:
         with blamed_on_settings(
@@ -60,10 +60,10 @@ class Job:
 
 
 def serve(index: int, wrapped_job: Any, pipe: Any, parent_pipe: Any, shared_memory: Any, *unused: Any) -> None:
-    """A `worker` for `AsyncVectorEnv`. It says when its environment is open, and answers an error with that error."""
+    """A `worker` for `AsyncVectorEnv`. It reports when its environment is open, and sends errors to the parent."""
     job: Job = wrapped_job.fn
     parent_pipe.close()
-    _settle(pipe)
+    _set_up_process(pipe)
     seed_globals(job.seed)
 
     def answer(command: str, data: Any) -> Any:
@@ -74,31 +74,31 @@ def serve(index: int, wrapped_job: Any, pipe: Any, parent_pipe: Any, shared_memo
         if command == "_setattr":
             return env.set_wrapper_attr(*data)
         obs, *rest = _step(env, data) if command == "step" else _reset(env, **data)
-        write_to_shared_memory(job.blank.observation_space, index, obs, shared_memory)
+        write_to_shared_memory(job.template.observation_space, index, obs, shared_memory)
         return None, *rest
 
     with suppress(EOFError, OSError):  # The parent is gone.
         try:
             env = (cloudpickle.loads(job.build) if isinstance(job.build, bytes) else job.build)(index)
         except Exception as error:
-            return pipe.send((_portable(error, index), False))
+            return pipe.send((_pickle_error(error, index), False))
         try:
             pipe.send((None, True))
             while (message := pipe.recv())[0] != "close":
                 try:
                     pipe.send((answer(*message), True))
                 except Exception as error:
-                    pipe.send((_portable(error, index), False))
+                    pipe.send((_pickle_error(error, index), False))
         finally:
             failures.close(env)
 
 
-def _settle(pipe: Any) -> None:
-    for name in {"SIGINT", "SIGHUP"} & vars(signal).keys():  # They are for the trainer, which then closes this.
+def _set_up_process(pipe: Any) -> None:
+    for name in {"SIGINT", "SIGHUP"} & vars(signal).keys():  # The trainer handles them, and closes this process.
         signal.signal(getattr(signal, name), signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # A fork inherits the trainer's handler, which does not exit.
     torch.set_num_threads(1)  # A forked process hangs in torch's thread pool.
-    multiprocessing.current_process().daemon = False  # A daemon may start no process. To its parent it stays one.
+    multiprocessing.current_process().daemon = False  # A daemon may start no process. The parent still sees one.
     if os.name == "posix":  # The parent learns of a death when the pipe closes, so no other process may hold it.
         os.set_inheritable(pipe.fileno(), False)
         os.register_at_fork(after_in_child=pipe.close)
@@ -119,8 +119,8 @@ def _step(env: gym.Env, action: Any) -> tuple[Any, ...]:
     return obs, reward, terminated, truncated, info
 
 
-def _portable(error: Exception, index: int) -> bytes:
-    """The error, pickled with its traceback as a note. One that would not arrive as itself becomes a `WorkerError`."""
+def _pickle_error(error: Exception, index: int) -> bytes:
+    """The error, pickled with its traceback as a note. One that does not survive pickling becomes a `WorkerError`."""
     trace = scrub(f"In the subprocess of environment {index}:\n{''.join(traceback.format_exception(error))}")
     with suppress(Exception):
         if not isinstance(error, LitRLError) or error.__cause__:

@@ -1,4 +1,4 @@
-"""What an environment carries from one episode into the next, and so needs in order to start one over."""
+"""The state that an environment keeps between episodes, which it needs in order to start one again."""
 
 import copy
 import pickle
@@ -25,8 +25,8 @@ def layers(env: gym.Env) -> Iterator[gym.Env]:
         yield from layers(env.env)
 
 
-class Carryover:
-    """What outlasts an episode: the random generators that an environment may use, and any `state_dict` of its own."""
+class PersistentState:
+    """The random generators that an environment may use, and the `state_dict` of each layer that has one."""
 
     def __init__(self, env: gym.Env) -> None:
         self.env = env
@@ -34,10 +34,10 @@ class Carryover:
             layer for layer in layers(env) if hasattr(layer, "state_dict") and hasattr(layer, "load_state_dict")
         ]
         self.generators: dict[str, Any] = dict(_GLOBALS)
-        self._at_first: dict[str, bytes] = {}
+        self._at_seeding: dict[str, bytes] = {}
 
     def find_generators(self) -> None:
-        """Call it after a reset with a seed, which makes them."""
+        """Call it after a seeded reset, since that is where environments create their generators."""
         seen = set(map(id, layers(self.env)))
         for depth, layer in enumerate(layers(self.env)):
             self.generators |= dict(_search(str(depth), layer, DEPTH, seen))
@@ -51,13 +51,13 @@ class Carryover:
             self.generators["emulator"] = _Emulator(self.env.unwrapped)
 
     def generator_states(self, seeded: bool) -> dict[str, Any]:
-        """Call it just before a reset."""
+        """Call it just before a reset. A global generator that a whole episode did not use is no longer read."""
         states = {name: get_state(generator) for name, generator in self.generators.items()}
         if seeded:
-            self._at_first = {name: pickle.dumps(states[name]) for name in _GLOBALS.keys() & states.keys()}
-        while not seeded and self._at_first:
-            name, first = self._at_first.popitem()
-            if pickle.dumps(states[name]) == first:  # Unused in a whole episode, and as slow to read as a step is.
+            self._at_seeding = {name: pickle.dumps(states[name]) for name in _GLOBALS.keys() & states.keys()}
+        while not seeded and self._at_seeding:
+            name, first = self._at_seeding.popitem()
+            if pickle.dumps(states[name]) == first:  # Reading it takes as long as a step does.
                 del self.generators[name], states[name]
         return states
 
@@ -65,10 +65,10 @@ class Carryover:
         for name in states.keys() & self.generators.keys():
             set_state(self.generators[name], states[name])
 
-    def own_states(self) -> list[Any]:
+    def state_dicts(self) -> list[Any]:
         return [copy.deepcopy(owner.state_dict()) for owner in self.owners]
 
-    def set_own(self, states: list[Any]) -> None:
+    def load_state_dicts(self, states: list[Any]) -> None:
         for owner, state in zip(self.owners, states, strict=False):
             owner.load_state_dict(copy.deepcopy(state))
 
