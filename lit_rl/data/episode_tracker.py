@@ -99,7 +99,7 @@ class EpisodeTracker:
         return total_before + total, steps_before + steps
 
     def _limit_names(self, numbers: list[tuple[str, float]]) -> list[tuple[str, float]]:
-        """Keep only the first `MAX_INFO_NAMES` names ever seen, so that an environment cannot add columns without end."""
+        """Keep only the first `MAX_INFO_NAMES` names, so that an environment cannot add columns without end."""
         for name, _ in numbers:
             if len(self._info_names) <= MAX_INFO_NAMES:
                 self._info_names.add(name)

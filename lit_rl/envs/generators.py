@@ -66,7 +66,8 @@ class ArgumentGenerators:
         for generator, entropy in zip(self.generators, self._entropy, strict=True):
             seed = np.random.SeedSequence(entropy, spawn_key=keys)
             if isinstance(generator, np.random.Generator):  # Setting `state` would leave what `spawn` draws from.
-                generator.bit_generator.__setstate__(type(generator.bit_generator)(seed).__getstate__())
+                bits: Any = generator.bit_generator
+                bits.__setstate__(type(bits)(seed).__getstate__())
             else:
                 reseed = generator.manual_seed if isinstance(generator, torch.Generator) else generator.seed
                 reseed(seed.generate_state(1).item())

@@ -357,6 +357,14 @@ def test_a_mask_from_inside_a_wrapper_that_changes_the_actions_is_refused(env, f
     assert tiny(env, wrappers=[lambda env: gym.wrappers.TransformAction(env, int, None)]).layout.mask_size == 3
 
 
+def test_a_wrapper_may_change_the_continuous_part_of_masked_actions():
+    class Hybrid(OwnMasks):
+        action_space = spaces.Tuple([spaces.Discrete(3), spaces.Box(-1, 1, (1,))])
+
+    halves = lambda env: gym.wrappers.TransformAction(env, lambda action: (action[0], action[1] / 2), None)  # noqa: E731
+    assert tiny(Hybrid, PPO, wrappers=[halves]).layout.mask_size == 3
+
+
 def test_a_wrapper_that_changes_the_actions_may_give_the_masks():
     model = fit(tiny(OwnMasks, wrappers=[ReversesMasksToo]))
     assert model.dataset.buffer.action[:4].tolist() == [2, 1, 0, 2]

@@ -7,12 +7,12 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
-from gymnasium.spaces import flatten
 from gymnasium.wrappers import StickyAction
 
 from lit_rl.envs.actions import Actions
 from lit_rl.envs.persistent_state import layers
 from lit_rl.envs.spaces.compound_actions import CompoundActions
+from lit_rl.envs.spaces.nesting import part_at, walk
 from lit_rl.utils.errors import ConfigError
 
 MASK = "action_mask"  # its key in `info`
@@ -103,14 +103,20 @@ def require_unchanged_actions(env: gym.Env) -> None:
 
 
 def _keeps_actions(wrapper: gym.ActionWrapper) -> bool:
-    outer, inner = copy.deepcopy(wrapper.action_space), wrapper.env.action_space
-    if isinstance(wrapper, StickyAction):
+    """Whether the wrapper leaves the discrete choices as they are, judged by all actions or by a sample of them."""
+    outer: Any = copy.deepcopy(wrapper.action_space)
+    inner = wrapper.env.action_space
+    if isinstance(wrapper, StickyAction) or isinstance(inner, spaces.Box):
         return True
-    if isinstance(outer, spaces.Discrete) and isinstance(inner, spaces.Discrete):
-        return all(wrapper.action(outer.start + index) == inner.start + index for index in range(outer.n))
     outer.seed(0)
-    samples = (outer.sample() for _ in range(100))
-    return all(np.array_equal(flatten(outer, each), flatten(inner, wrapper.action(each))) for each in samples)
+    is_discrete = isinstance(outer, spaces.Discrete)
+    actions = outer.start + np.arange(outer.n) if is_discrete else [outer.sample() for _ in range(100)]
+    return all(_choices(outer, action) == _choices(inner, wrapper.action(action)) for action in actions)
+
+
+def _choices(space: spaces.Space, action: Any) -> list[Any]:
+    leaves = [(path, leaf) for path, leaf in walk(space) if not isinstance(leaf, spaces.Box)]
+    return [(np.ravel(part_at(action, path)) - np.ravel(getattr(leaf, "start", 0))).tolist() for path, leaf in leaves]
 
 
 def leaves_a_choice(masks: np.ndarray, actions: Actions) -> Any:
