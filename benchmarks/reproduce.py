@@ -1,6 +1,6 @@
 """Train shipped configs over several seeds, and write their scores and curves beside the published figures.
 
-Stop it at any time. The same command goes on where it was.
+Stop it at any time. The same command continues where it stopped.
 """
 
 import argparse
@@ -16,12 +16,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lit_rl.cli.arguments import Options
 from lit_rl.cli.configs import bundled_names, find_config, read_config
 from lit_rl.cli.curves import group_runs, interval
-from lit_rl.cli.parser import Options, TrainCLI
+from lit_rl.cli.parser import TrainCLI
 from lit_rl.cli.plot import draw
-from lit_rl.cli.run_folder import CONFIG
-from lit_rl.core.saving.checkpoint import BEST, LAST
+from lit_rl.core.saving.checkpoint import BEST, CONFIG, LAST
 from lit_rl.utils.errors import LitRLError
 from lit_rl.utils.files import owning, replacing
 
@@ -35,7 +35,7 @@ class Published(NamedTuple):
     score: float
     steps: int
     source: str  # docs/results.md cites each
-    seeds: int = 3  # that are trained here
+    seeds: int = 3  # how many this script trains
 
 
 PUBLISHED = {
@@ -66,11 +66,11 @@ class Run(NamedTuple):
         return dict(read_config(find_config(self.config))["model"]["init_args"])
 
     def require_current(self) -> None:
-        """The shipped config must still come to the settings that the folder was trained with."""
+        """Exit if the shipped config no longer gives the settings that the folder was trained with."""
         if (self.folder / CONFIG).is_file():
             used, now = read_config(self.folder / CONFIG)["model"], _resolved_model(self.config)
             before, after = ({"algorithm": each["class_path"], **each["init_args"]} for each in (used, now))
-            if changed := [name for name in before | after if before.get(name) != after.get(name)]:
+            if changed := [name for name in before if before[name] != after.get(name)]:
                 sys.exit(f"{self.folder} was trained with another {changed[0]}. Delete it, or give another --runs.")
 
     def finish(self) -> None:
@@ -107,7 +107,7 @@ def table(runs: list[Run]) -> str:
     def score(value: float) -> str:
         return f"{value:,.0f}" if abs(value) >= 1_000 else f"{value:.1f}"
 
-    def summed_up(group: list[Run], which: str) -> str:
+    def summary(group: list[Run], which: str) -> str:
         returns = np.array([run.read(SCORES)[which]["return_mean"] for run in group])
         return f"{score(returns.mean())} ({' to '.join(map(score, interval(returns)))})"
 
@@ -120,14 +120,14 @@ def table(runs: list[Run]) -> str:
         steps = max(run.read("summary.json")["env_steps"] for run in group)
         published = f"{score(known.score)}, {known.source} | {known.steps:,}" if known else " | "
         lines.append(
-            f"| `{config}` | {steps:,} | {len(group)} | {summed_up(group, 'best')} | {summed_up(group, 'last')} "
+            f"| `{config}` | {steps:,} | {len(group)} | {summary(group, 'best')} | {summary(group, 'last')} "
             f"| {published} |"
         )
     return "\n".join(lines)
 
 
 def write_page(page: Path, runs: list[Run]) -> None:
-    """Into the page's marked part, or else at its end. The curves go beside it."""
+    """Write the table into the page's marked part, or else at its end. The plot goes beside it."""
     metric, groups = group_runs([run.folder for run in runs], None)
     draw(groups, metric, picture := page.with_suffix(".png"))
     before, _, rest = (page.read_text("utf-8") if page.exists() else "").partition(TABLE_START)
@@ -174,7 +174,7 @@ def main() -> None:
             run, error = futures[future], future.exception()
             print(error or f"{run.config}, seed {run.seed}: {run.read(SCORES)['best']['return_mean']:.1f}", flush=True)
             failed |= error is not None
-    except KeyboardInterrupt:  # which the runs under way have got too, and they save
+    except KeyboardInterrupt:  # The running trainings get the signal too, and save themselves.
         sys.exit(130)
     finally:
         pool.shutdown(cancel_futures=True)

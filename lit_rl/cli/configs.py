@@ -8,12 +8,11 @@ from lit_rl.core.saving.checkpoint import CONFIG, LAST
 from lit_rl.utils.errors import ConfigError, did_you_mean
 from lit_rl.utils.reading import read_text
 from lit_rl.utils.yaml_text import MAX_VALUES, anchor_holders, load_yaml
-from lit_rl.utils.yaml_text import dump_yaml as dump_yaml
 
 MAX_MEGABYTES = 4
 SECTIONS = ("seed_everything", "model", "trainer")
 _PACKAGE = Path(__file__).parents[1]
-# A wheel carries the configs inside the package. A checkout has them beside it.
+# The configs are inside the package in a wheel, and beside it in a checkout.
 BUNDLED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
 
@@ -22,7 +21,7 @@ def bundled_names() -> list[str]:
 
 
 def find_config(name: str) -> Path:
-    """A file, or else a bundled config such as `dqn/cartpole`."""
+    """The path of a config file, or else of a bundled config such as `dqn/cartpole`."""
     bundled = name.removeprefix("configs/").removesuffix(".yaml")
     for path in (Path(os.path.expanduser(name)), BUNDLED / f"{bundled}.yaml"):
         if os.path.exists(path) and not path.is_dir():  # `Path.exists` raises for a name that is too long.
@@ -32,10 +31,10 @@ def find_config(name: str) -> Path:
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    """Without the top-level keys that are only there to hold anchors."""
-    of_a_run = path.name == CONFIG and (path.parent / LAST).is_file()  # It may hold large `saved_kwargs`.
-    text = read_text(path, "a config", 256 if of_a_run else MAX_MEGABYTES)
-    if not isinstance(config := load_yaml(text, str(path), MAX_VALUES + len(text) * of_a_run), dict):
+    """A config file's settings, without the top-level keys that only define YAML anchors."""
+    in_run_folder = path.name == CONFIG and (path.parent / LAST).is_file()  # It may hold large `saved_kwargs`.
+    text = read_text(path, "a config", 256 if in_run_folder else MAX_MEGABYTES)
+    if not isinstance(config := load_yaml(text, str(path), MAX_VALUES + len(text) * in_run_folder), dict):
         raise ConfigError(f"{path} must hold settings such as `model:` and `trainer:`, but does not.")
     for key in config.keys() & {"run_dir", "resume", "config"}:
         raise ConfigError(f"{path}: {key} cannot be set in a config. Give it on the command line, as --{key}.")

@@ -17,14 +17,15 @@ from lit_rl.utils.errors import ConfigError, did_you_mean
 
 log = logging.getLogger("lit_rl")
 
-TRAINER_SETTINGS = ("precision", "strategy", "devices", "num_nodes")  # those that change what is learned
-IGNORED_SETTINGS = ("log_interval", "eval_interval", "eval_episodes", "eval_num_envs", "compile", "subprocesses")
+TRAINER_SETTINGS = ("precision", "strategy", "devices", "num_nodes")  # These change what is learned.
+IGNORED_SETTINGS = {"log_interval", "eval_interval", "eval_episodes", "eval_num_envs", "compile", "subprocesses"}
+IGNORED_SETTINGS |= {"test_episodes", "test_env_kwargs"}
 LONGEST_VALUE = 40  # characters in a label
 RESAMPLES = 2_000
 
 
 def interval(scores: np.ndarray) -> np.ndarray:
-    """The 95% bootstrap interval of the mean over the first axis, as [2, ...]. Of up to three, that is their range."""
+    """The 95% bootstrap interval of the mean over axis 0, as [2, ...]. For up to three scores, their range."""
     draws = np.random.default_rng(0).multinomial(len(scores), np.full(len(scores), 1 / len(scores)), RESAMPLES)
     return np.quantile(draws @ scores / len(scores), [0.025, 0.975], axis=0)
 
@@ -44,8 +45,8 @@ class Group:
         steps = steps[steps >= max(curve[0, 0] for curve in self.curves.values())]
         return steps, np.array([np.interp(steps, *curve) for curve in self.curves.values()])
 
-    def drop_stubs(self) -> None:
-        """A run that crashed early, or has only just begun, would cut the whole curve short."""
+    def drop_short_runs(self) -> None:
+        """Leave out runs that crashed early or have just begun, since the curve ends with the shortest run."""
         longest = max(curve[0, -1] for curve in self.curves.values())
         for run in [run for run, curve in self.curves.items() if curve[0, -1] < longest / 2]:
             if "stop_at_return" not in self.settings:
@@ -53,7 +54,7 @@ class Group:
                 del self.curves[run]
 
     def label(self, others: Sequence["Group"]) -> str:
-        """The algorithm, and whichever settings tell it from the other groups of that algorithm."""
+        """The algorithm, and the settings in which this group differs from that algorithm's other groups."""
         alike = [other.settings for other in others if other.algorithm == self.algorithm]
         names = {name: None for each in alike for name in each}
         differing = [name for name in names if any(each.get(name) != self.settings.get(name) for each in alike)]
@@ -80,7 +81,7 @@ def find_runs(paths: Iterable[Path]) -> list[Path]:
 
 
 def group_runs(runs: Sequence[Path], metric: str | None) -> tuple[str, list[Group]]:
-    """The metric and the groups. By default it is `eval/return` if any run has that, and else `episode/return`."""
+    """The metric and the groups. The default metric is `eval/return` if any run has it, or `episode/return`."""
     tables = {}
     for run in runs:
         with _left_out_if_bad(run, len(runs)):
@@ -96,12 +97,13 @@ def group_runs(runs: Sequence[Path], metric: str | None) -> tuple[str, list[Grou
     if not groups:
         raise ConfigError(f"No run has logged {metric}.{did_you_mean(metric, columns)}")
     for group in groups:
-        group.drop_stubs()
+        group.drop_short_runs()
     return metric, groups
 
 
 @contextmanager
 def _left_out_if_bad(run: Path, count: int) -> Iterator[None]:
+    """Skip a run that cannot be read, with a warning, unless it is the only one."""
     try:
         yield
     except (ConfigError, OSError) as error:
@@ -127,10 +129,11 @@ def _group_of(run: Path) -> Group:
         algorithm, env = config["model"]["class_path"].rpartition(".")[2], str(model.pop("env"))
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise ConfigError(f"{run / CONFIG} does not name an algorithm and an environment.") from error
+    model = {name: value for name, value in model.items() if name not in IGNORED_SETTINGS}
     settings = _flat(model | {name: trainer.get(name) for name in TRAINER_SETTINGS})
     if "init_from" in settings:  # Each seed may well start from a run of its own.
         settings["init_from"] = "a trained run"
-    return Group(algorithm, env, {name: value for name, value in settings.items() if name not in IGNORED_SETTINGS})
+    return Group(algorithm, env, settings)
 
 
 def _flat(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:

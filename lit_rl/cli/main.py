@@ -43,7 +43,7 @@ def main(args: Sequence[str] | None = None) -> None:
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     sys.excepthook = lambda _, error, __: print(scrub("".join(format_exception(error))), end="", file=sys.stderr)
-    gc.freeze()  # The libraries' million objects would otherwise be searched at every full collection.
+    gc.freeze()  # Otherwise each full garbage collection scans the million objects of the imported libraries.
     try:
         command(list(args[1:]))
     except KeyboardInterrupt:
@@ -52,6 +52,6 @@ def main(args: Sequence[str] | None = None) -> None:
         log.error("Error: %s", error)
         sys.exit(2 if isinstance(error, ConfigError) else 1)
     finally:
-        # Triton would report its objects as leaked. Collecting them slows the exit by a second.
+        # Triton reports frozen objects as leaked. Unfreezing slows the exit by a second, so it is not done always.
         if "triton" in sys.modules:
             gc.unfreeze()

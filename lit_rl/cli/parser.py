@@ -1,88 +1,36 @@
-"""Options and configs to a model, by LightningCLI."""
+"""Turns options and configs into a model, with LightningCLI."""
 
-import os
 import secrets
-from contextlib import suppress
-from typing import Any, NoReturn
+import sys
+from typing import Any
 
 import jsonargparse
 from lightning.pytorch import Trainer
-from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.cli import LightningCLI
 
-from lit_rl.cli.arguments import MAX_TYPED_VALUES, map_leaves
-from lit_rl.cli.arguments import Options as Options
-from lit_rl.cli.free_form import apply_edits
-from lit_rl.cli.messages import check_names, condense
-from lit_rl.cli.options import model_options, with_comments
-from lit_rl.cli.wandb_setup import is_wandb
+from lit_rl.cli.arguments import Options, Text
+from lit_rl.cli.edits import FREE_FORM, apply_edits, as_list, as_spec, setting_name
+from lit_rl.cli.options import ALGORITHMS, check_names, model_options, with_comments
+from lit_rl.cli.type_checks import CLASS_SETTINGS, PARSER_KWARGS, Parser, explain
+from lit_rl.cli.wandb_setup import WANDB, is_wandb
 from lit_rl.core.module import RLModule
+from lit_rl.utils import checks
 from lit_rl.utils.errors import ConfigError
-from lit_rl.utils.redaction import hide_secrets
+from lit_rl.utils.redaction import hide_secrets, map_text
+from lit_rl.utils.specs import class_path, to_plain
 from lit_rl.utils.yaml_text import MAX_VALUES, dump_yaml, load_option, load_yaml
 
-
-class _Text(str):
-    """Text such as '0189'. jsonargparse would read a plain `str` as YAML once more, where any type is allowed."""
-
-
-def _keep_text(leaf: Any) -> Any:
-    with suppress(ConfigError):
-        if isinstance(leaf, str) and not isinstance(load_yaml(leaf), str):
-            return _Text(leaf)
-    return leaf
-
-
-def _load(text: str) -> Any:
-    load = load_option if text.startswith("{") else load_yaml  # `{epoch}` is a file name's template.
-    return map_leaves(_keep_text, load(text, "A config", 10 * MAX_TYPED_VALUES))
-
-
-jsonargparse.set_loader("lit_rl", _load, exceptions=(ConfigError,))
-jsonargparse.set_dumper("lit_rl", lambda config: dump_yaml(hide_secrets(config)))
-jsonargparse.typing.register_type(_Text, serializer=_Text)
-# Another logger inherits the default one's `save_dir`, and jsonargparse would warn that its version 5 ends that.
-os.environ.setdefault("JSONARGPARSE_DEPRECATION_WARNINGS", "off")
-
 TRAINER_DEFAULTS = {
-    "accelerator": "cpu",  # Small networks are faster there than on a GPU.
-    "devices": 1,
-    "enable_model_summary": False,
-    "logger": {"class_path": "lightning.pytorch.loggers.WandbLogger"},
+    "trainer.accelerator": "cpu",  # Small networks are faster there than on a GPU.
+    "trainer.devices": 1,
+    "trainer.enable_model_summary": False,
+    "trainer.logger": {"class_path": WANDB},
 }
-
-
-def as_list(value: Any) -> list[Any]:
-    """A Trainer's setting that may be one thing, a list of them, or a switch."""
-    return [] if value is None or isinstance(value, bool) else list(value) if isinstance(value, list) else [value]
-
-
-def _build(cls: type, *args: Any, **kwargs: Any) -> Any:
-    """With plain text for `_Text`, which a checkpoint could not hold."""
-    return cls(*args, **map_leaves(lambda leaf: str(leaf) if isinstance(leaf, _Text) else leaf, kwargs))
-
-
-class _Parser(LightningArgumentParser):
-    options: Options | None = None  # The parsers that jsonargparse makes for each class have none.
-
-    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        raise jsonargparse.ArgumentError(None, message) from ex
-
-    def dump(self, *args: Any, **kwargs: Any) -> str:
-        text = super().dump(*args, **kwargs)
-        if self.options is None:
-            return text
-        config = load_yaml(text, "The config")
-        if isinstance(limit := args[0].trainer.max_time, dict):  # which jsonargparse writes as text that Timer refuses
-            config["trainer"]["max_time"] = limit
-        if config.get("model") and self.options.edits:
-            settings = config["model"].setdefault("init_args", {})
-            settings |= hide_secrets(apply_edits(self.options.edits, settings))
-        text = dump_yaml(config)
-        return with_comments(text, self.options.algorithm) if self.options.comments else text
+PRINT_FLAGS = ("comments", "skip_default", "skip_null", "skip_unset")
 
 
 class TrainCLI(LightningCLI):
-    """Parses the options, seeds, and builds the model. The Trainer waits until the run folder is known."""
+    """Parses the options, seeds, and builds the model. The Trainer is built later, once the run folder is known."""
 
     def __init__(self, options: Options) -> None:
         self.options = options
@@ -93,59 +41,116 @@ class TrainCLI(LightningCLI):
             save_config_callback=None,
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
-            parser_class=_Parser,
-            parser_kwargs={"prog": "lit-rl train", "parser_mode": "lit_rl", "allow_abbrev": False},
+            parser_class=Parser,
+            parser_kwargs=dict(PARSER_KWARGS),
         )
 
     def add_core_arguments_to_parser(self, parser: Any) -> None:
-        parser.options = self.options
-        parser.add_instantiator(self._build_model, RLModule)
-        parser.add_instantiator(_build, object)
+        parser.add_instantiator(self._build, object)
         parser.add_lightning_class_args(Trainer, "trainer")
-        parser.set_defaults({f"trainer.{name}": value for name, value in TRAINER_DEFAULTS.items()})
+        parser.set_defaults(TRAINER_DEFAULTS)
         parser.add_lightning_class_args(RLModule, "model", subclass_mode=True)
 
-    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+    def parse_arguments(self, parser: Any, args: Any) -> None:
+        algorithm, flags = self.options.algorithm, self.options.print_flags
+        parser.partial = flags is not None
+        typed, self.free_form = _merge(self.options)
         try:
-            self.config = parser.parse_args(self.options.args)
+            if self.options.help_args:
+                parser.parse_args(self.options.help_args)
+            if algorithm is None and (flags is None or typed.pop("model")["init_args"] or self.free_form):
+                names = ", ".join(ALGORITHMS)
+                raise ConfigError(f"No algorithm was chosen. Give --config, or --model with one of {names}.")
+            self.config = parser.parse_object(typed)
         except jsonargparse.ArgumentError as error:
-            check_names(self.options.names, self.options.algorithm)
-            raise ConfigError(condense(str(error))) from error
-        self.free_form = apply_edits(self.options.edits, vars(self.config.model.init_args))
+            typed = _merge(self.options)[0]  # jsonargparse changes what it is given.
+            explain("trainer", Trainer, typed["trainer"])
+            if algorithm is not None:
+                explain("model", algorithm, typed["model"]["init_args"])
+            raise ConfigError(" ".join(str(error).split())) from error
+        if flags is not None:
+            flags = [checks.one_of("--print_config", flag, PRINT_FLAGS) for flag in flags]
+            skip_null = bool({"skip_null", "skip_unset"} & set(flags))
+            text = dump_yaml(self._as_plain(skip_unset=skip_null, skip_default="skip_default" in flags))
+            print(with_comments(text, algorithm) if "comments" in flags else text, end="")
+            sys.exit(0)
         if isinstance(self.config.seed_everything, bool):  # For `true`, Lightning would pick 0 every time.
             self.config.seed_everything = secrets.randbelow(2**32)
-        if not 0 <= self.config.seed_everything < 2**32:
-            raise ConfigError(f"seed_everything must be from 0 to {2**32 - 1}, but is {self.config.seed_everything}.")
 
     def resolved(self) -> dict[str, Any]:
-        """The full config, as plain values."""
-        text = self.parser.dump(self.config, skip_unset=False)
-        config = load_yaml(text, "The config", MAX_VALUES + len(text))
+        """The full config as plain values, without secrets."""
+        config = self._as_plain(skip_unset=False)
         for spec in filter(is_wandb, as_list(config["trainer"]["logger"])):
-            # Without the arguments that are not set, so that the file still reads once W&B has dropped one.
+            # Unset arguments are left out, so that the file still loads after W&B has dropped one.
             spec["init_args"] = {name: value for name, value in spec["init_args"].items() if value is not None}
         if saved := self.model.saved_env_kwargs:
             settings = config["model"]["init_args"]
             settings["env_kwargs"] = (settings["env_kwargs"] or {}) | saved
         return config
 
-    def _build_model(self, cls: type[RLModule], **kwargs: Any) -> Any:
-        for name in self.free_form.keys() - kwargs.keys():
-            raise ConfigError(f"There is no option model.{name} for {cls.__name__}.")
-        for name, (default, _) in model_options(cls).items():  # jsonargparse lets a config set anything to null.
-            if isinstance(default, bool) and kwargs.get(name, default) is None:
-                raise ConfigError(f"model.{name} must be true or false, but is empty.")
-        return _build(cls, **kwargs | self.free_form)
+    def _as_plain(self, **dump_options: bool) -> dict[str, Any]:
+        config = load_yaml(text := self.parser.dump(self.config, **dump_options), "The config", MAX_VALUES + len(text))
+        if isinstance(limit := self.config.trainer.max_time, dict):  # jsonargparse writes text that Timer refuses.
+            config["trainer"]["max_time"] = limit
+        if self.free_form:
+            config["model"].setdefault("init_args", {}).update(self.free_form)
+        return dict(hide_secrets(config))
 
     def instantiate_classes(self) -> None:
         self.model = self.instantiate("model", self.config.model)
 
     def instantiate(self, key: str, settings: jsonargparse.Namespace) -> Any:
         """The model, or the Trainer's arguments, from their part of a config."""
+        self._failure: Exception | None = None
         try:
             return self.parser.instantiate(jsonargparse.Namespace(**{key: settings}), instantiate_groups=False)[key]
-        except ValueError as error:
-            # jsonargparse wraps whatever a constructor raises in a list of the types that it tried.
-            if key == "model" and error.__cause__ is not None and not isinstance(error, ConfigError):
-                raise error.__cause__ from None
-            raise ConfigError(f"{key}{condense(str(error))}") from error
+        except ValueError as error:  # jsonargparse buries a constructor's error in a list of the types that it tried.
+            failure = self._failure or error
+        raise failure if key == "model" else ConfigError(f"{key}: {' '.join(str(failure).split())}")
+
+    def _build(self, cls: type, *args: Any, **kwargs: Any) -> Any:
+        kwargs = map_text(lambda _, text: str(text) if isinstance(text, Text) else text, kwargs)  # for checkpoints
+        try:
+            return self._build_model(cls, kwargs) if issubclass(cls, RLModule) else cls(*args, **kwargs)
+        except Exception as error:
+            self._failure = error
+            raise
+
+    def _build_model(self, cls: type[RLModule], kwargs: dict[str, Any]) -> RLModule:
+        for name in self.free_form.keys() - kwargs.keys():
+            raise ConfigError(f"There is no option model.{name} for {cls.__name__}.")
+        for name, (default, _) in model_options(cls).items():  # jsonargparse lets a config set anything to null.
+            if isinstance(default, bool) and kwargs.get(name, default) is None:
+                raise ConfigError(f"model.{name} must be true or false, but is empty.")
+        return cls(**kwargs | cls.expand_own_settings(kwargs) | self.free_form)
+
+
+def _merge(options: Options) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The config whose types jsonargparse checks, and the model's free-form settings."""
+    algorithm = options.algorithm or RLModule
+    check_names([setting_name(key) for key, _ in options.edits], options.algorithm)
+    defaults = {f"model.{name}": default for name, (default, _) in model_options(algorithm).items()}
+    defaults = {name: to_plain(default) for name, default in defaults.items() if FREE_FORM.match(name)}
+    model: dict[str, Any] = {}
+    typed: dict[str, Any] = {"trainer": {}, "model": {"class_path": class_path(algorithm), "init_args": model}}
+    free_form: dict[str, Any] = {}
+    for name, value in apply_edits(options.edits, defaults | TRAINER_DEFAULTS).items():
+        section, _, key = name.rpartition(".")
+        if section != "model" or key == "dict_kwargs":
+            typed.get(section, typed)[key] = _class_specs(value) if name in CLASS_SETTINGS else value
+        else:
+            (free_form if FREE_FORM.match(name) else model)[key] = value
+    if not isinstance(seed := load_option(str(typed.get("seed_everything", 0)), "seed"), int) or not 0 <= seed < 2**32:
+        raise ConfigError(f"seed_everything must be from 0 to {2**32 - 1}, but is {seed}.")
+    return typed, free_form
+
+
+def _class_specs(value: Any) -> Any:
+    """Loggers or callbacks, without an empty `init_args`, and with the `save_dir` that two loggers require."""
+    if isinstance(value, list | tuple):
+        return [_class_specs(each) for each in value]
+    if not isinstance(value, dict) and not str(value).endswith("Logger"):
+        return value
+    if str((spec := as_spec(value)).get("class_path")).endswith(("CSVLogger", "TensorBoardLogger")):
+        spec["init_args"].setdefault("save_dir", ".")  # It stands for the run folder.
+    return spec

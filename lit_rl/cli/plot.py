@@ -32,13 +32,13 @@ def plot(args: list[str]) -> None:
 
 
 def draw(groups: Sequence[Group], metric: str, path: Path) -> None:
-    from matplotlib import rc_context  # only now: the import takes half a second
+    from matplotlib import rc_context  # Imported here, because it takes half a second.
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
 
     panels = {env: [group for group in groups if group.env == env] for env in dict.fromkeys(g.env for g in groups)}
     labels = {env: [group.label(shown) for group in shown] for env, shown in panels.items()}
-    crowded = any(len(each) > 5 or max(map(len, each)) > 45 for each in labels.values())  # The legend then goes beside.
+    crowded = any(len(each) > 5 or max(map(len, each)) > 45 for each in labels.values())  # Legends then go outside.
     across = 1 if crowded else min(len(panels), PANELS_ACROSS)
     down, height = math.ceil(len(panels) / across), max(3.1, 0.36 * max(map(len, labels.values())))
     style: Any = {
@@ -54,7 +54,7 @@ def draw(groups: Sequence[Group], metric: str, path: Path) -> None:
             for index, group in enumerate(shown):
                 steps, values = group.aligned()
                 look: Any = {"linestyle": DASHES[index // 10 % len(DASHES)], "marker": "o" * (len(steps) == 1)}
-                lines += axes.plot(steps, values.mean(0), **look)  # Ten colours go round.
+                lines += axes.plot(steps, values.mean(0), **look)  # Colours repeat after ten lines.
                 axes.fill_between(steps, *interval(values), color=lines[-1].get_color(), alpha=0.2, linewidth=0)
             axes.set(title=env, xlabel="environment steps", ylabel=metric, xlim=(0, None))
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))

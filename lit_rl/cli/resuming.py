@@ -1,4 +1,4 @@
-"""What the command needs to know of a run before Lightning loads its checkpoint, or starts its loggers."""
+"""Decides whether a run can resume, before Lightning loads its checkpoint or starts its loggers."""
 
 import copy
 from pathlib import Path
@@ -20,14 +20,16 @@ AT_A_LIMIT = (
 
 
 class Resumed:
-    """A run as its checkpoint file and its config have it. It keeps no tensor, which would keep the file mapped."""
+    """A run's saved state and config. It holds no tensor of the checkpoint, which would keep the file mapped."""
 
     def __init__(self, file: Path, saved: dict[str, Any], config: dict[str, Any]) -> None:
-        training = checkpoint.training_state(saved)  # refuses one that holds only weights
+        training = checkpoint.training_state(saved)  # It refuses a weights-only checkpoint.
         self.checkpoint, self.config = file, config
         self.env_steps: int = saved[checkpoint.KEY]["env_steps"]
         self._callbacks, self._reporter = copy.deepcopy((saved["callbacks"], unpack(training["parts"]["reporter"])))
-        self._settled = training["parts"]["clock"]["evaluated_at"][0] >= self.env_steps and not saved.get(UPDATE_DUE)
+        self._nothing_pending = training["parts"]["clock"]["evaluated_at"][0] >= self.env_steps and not saved.get(
+            UPDATE_DUE
+        )
         self._global_step = saved["global_step"]
         self._epochs = saved["loops"]["fit_loop"]["epoch_progress"]["current"]["processed"]
 
@@ -36,7 +38,7 @@ class Resumed:
         return dict(self._callbacks.get("WandbRun", {}))
 
     def has_work(self, model: RLModule, trainer: Trainer, config: dict[str, Any]) -> bool:
-        """Whether a fit would do anything. If not, a new setting in `config` is refused, and so is a limit."""
+        """Whether a fit would train. A finished run refuses changed settings, and one at a Trainer limit is refused."""
         if config["seed_everything"] != self.config.get("seed_everything"):
             raise ConfigError("A resumed run goes on with its own random state. Drop --seed_everything.")
         if not self._finished(model):
@@ -51,7 +53,7 @@ class Resumed:
         return False
 
     def _finished(self, model: RLModule) -> bool:
-        if not self._settled:
+        if not self._nothing_pending:
             return False
         model.reporter.set_state(self._reporter)
         goal = model.stop_at_return

@@ -23,7 +23,7 @@ RESULTS = (METRICS, SUMMARY, BEST)
 
 @dataclass(frozen=True)
 class Folder:
-    """`path` is absolute, because an environment may change the working folder. Messages show it as `given`."""
+    """A run folder. `path` is absolute, since an environment may change directory. Messages show `given`."""
 
     path: Path
     given: Path
@@ -32,21 +32,21 @@ class Folder:
         return str(self.given)
 
 
-def new_name(agent: RLModule) -> Path:
+def new_name(model: RLModule) -> Path:
     """A name for a run that was given none. The folder is not created."""
-    algorithm, task = type(agent).__name__, re.sub(r"\W+", "-", str(agent.hparams["env"]).rpartition(":")[2])
+    algorithm, task = type(model).__name__, re.sub(r"\W+", "-", str(model.hparams["env"]).rpartition(":")[2])
     return Path("runs", f"{algorithm}-{task}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}".lower())
 
 
 def require_free(folder: Folder) -> None:
-    """A run may start in a folder that holds no run, or one that stopped before it could be resumed."""
+    """Refuse a folder that holds a run, unless that run stopped before it saved a checkpoint to resume from."""
     path = folder.path
     if (path / LAST).exists():
         advice = f"Go on with it by --resume {shlex.quote(str(folder))}"
         raise ConfigError(f"{folder} already holds a run. {advice}, or give another --run_dir.")
     if not (found := [name for name in (CONFIG, *RESULTS) if (path / name).exists()]):
         return
-    config = _own_config(path)
+    config = _generated_config(path)
     if config is None and (CONFIG in found or not (path / LOCK).exists()):
         raise ConfigError(f"{folder} already holds {found[0]}, which a run would replace. Give another --run_dir.")
     keeps_no_checkpoints = config is not None and config["trainer"].get("enable_checkpointing") is False
@@ -55,8 +55,8 @@ def require_free(folder: Folder) -> None:
 
 
 def clear(folder: Folder) -> None:
-    """Set aside the results of a run that starts again. Only the holder of the lock may."""
-    require_free(folder)  # Another process may have come and gone since the first check.
+    """Rename the results of a run that starts again to `*.old`. The caller must hold the folder's lock."""
+    require_free(folder)  # Another process may have used the folder since the first check.
     for file in [folder.path / name for name in RESULTS]:
         if file.exists():
             with writing(file):
@@ -64,10 +64,10 @@ def clear(folder: Folder) -> None:
 
 
 def find_run(given: Path) -> tuple[Folder, Resumed | None]:
-    """From a run folder, or from a checkpoint inside one. A run that has no checkpoint yet has nothing to resume."""
+    """The run in a folder, or that of a checkpoint inside one. Its state is None if it has no checkpoint yet."""
     file = given if given.is_file() else given / LAST
     if not file.is_file():
-        if _own_config(given) is None:
+        if _generated_config(given) is None:
             raise ConfigError(f"There is nothing to resume: {file} does not exist.")
         return Folder(given.absolute(), given), None
     parents = [*file.parents, *file.absolute().parents] if file == given else [given]
@@ -84,8 +84,8 @@ def find_run(given: Path) -> tuple[Folder, Resumed | None]:
     return Folder(folder.absolute(), folder), Resumed(file.absolute(), saved, read_config(folder / CONFIG))
 
 
-def _own_config(path: Path) -> dict[str, Any] | None:
-    """The config that a run wrote in a folder, and not one that a person keeps there."""
+def _generated_config(path: Path) -> dict[str, Any] | None:
+    """A folder's config if a run wrote it, and None if there is none or a person wrote it."""
     if not (path / CONFIG).is_file() or not any((path / name).exists() for name in (LOCK, METRICS)):
         return None
     config = read_config(path / CONFIG)

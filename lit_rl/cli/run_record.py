@@ -1,4 +1,4 @@
-"""A run's settings on record: the present ones in `config.yaml`, and those that they replaced in `changes.yaml`."""
+"""Records a run's present settings in `config.yaml`, and the changes that resumes made in `changes.yaml`."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -55,5 +55,5 @@ class RunRecord(Callback):
             path.write_text(dump_yaml(self.config), "utf-8")
 
     def on_save_checkpoint(self, trainer: Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
-        """A run at its last environment step has not finished while an update is due."""
+        """Record whether an update is due, since a run is then unfinished even at its last environment step."""
         checkpoint[UPDATE_DUE] = bool(module.dataset.ready())

@@ -16,8 +16,10 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from lit_rl.callbacks import EnvStepProgressBar, MetricsFile, RunCheckpoints, RunSummary, WandbRun
 from lit_rl.cli import run_folder, wandb_setup
+from lit_rl.cli.arguments import Options
+from lit_rl.cli.edits import as_list
 from lit_rl.cli.options import help_text
-from lit_rl.cli.parser import Options, TrainCLI, as_list
+from lit_rl.cli.parser import TrainCLI
 from lit_rl.cli.resuming import AT_A_LIMIT, Resumed
 from lit_rl.cli.run_folder import Folder
 from lit_rl.cli.run_record import RunRecord
@@ -64,7 +66,7 @@ def train(args: list[str]) -> None:
     try:
         with chdir(working_folder):
             config = cli.resolved()
-            model.trainer = trainer = _make_trainer(cli, config, folder.path, resumed)  # refused if it does not fit
+            model.trainer = trainer = _make_trainer(cli, config, folder.path, resumed)  # This checks its settings.
         if trainer.fast_dev_run:  # type: ignore[attr-defined]
             return trainer.fit(model)
         if loop.forks_or_spawns(trainer):
@@ -72,7 +74,7 @@ def train(args: list[str]) -> None:
         if resumed and not resumed.has_work(model, trainer, config):
             return log.warning("This run has already finished. To go on, raise total_steps or stop_at_return.")
         if not trainer.is_global_zero:
-            return _follow(trainer, model, resumed)
+            return _fit_other_rank(trainer, model, resumed)
         if not resumed:
             run_folder.require_free(folder)
         _check_inputs(model, resuming=resumed is not None)
@@ -128,8 +130,8 @@ def _make_trainer(cli: TrainCLI, config: dict[str, Any], folder: Path, resumed: 
         raise ConfigError(f"trainer: {error}") from error
 
 
-def _follow(trainer: Trainer, model: RLModule, resumed: Resumed | None) -> None:
-    """Train as one of ddp's other ranks. Rank 0 writes, speaks and gives the exit code of a run that is stopped."""
+def _fit_other_rank(trainer: Trainer, model: RLModule, resumed: Resumed | None) -> None:
+    """Train as a ddp rank above 0. Only rank 0 writes files, prints, and exits with an error when interrupted."""
     log.setLevel(logging.ERROR)
     try:
         trainer.fit(model, ckpt_path=resumed.checkpoint if resumed else None, weights_only=True)
@@ -142,7 +144,7 @@ def _fit(trainer: Trainer, model: RLModule, folder: Folder, resumed: Resumed | N
     try:
         trainer.fit(model, ckpt_path=resumed.checkpoint if resumed else None, weights_only=True)
     except Exception as error:
-        if trainer.received_sigterm and not isinstance(error, SaveError):  # It may have killed environments first.
+        if trainer.received_sigterm and not isinstance(error, SaveError):  # SIGTERM may have killed subprocesses first.
             sys.exit(128 + signal.SIGTERM)
         raise
     finally:

@@ -1,4 +1,4 @@
-"""Setting W&B up so that it writes into the run folder, never prompts, and uploads only what is asked for."""
+"""Sets W&B up so that it writes into the run folder, never prompts, and uploads only what is asked for."""
 
 import logging
 import os
@@ -11,24 +11,25 @@ from jsonargparse import Namespace
 from lightning.pytorch.loggers import WandbLogger
 
 from lit_rl.callbacks.wandb_run import is_copy
+from lit_rl.core.trainer import wandb_logger
 from lit_rl.utils.errors import ConfigError
-from lit_rl.utils.redaction import command_scrubbed
 
 log = logging.getLogger("lit_rl")
 
+WANDB = "lightning.pytorch.loggers.WandbLogger"
 BRANCHES = ("fork_from", "resume_from")
 
 
 def continue_run(logger: Namespace, run_dir: Path, saved: dict[str, Any], before: list[Any]) -> None:
-    """Point a WandbLogger's config at the run whose WandbRun state is `saved`, and whose loggers were `before`."""
+    """Make a WandbLogger's config continue a run. `saved` is its WandbRun state, and `before` its old loggers."""
     args: Any = logger.init_args
     old = next((spec.get("init_args") or {} for spec in before if is_wandb(spec)), {})
-    for name in ("id", "version", "resume", *BRANCHES):  # These said how the run was to begin.
+    for name in ("id", "version", "resume", *BRANCHES):  # These apply only when a run starts.
         if args.get(name) == old.get(name):
             args[name] = None
     args.project, args.entity = args.project or saved.get("project"), args.entity or saved.get("entity")
     if is_copy(run_dir, saved):
-        args.id = args.id or secrets.token_hex(4)  # or WANDB_RUN_ID would give it the original's
+        args.id = args.id or secrets.token_hex(4)  # Otherwise WANDB_RUN_ID could give the copy the same id.
     elif not args.fork_from:
         args.id, args.name = args.id or saved["id"], args.name or saved.get("name")
 
@@ -40,16 +41,16 @@ def configure(logger: Namespace, run_dir: Path) -> None:
     args: Any = logger.init_args
     args.project = args.project or os.environ.get("WANDB_PROJECT", "lit_rl")
     args.name = args.name or os.environ.get("WANDB_NAME", run_dir.resolve().name)
-    # Through the environment as well, because W&B prints before it reads a run's settings.
+    # These are environment variables, because W&B prints before it reads a run's settings.
     os.environ.setdefault("WANDB_SILENT", "true")
-    os.environ.setdefault("WANDB_CONSOLE", "off")  # or it records every redraw of the progress bar
+    os.environ.setdefault("WANDB_CONSOLE", "off")  # Otherwise it records every redraw of the progress bar.
     os.environ.setdefault("WANDB_SAVE_CODE", "false")
 
     args.mode = "offline" if args.offline else args.mode or wandb.setup().settings.mode  # which obeys WANDB_MODE
     if args.mode in ("online", "shared") and not wandb.login(prompt=False, verify=False):
         args.mode = "offline"
-    args.offline = False  # which Lightning refuses beside `log_model`, though W&B syncs artifacts too
-    # Offline, the same id is enough to continue a run: `wandb sync` joins the parts. W&B refuses it beside a branch.
+    args.offline = False  # Lightning refuses `offline` with `log_model`, though W&B can sync artifacts later.
+    # Offline, the same id continues a run, and `wandb sync` joins the parts. W&B refuses `resume` with a fork.
     if args.resume is None and args.mode == "online" and not any(map(args.get, BRANCHES)):
         args.resume = "allow"
 
@@ -58,8 +59,7 @@ def start(logger: WandbLogger, working_folder: Path) -> None:
     from wandb.errors import Error
 
     try:
-        with command_scrubbed():
-            run = logger.experiment
+        run = wandb_logger.start(logger)
     except Error as error:
         raise ConfigError(
             f"W&B could not start: {error} To train without its server, set WANDB_MODE=offline."
@@ -75,4 +75,4 @@ def start(logger: WandbLogger, working_folder: Path) -> None:
 
 def is_wandb(logger: Any) -> bool:
     """Whether a logger's config names Lightning's WandbLogger."""
-    return "class_path" in logger and logger["class_path"] == "lightning.pytorch.loggers.WandbLogger"
+    return "class_path" in logger and logger["class_path"] == WANDB

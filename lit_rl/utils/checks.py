@@ -10,13 +10,13 @@ from lit_rl.utils.errors import ConfigError
 
 T = TypeVar("T")
 
-# Beyond these a setting is a slip of the keyboard, which would fill the memory or never end.
+# A larger value is surely a typo, and would fill the memory or never finish.
 LIMITS = {
     "frame_stack": 1_000,
     "lstm_size": 8_192,
     "n_epochs": 10_000,
     **dict.fromkeys(["num_envs", "eval_num_envs"], 100_000),
-    **dict.fromkeys(["gradient_steps", "episodes_per_update", "eval_episodes", "episodes"], 1_000_000),
+    **dict.fromkeys(["gradient_steps", "episodes_per_update", "eval_episodes", "test_episodes", "episodes"], 1_000_000),
     "n_steps": 10_000_000,
 }
 LARGEST_COUNT = 10**15
@@ -52,7 +52,7 @@ def counts(name: str, values: Any) -> list[int]:
 
 
 def switch(name: str, value: Any) -> bool:
-    """Text such as "false" would count as true."""
+    """A bool. Text is refused, because "false" would count as true."""
     _require(value in (True, False), name, value, "true or false")
     return bool(value)
 

@@ -1,4 +1,4 @@
-"""Writing files so that a crash, a full disk or a second process leaves the old ones whole."""
+"""Writes files so that a crash, a full disk or a second process cannot damage the old ones."""
 
 import io
 import os
@@ -13,7 +13,7 @@ from lit_rl.utils.errors import ConfigError, SaveError
 
 PIECE_BYTES = 2**24
 LOCK = ".lock"
-LOCK_SECONDS = 2  # The workers of a run that has just been killed take a moment to go.
+LOCK_SECONDS = 2  # The workers of a run that has just been killed take a moment to exit.
 
 
 @contextmanager
@@ -26,7 +26,7 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path, private: bool = False) -> Iterator[Path]:
-    """Yields a path beside `path` to write to, which takes its place in one step once it is on the disk.
+    """Yield a temporary path to write to. It is then flushed to disk and atomically renamed to `path`.
 
     Only its owner can read a `private` file.
     """
@@ -47,7 +47,7 @@ def replacing(path: Path, private: bool = False) -> Iterator[Path]:
 
 
 class UncachedFile(io.BufferedWriter):
-    """Sends large writes to the disk piece by piece. Filling the system's cache can cost ten times as much."""
+    """Flushes large writes in pieces and drops them from the page cache, which can be ten times faster."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(io.FileIO(path, "w"))
@@ -63,9 +63,9 @@ class UncachedFile(io.BufferedWriter):
 
 @contextmanager
 def owning(folder: Path, name: Path | None = None) -> Iterator[None]:
-    """Creates a run folder, and keeps other processes from it. The system lets go when this one ends, however.
+    """Create a run folder and lock it against other processes. The lock is released even if this process dies.
 
-    `name` is the folder as messages give it.
+    `name` is how messages show the folder.
     """
     name = name or folder
     lock = FileLock(folder.resolve() / LOCK, is_singleton=True)

@@ -1,4 +1,4 @@
-"""How much memory there is, and when it is collected."""
+"""The memory limit, and control of garbage collection."""
 
 import gc
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ _CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/mem
 
 
 def memory_limit() -> int:
-    """In bytes: the machine's, or a container's if that is less."""
+    """The machine's memory in bytes, or a container's limit if that is less."""
     limits = [path.read_text().strip() for path in _CONTAINER_LIMITS if path.exists()]
     return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])
 
@@ -23,7 +23,7 @@ def no_garbage_collection() -> Iterator[None]:
     try:
         yield
     finally:
-        if not gc.get_freeze_count():  # Make the new objects old, or the next two collections would search them all.
+        if not gc.get_freeze_count():  # Move new objects to the oldest generation, which is rarely scanned.
             gc.freeze()
             gc.unfreeze()
         if enabled:

@@ -1,4 +1,4 @@
-"""State that holds numpy values, in a form that `torch.load(weights_only=True)` reads."""
+"""Converts state that holds numpy values to a form that `torch.load(weights_only=True)` reads."""
 
 from collections import deque
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ _ARRAY, _SCALAR, _DEQUE = "numpy.ndarray", "numpy.generic", "collections.deque"
 
 @dataclass
 class Packed:
-    """A part that has been through `pack` already."""
+    """Marks a value that is packed already, so that `pack` skips it."""
 
     value: Any
 

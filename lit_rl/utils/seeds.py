@@ -1,4 +1,4 @@
-"""One seed, split into random streams that have nothing in common."""
+"""Splits one seed into independent random streams."""
 
 import random
 from collections.abc import Iterator
@@ -27,12 +27,12 @@ def env_seeds(seed: np.random.SeedSequence, count: int) -> list[int]:
 
 
 def global_seed(seed: np.random.SeedSequence) -> int:
-    """One for `seed_globals`, other than the first environment's."""
+    """A seed for `seed_globals` that differs from the first environment's."""
     return int(seed.generate_state(1, np.uint64).item() >> 32)
 
 
 def seed_globals(seed: int, devices: bool = False) -> None:
-    """Seed the generators that Python, numpy and torch each keep for the whole process, and perhaps the GPUs'."""
+    """Seed the global generators of Python, numpy and torch. With `devices`, also those of the GPUs."""
     random.seed(seed)
     np.random.seed(seed)
     (torch if devices else torch.default_generator).manual_seed(seed)
@@ -53,7 +53,7 @@ def set_globals(state: dict[str, Any]) -> None:
 
 @contextmanager
 def globals_kept() -> Iterator[None]:
-    """Whatever is drawn from those generators inside leaves no trace outside."""
+    """Restore the global generators' states on leaving the block."""
     state = get_globals()
     try:
         yield

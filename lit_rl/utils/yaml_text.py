@@ -1,4 +1,4 @@
-"""YAML to plain values and back."""
+"""Reads and writes YAML as people write configs, with limits on size. PyYAML is configured through subclasses."""
 
 import re
 from bisect import bisect
@@ -9,7 +9,7 @@ import yaml
 from lit_rl.utils.errors import ConfigError
 
 MAX_VALUES, MAX_DEPTH = 100_000, 32
-_CHARACTERS_PER_VALUE = 64  # Long text counts as many values, or aliases could multiply it.
+_CHARACTERS_PER_VALUE = 64  # Long text counts as many values, since aliases can multiply it.
 _TAG = "tag:yaml.org,2002:"
 
 # YAML 1.1 takes `1e5`, `-.5` and `None` for text, `0100` for octal, `01:00:00` for base 60 and `2027-01-01` for a date.
@@ -24,7 +24,7 @@ _UNQUOTED = {
 }
 _PLAIN_TAGS = {*_UNQUOTED, *(_TAG + name for name in ("str", "seq", "map", "python/tuple"))}
 
-# A list, a mapping, either of them left open by mistake, quoted text, or a tagged value.
+# The options that are read as YAML: a list or a mapping, even an unclosed one, quoted text, or a tagged value.
 _YAML_OPTION = r"""\[.*\]|\{\s*\}|\{(?=.*(:\s|['"]:)).*\}|[\[{][^\]}]*|'.*'|".*"|!!\w.*"""
 
 
@@ -76,7 +76,7 @@ def load_yaml(text: str, source: str = "The text", max_values: int = MAX_VALUES)
 
 
 def load_option(word: str, option: str, max_values: int = MAX_VALUES) -> Any:
-    """An option's value. Much that YAML would read otherwise stays text: `#fff`, `a: b`, `{epoch}-{step}`."""
+    """Read an option's value. Unlike in YAML, `#fff`, `a: b` and `{epoch}-{step}` are text."""
     if re.fullmatch(_YAML_OPTION, word.strip(), re.DOTALL):
         return load_yaml(word, f"{option}, read as YAML", max_values)
     is_text = word in ("", "<<") or not re.fullmatch("|".join(_UNQUOTED.values()), word, re.ASCII)
@@ -84,7 +84,7 @@ def load_option(word: str, option: str, max_values: int = MAX_VALUES) -> Any:
 
 
 def anchor_holders(text: str) -> set[str]:
-    """The top-level keys that define anchors, in a mapping that has aliases."""
+    """The top-level keys under which anchors are defined, if the document uses any alias."""
     marked: list[Any] = [event for event in yaml.parse(text, _Loader) if getattr(event, "anchor", None)]
     anchors = [event.start_mark.index for event in marked if not isinstance(event, yaml.AliasEvent)]
     root: Any = yaml.compose(text, _Loader)
@@ -104,7 +104,7 @@ def _check(text: str, max_values: int) -> None:
         require(depth <= MAX_DEPTH, f"values nest over {MAX_DEPTH} deep, or an alias refers to itself", place)
 
     depth = 0
-    for count, event in enumerate(yaml.parse(text, _Loader)):  # first, since composing recurses with no limit
+    for count, event in enumerate(yaml.parse(text, _Loader)):  # Depth comes first, since `compose` recurses.
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         limit(count // 2, depth, event)
     count, todo = 0, [(root, 0)] if (root := yaml.compose(text, _Loader)) else []

@@ -17,6 +17,8 @@ from probes import Constant
 
 from lit_rl import DQN, load_policy
 from lit_rl.callbacks import RunCheckpoints
+from lit_rl.cli.arguments import Options
+from lit_rl.cli.parser import TrainCLI
 from lit_rl.deploy.policy import load_module
 from lit_rl.utils import errors
 from lit_rl.utils.errors import ConfigError
@@ -207,6 +209,14 @@ def test_a_subclass_never_gets_a_placeholder(monkeypatch):
         assert load(path, note="other").note == "other"
     monkeypatch.setenv("LIT_RL_NOTE", note)
     assert Noted.load_from_checkpoint(path).note == note
+
+
+def test_the_command_expands_the_own_setting_of_a_subclass(monkeypatch):
+    monkeypatch.setenv("LIT_RL_MINE", MARK)
+    options = Options([*QUICK, "--model", f"{__name__}.Noted", "--model.note", "${LIT_RL_MINE}"])
+    assert TrainCLI(options).model.note == MARK
+    with pytest.raises(ConfigError, match="Did you mean note"):
+        TrainCLI(Options(["--model", f"{__name__}.Noted", "--model.nope", "x"]))
 
 
 def test_a_false_alarm_costs_nothing_under_a_stock_trainer():

@@ -10,9 +10,10 @@ import yaml
 from helpers import lit_rl
 from probes import Constant, NormedEncoder
 
+from lit_rl.cli.arguments import Options
 from lit_rl.cli.configs import read_config
 from lit_rl.cli.curves import find_runs, group_runs
-from lit_rl.cli.parser import Options, TrainCLI
+from lit_rl.cli.parser import TrainCLI
 from lit_rl.utils.errors import ConfigError
 from lit_rl.utils.yaml_text import dump_yaml, load_yaml
 
@@ -70,6 +71,52 @@ def test_values_reach_the_users_code_as_meant_and_again_from_the_saved_run():
         SEEN.clear()
         assert lit_rl("train", *command) == 0
         assert {(who, repr(got)) for who, got in SEEN} == {(who, repr(meant)) for who in ("env", "wrapper", "encoder")}
+
+
+def test_evaluation_and_test_settings_work_as_those_of_training(monkeypatch):
+    Path("my_sims.py").write_text(f"from {__name__} import Env, Wrapper\n")
+    Path("mine.yaml").write_text(
+        "model: {init_args: {test_env_kwargs: {split: test, code: '007'}, test_episodes: 2.0}}"
+    )
+    monkeypatch.setenv("LIT_RL_SPLIT", "validation")
+    options = """--model DQN --model.total_steps 10 --model.compile false --model.eval_episodes 1 --trainer.logger false
+        --config mine.yaml --model.env probes:Constant --model.eval_env my_sims:Env --model.test_env_kwargs.a.b null
+        --model.eval_env_kwargs.split ${LIT_RL_SPLIT} --model.eval_env_kwargs.api_key fakeword1
+        --model.eval_env_kwargs.cookie fakeword2 --model.eval_wrappers+ my_sims.Wrapper
+        --model.eval_wrappers.size None"""
+    meant = [
+        ("env", {"split": "validation", "api_key": "fakeword1", "cookie": "fakeword2"}),
+        ("wrapper", {"size": None}),
+    ]
+    for command in ([*options.split(), "--run_dir", "run"], ["--resume", "run", "--model.total_steps", 20]):
+        SEEN.clear()
+        assert lit_rl("train", *command) == 0
+        assert set(map(repr, SEEN)) == set(map(repr, meant))
+        monkeypatch.setenv("LIT_RL_EVAL_ENV_KWARGS_API_KEY", "fakeword1")
+    saved = read_config(Path("run/config.yaml"))["model"]["init_args"]
+    assert (saved["test_env_kwargs"], saved["test_episodes"]) == ({"split": "test", "code": "007", "a": {"b": None}}, 2)
+    assert "fakeword1" not in repr(saved)
+    assert b"fakeword" not in Path("run/checkpoints/last.ckpt").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("options", "meant"),
+    [("+ a.B", ["gymnasium.Wrapper", "a.B"]), (" []", []), ("+ a.B --model.eval_wrappers ~", None)],
+)
+def test_evaluations_wrappers_start_from_those_of_training(options, meant, capsys):
+    args = f"--model DQN --model.wrappers [gymnasium.Wrapper] --model.eval_wrappers{options} --print_config"
+    assert lit_rl("train", *args.split()) == 0
+    assert load_yaml(capsys.readouterr().out)["model"]["init_args"]["eval_wrappers"] == meant
+
+
+def test_a_class_keeps_its_arguments_until_another_replaces_it():
+    logger = "trainer: {logger: {init_args: {project: first, group: kept}}}"
+    Path("more.yaml").write_text("trainer: {logger: {class_path: WandbLogger, init_args: {project: second}}}")
+    arguments = parse(MODEL + logger, "--config more.yaml")["trainer"]["logger"]["init_args"]
+    assert (arguments["project"], arguments["group"]) == ("second", "kept")
+    config = parse(f"{MODEL}    gamma: 0.5\n    double: false\n{logger}", "--model PPO --trainer.logger CSVLogger")
+    assert (config["model"]["class_path"], config["model"]["init_args"]["gamma"]) == ("lit_rl.PPO", 0.5)
+    assert config["trainer"]["logger"]["class_path"].endswith(".CSVLogger")
 
 
 def test_any_text_and_number_survives_being_saved():
@@ -163,6 +210,13 @@ def test_absurd_yaml_is_refused_in_files_and_in_options(kind):
         ("", "--model.gamma", "--model.gamma needs a value"),
         ("", "--model.env_kwargs.sizes [1,2", "read as YAML"),
         ("", "--trainer.logger.projct a", "no option trainer.logger.projct"),
+        ("", "--trainer.callbacks Timer --trainer.callbacks.verbose 3", "callbacks.verbose must be true or false"),
+        ("", "--trainer.callbacks torch.nn.ReLU", "not a subclass of .*Callback"),
+        ("", "--trainer.callbacks.every 3", "callbacks needs a class_path"),
+        ("", "--model.hidden_sizes [a]", "each a whole number"),
+        ("", "--seed_everything abc", "seed_everything must be from 0"),
+        ("", "--model.eval_wrappers a.B", "eval_wrappers must be a list"),
+        ("", "--model.test_env_kwargs 3", "test_env_kwargs must be a mapping"),
         ("", "--trainer.callbacks Nothing", "no class is called Nothing"),
     ],
 )
@@ -184,7 +238,7 @@ def test_a_pipe_is_read_as_a_file_is():
     os.close(into)
     cli = TrainCLI(Options(["--config", f"/dev/fd/{out}"]))
     os.close(out)
-    assert (cli.options.algorithm, cli.model.gamma) == ("DQN", 0.5)
+    assert (type(cli.model).__name__, cli.model.gamma) == ("DQN", 0.5)
 
 
 def test_a_printed_config_with_comments_holds_the_same_settings(capsys):
