@@ -4,10 +4,14 @@ import re
 import runpy
 import shlex
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import torch
 import yaml
 from helpers import ROOT, lit_rl
+
+from lit_rl import load_policy
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -20,6 +24,23 @@ def test_the_readme_example():
     names = {}
     exec(examples("README.md", "python")[0].replace("20_000", "200"), names)
     assert names["action"] in (0, 1)
+
+
+def test_the_python_page():
+    names, after = {"__name__": "page"}, []
+    for example in examples("docs/python.md", "python"):
+        exec(example, names)
+        after.append(SimpleNamespace(**names))
+    basics, used, curriculum, custom, frozen, q, compared = after
+    assert basics.validated[0]["eval/return"] == basics.model.reporter.latest["eval/return"]
+    assert torch.cat(basics.batches).tolist() == basics.actions.tolist() == [used.action] * 6
+    assert (used.probabilities.argmax(), used.probabilities.sum()) == (used.action, pytest.approx(1))
+    assert curriculum.trainer.callback_metrics["curriculum/length"] == pytest.approx(0.25)
+    logged = custom.trainer.callback_metrics
+    assert 0 <= logged["episode/survived"] <= 1 < logged["eval/worst"] < logged["eval/return"]
+    torch.testing.assert_close(frozen.model.q.trunk.encoder.module.state_dict(), frozen.pretrained.state_dict())
+    assert (q.left, q.right) == pytest.approx((2, 2), abs=0.2)
+    assert compared.rule["return_mean"] > 450 > compared.learned["return_mean"] == basics.tested[0]["test/return"]
 
 
 def test_the_example_config(capsys):
@@ -40,6 +61,8 @@ def test_a_guide(guide, capsys, monkeypatch):
             return
         assert lit_rl(*words, *["--seed_everything", 0] * ("--run_dir" in words)) == 0
     assert "return 1.00 ± 0.00" in capsys.readouterr().out
+    if guide == 2:  # A user's algorithm gets batches, and draws from its `sample`.
+        assert set(load_policy("runs/soft").batch([0] * 9, deterministic=False)) <= {0, 1}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

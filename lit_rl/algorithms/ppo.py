@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from lit_rl.algorithms.a2c import A2C
-from lit_rl.core.diagnostics import ratio_metrics, rollout_metrics
+from lit_rl.core.diagnostics import clip_fraction, deferred
 from lit_rl.core.steps import Loss
 from lit_rl.data.batches import Minibatch, Stretch
 from lit_rl.data.minibatches import MinibatchSampler
@@ -83,7 +83,7 @@ class PPO(A2C):
     def follow_schedules(self) -> None:
         super().follow_schedules()
         self.clip_now.fill_(self.scheduled(self.clip_range, self.clip_range_final))
-        self.reporter.losses |= rollout_metrics(self.dataset.epochs.rollout)  # type: ignore[attr-defined]
+        self.reporter.add_rollout(self.dataset.epochs.rollout)  # type: ignore[attr-defined]
 
     @torch.no_grad()
     def appraise(self, stretch: Stretch) -> tuple[Tensor, Tensor, Tensor]:
@@ -101,5 +101,6 @@ class PPO(A2C):
         gain, change = torch.minimum(ratio * advantage, clipped * advantage), value - batch.value
         if self.clip_range_vf is not None:
             change = change.clamp(-self.clip_range_vf, self.clip_range_vf)
-        metrics = ratio_metrics(log_ratio, ratio, clipped, batch.weight)
+        metrics = deferred(clip_fraction, ratio, clipped, batch.weight)
+        metrics["approx_kl"] = ((ratio - 1 - log_ratio).detach() * batch.weight).sum()
         return self.combine(gain, change - batch.advantage, policy.entropy(), batch.weight) | metrics

@@ -1,14 +1,16 @@
 import math
 from collections import Counter as Tally
+from functools import partial
 
 import pytest
 import torch
 from gymnasium import spaces
 from helpers import fit, saved, small
-from probes import Constant, Counter, Target
-from torch import tensor
+from probes import UNIT, Constant, Counter, Target
+from torch import Tensor, nn, tensor
 
-from lit_rl import PPO, load_policy
+from lit_rl import A2C, PPO, ConfigError, load_policy
+from lit_rl.core.diagnostics import explained_variance
 from lit_rl.data.batches import Minibatch
 from lit_rl.functional.masked import standardized
 
@@ -39,6 +41,57 @@ def test_loss(clip_range_vf, first_error):
     squared_error = (first_error**2 + 1 + 1) / 3  # The targets are 4, 3 and 1.
     assert result["loss"].item() == pytest.approx(-gain + 0.25 * squared_error - 0.1 * math.log(2))
     assert result["approx_kl"].item() == pytest.approx((0.6 - math.log(1.1)) / 3)
+
+
+def test_the_clip_fraction_leaves_out_padding():
+    model = PPO(Constant)
+    for weight, fraction in (([1 / 3] * 3, 2 / 3), ([0.5, 0.5, 0.0], 1 / 2)):  # Only the second ratio is in range.
+        _, model.reporter.losses = model.update_steps()[0].evaluate(minibatch(model)._replace(weight=tensor(weight)))
+        assert model.reporter.read_losses()["train/clip_fraction"] == pytest.approx(fraction)
+
+
+@pytest.mark.parametrize("compile", [False, True])
+@pytest.mark.parametrize("algorithm", [A2C, PPO])
+def test_logged_diagnostics(algorithm, compile):
+    settings = {"n_steps": 3, "total_steps": 3, "gamma": 0.0, "hidden_sizes": [], "learning_rate": 1e-9}
+    model = small(algorithm, lambda: Counter(1_000, UNIT), log_std_init=math.log(0.25), compile=compile, **settings)
+    model.net.value.weight.data, model.net.value.bias.data = tensor([[0.0, 0.5]]), tensor([7.0])
+    model.net.policy.output.weight.data.zero_()
+    model.net.requires_grad_(False).policy.log_std.requires_grad_(True)
+    row = fit(model).reporter.latest  # The returns are 1, 2 and 3, and the values 7, 7.5 and 8.
+    assert (row["train/explained_variance"], row["train/std"]) == pytest.approx((1 - 0.5**2, 0.25))
+    assert row.get("train/clip_fraction") == (0 if algorithm is PPO else None)
+    assert not [name for name in row if ":" in name]
+
+
+def test_explained_variance_leaves_out_padding_and_is_0_for_constant_returns():
+    advantage, weight = tensor([1.0, -1.0, 99.0]), tensor([0.5, 0.5, 0.0])
+    assert explained_variance(advantage, tensor([0.0, 6.0, 0.0]), weight) == 1 - 1 / 4  # The returns are 1 and 5.
+    assert explained_variance(advantage, tensor([0.0, 2.0, 0.0]), weight) == 0
+
+
+def test_an_encoder_may_write_into_its_input():
+    class Halving(nn.Linear):
+        def __init__(self, observation_space, in_place):
+            super().__init__(4, 3)
+            self.divide = Tensor.div_ if in_place else Tensor.div
+
+        def forward(self, observations):
+            return super().forward(self.divide(observations, 2))
+
+    models = []
+    for in_place in (True, False):
+        torch.manual_seed(0)
+        models.append(fit(small(PPO, encoder=partial(Halving, in_place=in_place), total_steps=16)))
+    torch.testing.assert_close(*(model.state_dict() for model in models), rtol=0, atol=0)
+
+
+def test_what_cannot_fit_in_memory_is_refused_at_once():
+    with pytest.raises(ConfigError, match=r"hidden_sizes .* needs 4,640.0 GB"):
+        PPO("CartPole-v1", hidden_sizes=[10**5] * 30)
+    model = PPO(Constant, hidden_sizes=[10**5], n_steps=10**8, batch_size=10**8, total_steps=10**9)
+    with pytest.raises(ConfigError, match=r"A batch of 100,000,000 with hidden_sizes \[100000\] needs 80,000.0 GB"):
+        model.train_dataloader()
 
 
 def test_a_ratio_that_has_moved_the_wrong_way_is_not_clipped():
