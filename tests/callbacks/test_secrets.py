@@ -232,6 +232,14 @@ def test_a_false_alarm_costs_nothing_under_a_stock_trainer():
     assert all(kwargs == given for kwargs in Takes.seen)
 
 
+def test_a_checkpoint_does_not_depend_on_a_config_that_a_person_keeps():
+    (mine := Path("config.yaml")).write_text("model: {init_args: {env_kwargs: {door_key: yellow}}}")
+    fit(small(DQN, f"{__name__}:Takes", total_steps=10, env_kwargs={"door_key": "yellow"}), enable_checkpointing=True)
+    mine.write_text(mine.read_text().replace("yellow", "green"))
+    DQN.load_from_checkpoint("checkpoints/last.ckpt")
+    assert Takes.seen[-1] == {"door_key": "yellow"}
+
+
 def test_the_private_file_stays_out_of_the_folder_that_wandb_uploads():
     files = Path("wandb/run-20240101_120000-abc/files")
     model = small(DQN, f"{__name__}:Takes", total_steps=10, env_kwargs={"cookie": MARK})

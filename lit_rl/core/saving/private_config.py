@@ -12,7 +12,7 @@ from typing import Any
 
 from lit_rl.core.saving.checkpoint import CONFIG, KEY, LAST, read
 from lit_rl.utils.errors import ConfigError
-from lit_rl.utils.files import replacing, writing
+from lit_rl.utils.files import LOCK, replacing, writing
 from lit_rl.utils.redaction import hide, restore
 from lit_rl.utils.yaml_text import MAX_VALUES, dump_yaml, load_yaml
 
@@ -42,12 +42,14 @@ def keep(folder: Path, algorithm: str, settings: dict[str, Any]) -> None:
 
 def store(saved: dict[str, Any], file: Path) -> None:
     """Take the doubtful settings out of a checkpoint that is about to be written to `file`, and store them."""
+    saved.get(KEY, {}).pop("file", None)  # `read` added it, if this checkpoint is being saved again.
     if not isinstance(doubtful := saved.get(KEY, {}).pop("doubtful", None), Doubtful):
         return
     folder = file.resolve().parent
     with writing(file):
         folder.mkdir(parents=True, exist_ok=True)  # A run folder is recognised by its `checkpoints` folder.
-    in_config = _run_settings(file) or {}
+    # Only a run's own config can be relied on, since a person may edit theirs for the next run.
+    in_config = _run_settings(file, LOCK) or {}
     if all(in_config.get(name) == value for each in doubtful.settings.values() for name, value in each.items()):
         return
     # W&B uploads everything in a run's `files` folder, which is a common place for checkpoints.
@@ -80,11 +82,11 @@ def withheld(file: Path) -> dict[str, Any]:
     return {name: value for name, value in complete(hidden, file).items() if value != hidden[name]}
 
 
-def _run_settings(file: Path) -> Any:
+def _run_settings(file: Path, also_has: str = CONFIG) -> Any:
     """The model's settings in the config of the run folder that holds a checkpoint file, if one does."""
     for folder in file.resolve().parents:
         if (folder / CONFIG).is_file() and (folder / LAST).parent.is_dir():
-            return _read(folder / CONFIG, "model", "init_args")
+            return _read(folder / CONFIG, "model", "init_args") if (folder / also_has).exists() else None
     return None
 
 

@@ -88,7 +88,7 @@ class TrainerModule(Movable, LightningModule, ABC):
                 raise ConfigError(
                     f"The checkpoint withholds {name}, which may be a secret. Pass {name} when you load it."
                 )
-        return module  # type: ignore[no-any-return]
+        return module
 
     @classmethod
     def expand_own_settings(cls, given: dict[str, Any]) -> dict[str, Any]:
