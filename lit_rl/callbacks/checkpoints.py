@@ -16,12 +16,11 @@ from lightning.pytorch.callbacks import Checkpoint
 from lit_rl.core import settings
 from lit_rl.core.module import RLModule
 from lit_rl.core.saving import checkpoint, private_config
-from lit_rl.core.saving.compatibility import require_compatible
+from lit_rl.core.saving.compatibility import has_changed, require_compatible
 from lit_rl.core.trainer import loop
 from lit_rl.core.trainer.checkpoint_io import CheckpointFiles
 from lit_rl.utils.errors import ConfigError
 from lit_rl.utils.files import owning
-from lit_rl.utils.redaction import hide
 from lit_rl.utils.specs import class_path
 
 log = logging.getLogger("lit_rl")
@@ -104,7 +103,7 @@ class RunCheckpoints(Checkpoint):
             log.warning("%s It is now %s.", error, self.best.rename(kept).name)
             return -math.inf, 0
         saved, score = copy.deepcopy(saved), module.score(saved["state_dict"])  # The copy lets go of the file.
-        if any(hide(saved["hyper_parameters"]).get(name) != module.hparams.get(name) for name in TASK_SETTINGS):
+        if has_changed(module, saved, TASK_SETTINGS):
             shutil.copyfile(self.best, kept)
             log.warning("%s was the best in another environment. A copy of it is kept as %s.", self.best, kept.name)
             saved["hyper_parameters"] = dict(module.hparams)

@@ -55,7 +55,7 @@ ONLY_AT_START = {"init_from", "log_std_init", "ent_coef_init", "num_envs"}
 
 
 @cache
-def built_in(algorithm: type) -> dict[str, Any]:
+def built_in(algorithm: Any) -> dict[str, Any]:
     """The defaults of the settings that lit_rl's own classes give an algorithm."""
     classes = [cls for cls in reversed(algorithm.__mro__) if cls.__module__.startswith("lit_rl.")]
     return {name: each.default for cls in classes for name, each in inspect.signature(cls).parameters.items()}

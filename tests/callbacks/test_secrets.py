@@ -10,7 +10,7 @@ import pytest
 import torch
 import yaml
 from helpers import fit, lit_rl, saved, small
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from lightning.pytorch.plugins import TorchCheckpointIO
 from probes import Constant
@@ -217,6 +217,17 @@ def test_the_command_expands_the_own_setting_of_a_subclass(monkeypatch):
     assert TrainCLI(options).model.note == MARK
     with pytest.raises(ConfigError, match="Did you mean note"):
         TrainCLI(Options(["--model", f"{__name__}.Noted", "--model.nope", "x"]))
+
+
+def test_a_doubtful_setting_that_a_callback_changed_comes_back_on_resume():
+    first, second, third = (f"{MARK}7Qx9Zk{number}" for number in range(3))
+    change = LambdaCallback(on_train_start=lambda _, module: setattr(module, "note", second))
+    path = saved(fit(small(Noted, note=first, total_steps=10), callbacks=[change]))
+    assert fit(small(Noted, note=first, total_steps=20), path).note == second
+    assert fit(small(Noted, note=third, total_steps=20), path).note == third
+    private_file().unlink()
+    with pytest.raises(ConfigError, match="variable LIT_RL_NOTE"):
+        fit(small(Noted, note=first, total_steps=20), path)
 
 
 def test_a_false_alarm_costs_nothing_under_a_stock_trainer():

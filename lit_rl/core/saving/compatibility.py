@@ -1,7 +1,7 @@
 """Checks that a checkpoint fits a model's spaces, networks and settings. Every way of loading goes through it."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from lit_rl.envs.spaces.saved import (
 )
 from lit_rl.nn.encoders import CustomEncoder
 from lit_rl.utils.errors import ConfigError
-from lit_rl.utils.redaction import hide, restore, withhold
+from lit_rl.utils.redaction import hide, hide_secrets, restore, withhold
 from lit_rl.utils.secrecy import Secrecy
 from lit_rl.utils.seeds import globals_kept, seed_globals
 
@@ -81,6 +81,12 @@ def require_same_settings(module: "RLModule", saved: dict[str, Any], resuming: b
             raise ConfigError(
                 f"The checkpoint has another {name}, which differs in a private value. Keep it as it was."
             )
+
+
+def has_changed(module: "RLModule", saved: dict[str, Any], names: Iterable[str]) -> bool:
+    """Whether any of these settings differs from the checkpoint's, in a doubtful value too if that can be found."""
+    before = hide_secrets(restore(saved["hyper_parameters"], private_config.find(saved)))
+    return any(before.get(name) not in (module.private_settings.get(name), module.hparams.get(name)) for name in names)
 
 
 def _require_same_networks(saved: Mapping[str, Tensor], current: Mapping[str, Tensor]) -> None:

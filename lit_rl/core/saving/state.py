@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 import torch
 
 from lit_rl.core import settings
-from lit_rl.core.saving import checkpoint, compatibility
+from lit_rl.core.saving import checkpoint, compatibility, private_config
 from lit_rl.core.trainer import loop
 from lit_rl.utils.errors import ConfigError, NotFiniteError
 from lit_rl.utils.packing import pack, unpack
-from lit_rl.utils.redaction import hide
+from lit_rl.utils.redaction import restore, reveal
 from lit_rl.utils.seeds import get_globals, set_globals
 from lit_rl.utils.specs import UNSAVED, class_path
 
@@ -85,9 +85,7 @@ def _resume(module: "RLModule", saved: dict[str, Any]) -> None:
         if (before := state["fixed"][name]) != value:
             raise ConfigError(f"A run must resume with its own {name}, {before}, not {value}.")
     steps, last_settings = saved[checkpoint.KEY]["env_steps"], saved["hyper_parameters"]
-    for name, as_built in state["replaced_settings"].items():  # A callback's changes last, unless overridden.
-        if module.hparams.get(name, as_built) == as_built and UNSAVED not in str(last_settings[name]):
-            module.changes.assign(name, last_settings[name])
+    _repeat_changes(module, saved, state["replaced_settings"])
     warm_up, warm_up_before = module.hparams.get("learning_starts"), state["parts"]["dataset"].get("learning_starts")
     if warm_up not in (None, warm_up_before, last_settings.get("learning_starts")) and steps > warm_up_before:
         raise ConfigError(f"The run's warm-up is over, so learning_starts must stay {warm_up_before}.")
@@ -98,8 +96,19 @@ def _resume(module: "RLModule", saved: dict[str, Any]) -> None:
     for name, part in _parts(module).items():
         if name in state["parts"]:
             part.set_state(state["parts"][name])
-    if any(hide(last_settings).get(name) != module.hparams.get(name) for name in settings.TASK):
+    if compatibility.has_changed(module, saved, settings.TASK):
         module.reporter.episodes.recent_returns.clear()  # They would count towards `stop_at_return`.
+
+
+def _repeat_changes(module: "RLModule", saved: dict[str, Any], replaced: dict[str, Any]) -> None:
+    """A setting that a callback changed keeps its last value, unless the new model was built with another one."""
+    if not replaced:
+        return
+    last = restore(saved["hyper_parameters"], private_config.find(saved))
+    for name, as_built in restore(replaced, private_config.find(saved, "built")).items():
+        built_alike = as_built in (module.private_settings.get(name, as_built), module.hparams.get(name, as_built))
+        if built_alike and UNSAVED not in str(last[name]):
+            module.changes.assign(name, reveal({name: last[name]})[name])
 
 
 def _parts(module: "RLModule") -> dict[str, Resumable]:
