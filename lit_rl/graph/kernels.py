@@ -30,9 +30,8 @@ _ALLOCATION = {"dtype", "layout", "device", "pin_memory", "memory_format"}  # Th
 
 # For these operators, `torch.<name>` takes the same arguments as `aten.<name>`, and costs about 1 µs less per call.
 _FUNCTIONS = frozenset(
-    "_foreach_add_ _foreach_div _foreach_lerp_ _foreach_norm _fused_adam_ _fused_adamw_ add addcmul addmm amax argmax "
-    "cat clamp div exp gather mean mm mul neg ones_like relu scatter_add select squeeze stack sub sum t tanh "
-    "unsqueeze".split()
+    "_foreach_add_ _foreach_lerp_ _fused_adam_ _fused_adamw_ add addcmul addmm amax argmax cat clamp div exp gather "
+    "mean mm mul neg ones_like relu scatter_add select squeeze stack sub sum t tanh unsqueeze".split()
 )
 
 

@@ -4,6 +4,7 @@ from lightning.pytorch.strategies import StrategyRegistry
 
 from lit_rl.strategies.hogwild import HogwildStrategy
 
-HogwildStrategy.register_strategies(StrategyRegistry)
+StrategyRegistry.register("hogwild", HogwildStrategy, "Workers update one model without locks", override=True)
+StrategyRegistry.register("hogwild_spawn", HogwildStrategy, override=True, start_method="spawn")
 
 __all__ = ["HogwildStrategy"]

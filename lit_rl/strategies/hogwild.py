@@ -50,12 +50,7 @@ class HogwildStrategy(LaunchedStrategy):
             )
         self.start_method, self.local_device = start_method, local_device
         self.worker: Worker | None = None  # during a fit
-        self._shared: SharedModel | None = None  # once training has started
-
-    @classmethod
-    def register_strategies(cls, strategy_registry: Any) -> None:
-        strategy_registry.register("hogwild", cls, description="Workers update one model without locks", override=True)
-        strategy_registry.register("hogwild_spawn", cls, start_method="spawn", override=True)
+        self.shared: SharedModel | None = None  # once training has started
 
     # What Lightning asks of a strategy. Workers run at their own pace, so in training nothing waits for another.
 
@@ -100,11 +95,10 @@ class HogwildStrategy(LaunchedStrategy):
     def setup(self, trainer: Trainer) -> None:
         """Until now all workers have drawn the same random numbers, and so have made the same splits of their data."""
         super().setup(trainer)
-        self._reseed()
+        _reseed(self.global_rank)
 
     def training_step(self, *args: Any, **kwargs: Any) -> Any:
-        assert self._shared is not None
-        for optimizer in self._shared.optimizers:
+        for optimizer in self.shared.optimizers if self.shared else ():
             optimizer.adopt_state()
         return super().training_step(*args, **kwargs)
 
@@ -148,61 +142,41 @@ class HogwildStrategy(LaunchedStrategy):
             main.check()  # The code that a worker's failure interrupted may have raised another error in its place.
             raise
         finally:
-            main.close(grace=self._shared is not None)
-            if self._shared is not None:
-                self._shared.detach()
-            self.worker = self._shared = None
+            main.close(grace=self.shared is not None)
+            if self.shared is not None:
+                self.shared.detach()
+            self.worker = self.shared = None
             trainer.callbacks.remove(hooks)
-
-    @property
-    def shared_of(self) -> dict[Tensor, Tensor]:
-        """The shared weights that belong to each local parameter."""
-        return self._shared.shared_of if self._shared else {}
-
-    def share_model(self, trainer: Trainer) -> None:
-        """Called once a checkpoint has been restored, so worker 0's weights and optimizer state are the ones shared."""
-        assert self.worker is not None
-        self._shared = SharedModel(trainer.lightning_module, trainer.optimizers, self.worker)
-        self._reseed()  # again, since a checkpoint may have brought worker 0's random state
-
-    def end_batch(self, trainer: Trainer) -> None:
-        assert self.worker is not None
-        assert self._shared is not None
-        self._shared.buffers.exchange_statistics()
-        self.worker.heartbeat()
-        self.worker.poll()
-        if self.worker.must_stop:
-            loop.finish(trainer)
-
-    def finish(self, stop: bool = True) -> None:
-        """End training, with `stop` in all workers. Worker 0 waits for the others, and pulls the final weights."""
-        assert self.worker is not None
-        assert self._shared is not None
-        if stop:
-            self.worker.stop_all()
-        self.worker.wait_for_others()
-        self._shared.synchronize()
-
-    def _reseed(self) -> None:
-        if rank := self.global_rank:
-            (seed,) = np.random.SeedSequence([int(torch.randint(2**62, ())), rank]).generate_state(1).tolist()
-            seed_globals(seed, devices=True)
 
 
 class _StrategyHooks(Callback):
-    """Calls the strategy at points of a fit where it has no hook of its own, or needs to run before any callback."""
+    """What the strategy does during a fit. A strategy's own hooks are fewer, and run after all callbacks."""
 
     runs_first = True
 
-    def on_train_start(self, trainer: Any, *_: Any) -> None:
-        trainer.strategy.share_model(trainer)
+    def on_train_start(self, trainer: Any, module: Any) -> None:
+        """Any checkpoint has been restored by now, so worker 0's weights and optimizer state are the ones to share."""
+        strategy = trainer.strategy
+        strategy.shared = SharedModel(module, trainer.optimizers, strategy.worker)
+        _reseed(strategy.global_rank)  # again, since a checkpoint may have brought worker 0's random state
 
     def on_train_batch_end(self, trainer: Any, *_: Any) -> None:
-        trainer.strategy.end_batch(trainer)
+        worker = trainer.strategy.worker
+        trainer.strategy.shared.buffers.exchange_statistics()
+        worker.heartbeat()
+        worker.poll()
+        if worker.must_stop:
+            loop.finish(trainer)
 
     def on_validation_batch_end(self, trainer: Any, *_: Any, **__: Any) -> None:
         trainer.strategy.worker.heartbeat()
 
     def on_train_end(self, trainer: Any, *_: Any) -> None:
         # A worker that has merely reached its own limits lets the others reach theirs.
-        trainer.strategy.finish(stop=trainer.should_stop)
+        trainer.strategy.shared.finish(stop_all=trainer.should_stop)
+
+
+def _reseed(rank: int) -> None:
+    if rank > 0:
+        (seed,) = np.random.SeedSequence([int(torch.randint(2**62, ())), rank]).generate_state(1).tolist()
+        seed_globals(seed, devices=True)

@@ -26,12 +26,16 @@ class SharedModel:
         states, buffers = worker.broadcast(
             lambda: (share_optimizers(optimizers), share_buffers(model, optimized, len(worker.counters)))
         )
-        self.buffers = SharedBuffers(model, optimized, worker.rank, *buffers)
+        self._worker, self.buffers = worker, SharedBuffers(model, optimized, worker.rank, *buffers)
         pairs = zip(optimizers, states, strict=True)
         self.optimizers = [SharedOptimizer(*pair, self.buffers.exchange_copies) for pair in pairs]
         self.shared_of = {local: shared for each in self.optimizers for local, shared in each.shared_of.items()}
 
-    def synchronize(self) -> None:
+    def finish(self, stop_all: bool) -> None:
+        """End this worker's training. Worker 0 first waits for the others, so that it pulls the final weights."""
+        if stop_all:
+            self._worker.stop_all()
+        self._worker.wait_for_others()
         for optimizer in self.optimizers:
             pull_weights(optimizer.shared_of)
         self.buffers.exchange_statistics()

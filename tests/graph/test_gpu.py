@@ -53,7 +53,7 @@ def test_nothing_waits_for_the_device_in_an_update(algorithm, settings):
         dataset.clock.stop_at += 100
         for _ in range(2):
             while not dataset.ready():
-                dataset._act()
+                dataset.act()
             torch.cuda.set_sync_debug_mode("error")
             try:
                 learner.learn(dataset.take())
@@ -92,6 +92,12 @@ def test_resumes_exactly_and_also_on_the_cpu(algorithm):
     path, _ = saved(fit(make(), max_steps=41, **GPU)), L.seed_everything(2)
     torch.testing.assert_close(fit(make(), path, **GPU).state_dict(), whole.state_dict(), rtol=0, atol=0)
     assert fit(small(algorithm, total_steps=200), path).updates == whole.updates
+
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_validates_and_tests_after_a_fit(compile):
+    model = fit(small(DQN, Constant, total_steps=40, eval_episodes=1, test_episodes=2, compile=compile), **GPU)
+    assert model.trainer.validate(model)[0]["eval/return"] == model.trainer.test(model)[0]["test/return"] == 1
 
 
 def test_a_changed_setting_takes_effect():

@@ -5,6 +5,7 @@ import gc
 import json
 import os
 import random
+import signal
 import sys
 from pathlib import Path
 
@@ -15,7 +16,7 @@ import torch
 from callback_checks import CHECKS
 from gymnasium import spaces
 from helpers import ALGORITHMS, REPLAY, Rows, fit, learned_value, saved, small
-from lightning.pytorch.callbacks import EarlyStopping
+from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback
 from probes import Constant, Counter, NormedEncoder, actions_of
 
 from lit_rl import A2C, DDPG, DQN, PPO, REINFORCE, TD3
@@ -94,6 +95,14 @@ def all_ranks_stop_together():
     assert train(small(A2C, PaysByRank, eval_episodes=1, compile=False), callbacks=[stopper]).env_steps == 80
 
 
+def a_warning_to_one_rank_saves_the_run_under_a_stock_trainer():
+    warn = LambdaCallback(on_train_epoch_start=lambda trainer, _: RANK and signal.raise_signal(signal.SIGUSR1))
+    with pytest.raises(SystemExit, match=str(128 + signal.SIGUSR1)):
+        train(train(small(A2C, compile=False), max_epochs=1), callbacks=[warn], enable_checkpointing=True)
+    gather(None)  # Rank 0 has written the file by now.
+    assert torch.load("checkpoints/last.ckpt")["lit_rl"]["env_steps"] == 40
+
+
 def gloo_threads():
     return [path for path in Path("/proc/self/task").glob("*/comm") if "gloo_runloop" in path.read_text()]
 
@@ -115,6 +124,7 @@ if __name__ == "__main__":
     all_ranks_stop_together()
     for check in CHECKS:
         check(strategy="ddp", devices=2)
+    a_warning_to_one_rank_saves_the_run_under_a_stock_trainer()
     if RANK == 0:
         print(json.dumps(done))
     assert gloo_threads() or sys.platform != "linux"

@@ -23,7 +23,7 @@ class HogwildPeers(Peers):
         self.takes_part = self.replays = self.rank == 0
 
     def join(self) -> None:
-        self.worker, self.shared_of = self.strategy.worker, self.strategy.shared_of
+        self.worker, self.shared_of = self.strategy.worker, self.strategy.shared.shared_of
         self.worker.on_message = self._receive_progress if self.rank == 0 else self._receive_evaluation
         self._steps_before, self._updates_sent = self.clock.counts
         self._reseed_exploration()
@@ -50,7 +50,7 @@ class HogwildPeers(Peers):
                     self.worker.send({name: float(value) for name, value in module.trainer.callback_metrics.items()})
                 return
         if self.rank == 0:
-            self.strategy.finish()  # so that the last evaluation is of the final weights
+            self.strategy.shared.finish(stop_all=True)  # so that the last evaluation is of the final weights
         evaluate()
 
     def _all_steps(self) -> int:

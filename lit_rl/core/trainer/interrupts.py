@@ -88,9 +88,8 @@ class Interrupts:
         arguments = [Path(__file__).with_name("gil_watchdog.py"), os.getpid(), FROZEN_SECONDS, *fatal]
         command = [sys.executable, "-S", "-P", *map(str, arguments)]
         environ = os.environ | {"PYTHONPATH": str(Path(psutil.__file__).parents[1])}
-        watchdog = subprocess.Popen(
-            command, 0, stdin=subprocess.PIPE, stdout=wakeup.fileno(), env=environ, process_group=0
-        )
+        streams: Any = {"stdin": subprocess.PIPE, "stdout": wakeup, "bufsize": 0}
+        watchdog = subprocess.Popen(command, env=environ, start_new_session=True, **streams)
         self._cleanup.enter_context(watchdog)
         self._cleanup.callback(watchdog.kill)
         return watchdog.stdin
