@@ -42,8 +42,9 @@ class SharedModel:
         self.buffers.exchange_copies()
 
     def detach(self) -> None:
-        for part in (*self.optimizers, self.buffers):
-            part.detach()
+        self.buffers.detach()
+        for optimizer in self.optimizers:
+            optimizer.detach()
 
 
 def share_optimizers(optimizers: Sequence[Optimizer]) -> list[SharedState]:
