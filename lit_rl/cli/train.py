@@ -26,6 +26,8 @@ from lit_rl.cli.run_record import RunRecord
 from lit_rl.core.module import RLModule
 from lit_rl.core.saving import checkpoint
 from lit_rl.core.trainer import loop
+from lit_rl.strategies.hogwild import MAX_WORKERS
+from lit_rl.utils import checks
 from lit_rl.utils.errors import ConfigError, SaveError
 from lit_rl.utils.files import owning
 from lit_rl.utils.redaction import hide, reveal
@@ -124,6 +126,8 @@ def _make_trainer(cli: TrainCLI, config: dict[str, Any], folder: Path, resumed: 
     loggers.append(MetricsFile(folder))
     root = arguments["default_root_dir"] or folder
     root = root if "://" in str(root) else Path(root).expanduser().absolute()
+    if isinstance(devices := arguments["devices"], int):  # Lightning would first build a list of that length.
+        checks.count("devices", devices, minimum=-1, maximum=MAX_WORKERS)
     try:
         return Trainer(**arguments | {"logger": loggers, "callbacks": callbacks, "default_root_dir": root})
     except (TypeError, ValueError) as error:

@@ -47,6 +47,10 @@ class EpisodeStats:
         """The mean of the latest hundred returns, or of as many as there are."""
         return fmean(self.recent_returns) if self.recent_returns else None
 
+    def forget_returns(self) -> None:
+        self.recent_returns.clear()
+        self._unreported = []
+
     def reached(self, goal: float) -> bool:
         return len(self.recent_returns) == RECENT and fmean(self.recent_returns) >= goal
 

@@ -97,7 +97,7 @@ def _resume(module: "RLModule", saved: dict[str, Any]) -> None:
         if name in state["parts"]:
             part.set_state(state["parts"][name])
     if compatibility.has_changed(module, saved, settings.TASK):
-        module.reporter.episodes.recent_returns.clear()  # They would count towards `stop_at_return`.
+        module.reporter.episodes.forget_returns()  # They would count towards `stop_at_return`.
 
 
 def _repeat_changes(module: "RLModule", saved: dict[str, Any], replaced: dict[str, Any]) -> None:

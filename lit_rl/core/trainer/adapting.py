@@ -7,7 +7,7 @@ from lightning.pytorch.callbacks import BatchSizeFinder, EarlyStopping, Learning
 from lightning.pytorch.plugins import TorchCheckpointIO
 from lightning.pytorch.plugins.environments import SLURMEnvironment
 
-from lit_rl.core.peers import DdpPeers, kind_of_peers
+from lit_rl.core.peers import kind_of_peers
 from lit_rl.core.trainer.checkpoint_io import CheckpointFiles
 from lit_rl.core.trainer.loop import callbacks_of
 from lit_rl.utils.errors import ConfigError, did_you_mean
@@ -18,7 +18,7 @@ METRICS = (*EPISODE_METRICS, "eval/return", "eval/return_std", "eval/length")
 
 def adapt(trainer: Trainer) -> None:
     """Prepare a Trainer for a run that `total_steps` ends."""
-    several_ranks = kind_of_peers(trainer) is DdpPeers and trainer.num_devices * trainer.num_nodes > 1
+    several_ranks = kind_of_peers(trainer).in_lockstep and trainer.num_devices * trainer.num_nodes > 1
     _refuse_unsupported(trainer, several_ranks)
     if trainer.max_epochs is None:
         trainer.fit_loop.max_epochs = -1

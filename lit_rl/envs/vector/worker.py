@@ -94,7 +94,8 @@ def serve(index: int, wrapped_job: Any, pipe: Any, parent_pipe: Any, shared_memo
 
 
 def _set_up_process(pipe: Any) -> None:
-    for name in {"SIGINT", "SIGHUP"} & vars(signal).keys():  # The trainer handles them, and closes this process.
+    # The trainer handles these, and then closes this process.
+    for name in {"SIGINT", "SIGHUP", "SIGUSR1", "SIGUSR2"} & vars(signal).keys():
         signal.signal(getattr(signal, name), signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # A fork inherits the trainer's handler, which does not exit.
     torch.set_num_threads(1)  # A forked process hangs in torch's thread pool.
