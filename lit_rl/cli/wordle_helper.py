@@ -31,7 +31,7 @@ def suggest(policy: Policy, games: Games) -> None:
 
 
 def _ask(prompt: str, suggestion: str, possible: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The word played, its colours, and the answers that fit. Those only catch typos: the policy never sees them."""
+    """The word played, its colours, and the answers that fit. The answers serve only to catch typos."""
     length = len(suggestion)
     form = re.compile(rf"(?:([a-z]{{{length}}})\s+)?((?:[{re.escape(''.join(_COLOURS))}]\s*){{{length}}})")
     doubted = None

@@ -5,7 +5,6 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
-from itertools import pairwise
 from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
@@ -44,7 +43,7 @@ from lit_rl.envs.make import EnvFactory, EnvSpec
 from lit_rl.envs.spaces.action_kinds import actions_for
 from lit_rl.envs.spaces.nesting import nest, part_at, walk
 from lit_rl.envs.spaces.observations import Arrays, FrameStack
-from lit_rl.envs.spaces.sizes import BYTES_PER_WEIGHT, require_room
+from lit_rl.envs.spaces.sizes import require_room
 from lit_rl.envs.vector.make import make_vector
 from lit_rl.envs.vector.restorable import RestorableSubEnv
 from lit_rl.envs.vector.sub_env import SubEnv
@@ -247,9 +246,7 @@ class RLModule(TrainerModule):
 
     def make_body(self, inputs: int) -> tuple[torch.nn.Module, int]:
         """The layers between the encoder and the head of each network, and their number of outputs."""
-        sizes = [inputs, *self.hidden_sizes]
-        _require_memory(f"hidden_sizes {sizes[1:]}", BYTES_PER_WEIGHT * sum(map(math.prod, pairwise(sizes))))
-        return mlp(inputs, self.hidden_sizes, self.activation), sizes[-1]
+        return mlp(inputs, self.hidden_sizes, self.activation), [inputs, *self.hidden_sizes][-1]
 
     def trunk(self, extra_inputs: int = 0) -> Trunk:
         """A new encoder and body for this environment's observations."""
@@ -296,8 +293,12 @@ class RLModule(TrainerModule):
     @cached_property
     def dataset(self) -> ExperienceDataset:
         dataset = self.make_dataset()
-        activations = dataset.batch_size * sum(self.hidden_sizes)  # Each needs a float32 and its gradient.
-        _require_memory(f"A batch of {dataset.batch_size:,} with hidden_sizes {[*self.hidden_sizes]}", 8 * activations)
+        size = 8 * dataset.batch_size * sum(self.hidden_sizes)  # a float32 for each activation and for its gradient
+        if size > (limit := memory_limit()):
+            raise ConfigError(
+                f"A batch of {dataset.batch_size:,} with hidden_sizes {list(self.hidden_sizes)} needs "
+                f"{size / 1e9:,.1f} GB, but there are {limit / 1e9:,.1f} GB. Make one of them smaller."
+            )
         return dataset
 
     @cached_property
@@ -478,8 +479,3 @@ class RLModule(TrainerModule):
         """A copy that a callback makes as a fit starts, such as for weight averaging, gets no replay buffer."""
         left_out = {"_stage", "peers", *["dataset"] * (self._stage is not None and not self.env_steps)}
         return {name: value for name, value in super().__getstate__().items() if name not in left_out}
-
-
-def _require_memory(what: str, size: int) -> None:
-    if size > (limit := memory_limit()):
-        raise ConfigError(f"{what} needs {size / 1e9:,.1f} GB, but there are {limit / 1e9:,.1f} GB. Make it smaller.")

@@ -16,10 +16,10 @@ class Descend:
 
     Args:
         name: The loss is logged as `train/<name>_loss`.
-        network: Its parameters, and no others, are stepped, by an optimizer of their own.
-        loss: A function of tensors alone: the batch, weights and buffers.
+        network: The module whose parameters are stepped. It gets an optimizer of its own.
+        loss: A pure function of tensors, which may read the batch, weights and buffers.
         learning_rate: The module's by default. The module's schedule applies either way.
-        every: Take this step in one of so many updates.
+        every: Take this step once in this many updates.
     """
 
     name: str

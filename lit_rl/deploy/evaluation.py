@@ -48,15 +48,14 @@ def evaluate(
     if not callable(policy):
         raise ConfigError(f"policy must be a Policy or a function, not {policy!r:.80}. For a run, use load_policy.")
     episodes, seed = checks.count("episodes", episodes), checks.count("seed", seed, minimum=0)
-    if isinstance(given := env, gym.Env):
-        if env_kwargs or num_envs != 1:
-            raise ConfigError("env_kwargs and num_envs need an id or a function as env, not an existing environment.")
-        env = lambda: _LeftOpen(given)  # noqa: E731
+    if isinstance(env, gym.Env) and (env_kwargs or num_envs != 1):
+        raise ConfigError("env_kwargs and num_envs need an id or a function as env, not an existing environment.")
+    spec = (lambda: _LeftOpen(env)) if isinstance(env, gym.Env) else env
     if eval_max_steps is None and isinstance(policy, Policy):
         eval_max_steps = policy._module.eval_max_steps
     with globals_kept():
         settings: dict[str, Any] = {"env_kwargs": env_kwargs, "wrappers": wrappers, "eval_max_steps": eval_max_steps}
-        player = _Player(env, eval_num_envs=checks.count("num_envs", num_envs), **settings)
+        player = _Player(spec, eval_num_envs=checks.count("num_envs", num_envs), **settings)
     player.set_policy(policy)
     with closing(player.test_envs) as envs:
         return envs.play(episodes, seed_for(seed, Stream.TEST_ENVS)).summary()

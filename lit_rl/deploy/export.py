@@ -20,7 +20,7 @@ FAILURE = "torch cannot export this policy. In an encoder of your own, write x.s
 
 
 class PortablePolicy(nn.Module):
-    """What `Policy` does, on batches of tensors.
+    """`Policy` as a stateless module on batches of tensors, which torch can export.
 
     It takes each leaf of the raw observation, the action mask if there is one, and `state` if the policy needs one. It
     gives each leaf of the action in the environment's units, and the next state. A row of zeros starts an episode.
@@ -31,7 +31,7 @@ class PortablePolicy(nn.Module):
         self.module, self.layout, self.decoder = module, module.layout, CompoundActions(module.action_space)
         self.earlier = module.frames.size - 1
         sizes = [math.prod(leaf.shape or ()) for leaf in self.layout.leaves]
-        # The memory, whether a frame has been seen, each leaf's earlier frames, and the last action.
+        # The parts of `state`: the memory, whether a frame has been seen, each leaf's earlier frames, the last action.
         self.widths = [module.memory_size, int(self.earlier > 0), *(self.earlier * size for size in sizes)]
         self.widths += sizes[len(self.layout.parts) :]
         self.stateful = sum(self.widths) > 0
@@ -127,7 +127,7 @@ class TracedPolicy:
 
 
 def _empty_unused_weights(policy: nn.Module, program: torch.export.ExportedProgram) -> None:
-    """Such as those of critics and target networks."""
+    """Drop the weights that acting does not read, such as those of critics and target networks."""
     names = program.graph_signature.inputs_to_parameters
     used = {policy.get_parameter(names[node.name]) for node in program.graph.nodes if node.name in names and node.users}
     for parameter in set(policy.parameters()) - used:

@@ -1,4 +1,4 @@
-"""A policy playing in one environment that shows what happens: in text, in a window or as a video."""
+"""Playing a policy in one environment that renders: as text, in a window or to a video."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -31,7 +31,7 @@ class Playback:
     """Plays episodes as evaluation does: whole games, up to its limit.
 
     Attributes:
-        steps: Those of the latest episode so far.
+        steps: How many steps the latest episode has taken.
         total: Its return, once it is over.
         cut: Whether the limit ended it.
     """
@@ -39,18 +39,18 @@ class Playback:
     def __init__(self, policy: Policy, env: gym.Env) -> None:
         self.policy, self.env, self._scorekeeper = policy, env, Scorekeeper(env)
         self.steps, self.total, self.cut = 0, 0.0, False
-        self._begun: tuple[Any, dict[str, Any]] | None = None
+        self._start: tuple[Any, dict[str, Any]] | None = None
 
     def play(self, seed: int | None) -> Iterator[tuple[Any, float]]:
         """Yields after each step, with its action and reward, and first after the reset, with None and 0."""
         policy, limit = self.policy, self.policy.module.eval_envs.limit
         allow_all = np.ones(policy.module.layout.mask_size, bool) if policy.takes_mask else None
-        if self._begun is None or seed is not None:
+        if self._start is None or seed is not None:
             self._reset(seed)
         self.steps, self.total, self.cut = 0, 0.0, False
         yield None, 0.0
-        while self._begun is not None:  # once for each life
-            (obs, info), self._begun, over = self._begun, None, False
+        while self._start is not None:  # once for each life
+            (obs, info), self._start, over = self._start, None, False
             while not over and self.steps != limit:
                 action = policy(obs, info.get(MASK, allow_all))
                 obs, reward, terminated, truncated, info = self.env.step(action)
@@ -64,16 +64,16 @@ class Playback:
             limit = limit or max(policy.module.eval_envs.last_resort_limit, self.steps)
 
     def _reset(self, seed: int | None) -> bool:
-        """Whether the same game goes on."""
+        """Returns whether the same game goes on, as it does after a lost life."""
         if seed is not None:
             seed_spaces(self.env, seed)
-        self._begun = self.env.reset(seed=seed)
+        self._start = self.env.reset(seed=seed)
         self.policy.reset()
         return bool(self._scorekeeper.after_reset())
 
 
 def filming_env(module: RLModule) -> gym.Env:
-    """Refuses now what could not be filmed."""
+    """An environment that renders frames. Raises at once if no video could be made."""
     import_extra("av", "video")
     env = rendering_env(module, ["rgb_array"])
     if env.render_mode != "rgb_array":
@@ -95,7 +95,7 @@ def film(policy: Policy, path: Path, seed: np.random.SeedSequence, episodes: int
             for episode in range(episodes):
                 for _ in playback.play(None if episode else first):
                     frame = av.VideoFrame.from_ndarray(_picture(env), format="rgb24")
-                    if not stream.codec_context.is_open:  # What browsers play has even sides.
+                    if not stream.codec_context.is_open:  # Browsers need an even width and height.
                         stream.width, stream.height = frame.width + frame.width % 2, frame.height + frame.height % 2
                     video.mux(stream.encode(frame))
             video.mux(stream.encode())

@@ -19,7 +19,7 @@ class ConvEncoder(nn.Module):
         kernels: Each layer's kernel size.
         strides: Each layer's stride.
         padded: Pad each layer's input with zeros, so that only its stride shrinks the image.
-        channels_last: By default two equal sides are taken for the image's, or else the shorter end for the channels.
+        channels_last: By default, two equal axes are the height and width, or else the shorter end is the channels.
     """
 
     def __init__(

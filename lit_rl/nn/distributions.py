@@ -58,11 +58,7 @@ class Gaussian:
     """A diagonal Gaussian, [..., D]. torch's `Normal` would synchronise with the GPU at every draw."""
 
     def __init__(self, mean: Tensor, log_std: Tensor) -> None:
-        self.mean, self.log_std = mean, log_std
-
-    @property
-    def mode(self) -> Tensor:
-        return self.mean
+        self.mean, self.mode, self.log_std = mean, mean, log_std
 
     def sample(self) -> Tensor:
         return torch.addcmul(self.mean, self.log_std.exp(), torch.randn_like(self.mean)).detach()

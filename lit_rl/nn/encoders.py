@@ -24,7 +24,7 @@ class Encoder(nn.Module):
         self.shapes = preprocessor.shapes
 
     def leaves_of(self, obs: Any) -> Observation:
-        """An observation with one leaf may also come as that tensor alone."""
+        """Check that `obs` is preprocessed. An observation with one leaf may also be given as a bare tensor."""
         if isinstance(obs, tuple | list) and len(obs) >= len(self.shapes):
             return tuple(obs)
         (shape, *others), given = self.shapes, getattr(obs, "shape", "")

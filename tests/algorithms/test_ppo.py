@@ -86,11 +86,9 @@ def test_an_encoder_may_write_into_its_input():
     torch.testing.assert_close(*(model.state_dict() for model in models), rtol=0, atol=0)
 
 
-def test_what_cannot_fit_in_memory_is_refused_at_once():
-    with pytest.raises(ConfigError, match=r"hidden_sizes .* needs 4,640.0 GB"):
-        PPO("CartPole-v1", hidden_sizes=[10**5] * 30)
-    model = PPO(Constant, hidden_sizes=[10**5], n_steps=10**8, batch_size=10**8, total_steps=10**9)
-    with pytest.raises(ConfigError, match=r"A batch of 100,000,000 with hidden_sizes \[100000\] needs 80,000.0 GB"):
+def test_a_batch_that_cannot_fit_in_memory_is_refused_at_once():
+    model = PPO(Constant, hidden_sizes=[10**5], n_steps=10**6, batch_size=10**6, total_steps=10**9)
+    with pytest.raises(ConfigError, match=r"A batch of 1,000,000 with hidden_sizes \[100000\] needs 800.0 GB"):
         model.train_dataloader()
 
 

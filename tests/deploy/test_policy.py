@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 from pathlib import Path
 
 import gymnasium as gym
@@ -279,9 +280,17 @@ def test_a_function_gets_raw_observations_masks_and_resets():
     assert evaluate(echo, lambda: Sampled(NESTED, space), episodes=2)["return_mean"] == 3
 
 
+def test_the_closing_message_of_a_run_on_a_lambda_can_be_run(capsys):
+    fit(small(DQN, lambda: Constant(length=3), total_steps=9, eval_episodes=1), enable_checkpointing=True)
+    command = capsys.readouterr().err.partition("To evaluate it: ")[2]
+    assert eval(command, {"lit_rl": sys.modules["lit_rl"], "env": Constant(length=2)})["return_mean"] == 2
+
+
 def test_evaluate_leaves_an_environment_open_and_refuses_what_does_not_fit():
     env = gym.make("CartPole-v1")
     env.close = pytest.fail
+    assert evaluate(lambda obs: 0, env, episodes=1)["length_mean"] < 20
+    assert env.unwrapped.state is not None  # It has played this environment, and not a copy.
     with pytest.raises(ConfigError, match=r"gave 2, which is not in Discrete\(2\)"):
         evaluate(lambda obs: 2, env)
     with pytest.raises(ConfigError, match="not the one that the policy was trained on"):
