@@ -8,7 +8,7 @@ from torch import Tensor
 from lit_rl.algorithms.a2c import A2C
 from lit_rl.core.diagnostics import clip_fraction, deferred
 from lit_rl.core.steps import Loss
-from lit_rl.data.batches import Minibatch, Stretch
+from lit_rl.data.batches import Minibatch, Segment
 from lit_rl.data.minibatches import MinibatchSampler
 from lit_rl.data.rollouts import OnPolicyDataset
 from lit_rl.envs.make import EnvSpec
@@ -86,9 +86,9 @@ class PPO(A2C):
         self.reporter.add_rollout(self.dataset.epochs.rollout)  # type: ignore[attr-defined]
 
     @torch.no_grad()
-    def appraise(self, stretch: Stretch) -> tuple[Tensor, Tensor, Tensor]:
+    def evaluate_actions(self, segment: Segment) -> tuple[Tensor, Tensor, Tensor]:
         """The log-probabilities and values that a rollout's updates start from, and the memory afterwards."""
-        obs, action, memory, continues = self.prepare(stretch)
+        obs, action, memory, continues = self.prepare(segment)
         features, value, memory = self.net(obs, memory, continues)
         return self.net.policy(features, self.legal(obs)).log_prob(action), value, memory
 

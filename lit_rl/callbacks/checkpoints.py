@@ -118,7 +118,7 @@ class RunCheckpoints(Checkpoint):
             self._files.wait()  # An earlier save may still be writing the same file.
         if self._files is not None and background:
             trainer.save_checkpoint(self.last, weights_only=False, storage_options="background")
-            module.dataset.hold_for(self._files.writing)
+            module.dataset.protect_during_save(self._files.writing)
         else:
             trainer.save_checkpoint(self.last, weights_only=False)
 

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from lit_rl.envs.actions import Actions
-from lit_rl.envs.spaces.masks import leaves_a_choice, read_mask
+from lit_rl.envs.spaces.masks import has_legal_action, read_mask
 from lit_rl.envs.spaces.nesting import part_at, show
 from lit_rl.envs.spaces.observations import Arrays, ObservationLayout, all_finite
 from lit_rl.utils.errors import ConfigError
@@ -58,7 +58,7 @@ def read_masks(masks: Any, actions: Actions, needed: bool, usage: str) -> Arrays
     if masks is None:  # The networks' outputs for illegal actions have never been trained.
         raise ConfigError(f"This policy was trained with action masks. Call {usage}.")
     legal = np.array([read_mask(mask, actions) for mask in masks]).reshape(-1, sum(actions.choices))
-    if not leaves_a_choice(legal, actions).all():
+    if not has_legal_action(legal, actions).all():
         raise ConfigError("The action_mask allows no action.")
     return (legal,)
 

@@ -47,7 +47,7 @@ from lit_rl.envs.spaces.sizes import require_room
 from lit_rl.envs.vector.make import make_vector
 from lit_rl.envs.vector.restorable import RestorableSubEnv
 from lit_rl.envs.vector.sub_env import SubEnv
-from lit_rl.envs.vector.worker import Blank
+from lit_rl.envs.vector.worker import TemplateEnv
 from lit_rl.functional.schedules import LR_SCHEDULES
 from lit_rl.functional.weights import clip_gradients
 from lit_rl.nn.encoders import NAMED, make_encoder
@@ -184,7 +184,7 @@ class RLModule(TrainerModule):
         self.log_interval = checks.optional(checks.count, "log_interval", log_interval) or min(hundredth, 10_000)
 
         self.make_env = EnvFactory(env, env_kwargs, wrappers)
-        if self.num_envs > self.total_steps and not self.make_env.stands_in:
+        if self.num_envs > self.total_steps and not self.make_env.spaces_only:
             raise ConfigError(
                 f"num_envs is {self.num_envs:,}, so one step of all environments is more than total_steps, which is "
                 f"{self.total_steps:,}. Lower num_envs, or raise total_steps."
@@ -343,8 +343,8 @@ class RLModule(TrainerModule):
         self, num_envs: int, factory: EnvFactory | None = None, evaluation: bool = False, max_steps: int | None = None
     ) -> Collector:
         wrap = partial(SubEnv if evaluation else RestorableSubEnv, layout=self.layout, actions=self.actions)
-        blank = Blank(self.observation_space, self.action_space)
-        envs = make_vector(factory or self.make_env, blank, num_envs, wrap, self.subprocesses, evaluation, max_steps)
+        template = TemplateEnv(self.observation_space, self.action_space)
+        envs = make_vector(factory or self.make_env, template, num_envs, wrap, self.subprocesses, evaluation, max_steps)
         restorer = Restorer(envs) if evaluation else restorer_for(envs)
         return Collector(envs, self.layout, self.actions, self.frames, self.gamma, self.memory_size, restorer)
 
@@ -378,13 +378,13 @@ class RLModule(TrainerModule):
         if self.stop_at_return is not None and self.reporter.episodes.reached(self.stop_at_return):
             self.clock.reached_goal, self.clock.stop_at = True, self.env_steps
 
-    def take_up_settings(self) -> None:
+    def apply_settings(self) -> None:
         """Recompute whatever is derived from the settings, after one has changed."""
         if self.reward_normalizer is not None:
             self.reward_normalizer.gamma = self.gamma
-        self.dataset.take_up_settings()
+        self.dataset.apply_settings()
         if isinstance(self._stage, FitCallback):
-            self._stage.take_up_settings()
+            self._stage.apply_settings()
 
     def load_initial_weights(self) -> None:
         """Load the weights of `init_from`, unless the run has begun."""

@@ -80,9 +80,9 @@ class ReplayModule(RLModule):
         if self.batch_size > self.buffer_size:
             raise ConfigError(f"batch_size ({self.batch_size:,}) must not exceed buffer_size ({self.buffer_size:,}).")
 
-    def take_up_settings(self) -> None:
+    def apply_settings(self) -> None:
         self._check_sizes()
-        super().take_up_settings()
+        super().apply_settings()
 
     def behave(self, obs: Arrays) -> np.ndarray:
         """The exploring action for each training environment, after the warm-up."""

@@ -70,7 +70,7 @@ class Changes:
 
     Attributes:
         replaced: The settings that have changed since the model was built, as they were then.
-        pending: Whether the model has yet to take up a change.
+        pending: Whether the model has yet to apply a change.
         learning_rates: The optimizers' rates, which callbacks may also change directly.
     """
 
@@ -96,8 +96,8 @@ class Changes:
         else:
             self._store(name, value)
 
-    def heed(self) -> None:
-        """Have the model take up whatever has changed since the last call."""
+    def apply(self) -> None:
+        """Have the model apply whatever has changed since the last call."""
         module = self.module
         if (hparams := module.hparams) != self._known:
             for name, value in list(hparams.items()):
@@ -105,7 +105,7 @@ class Changes:
                     hparams[name] = copy.deepcopy(known)  # in case the change is refused
                     self.assign(name, value)
         if self.pending:
-            module.take_up_settings()
+            module.apply_settings()
             self.pending = False
 
     def _holds_setting(self, name: str) -> bool:

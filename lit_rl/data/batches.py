@@ -36,7 +36,7 @@ class Rollout(NamedTuple):
         return tuple(leaf[:-1] for leaf in self.obs)
 
 
-class Stretch(NamedTuple):
+class Segment(NamedTuple):
     """Consecutive steps of a rollout, with the fields of a `Rollout`."""
 
     obs: Observation

@@ -10,7 +10,7 @@ from lit_rl.data.episode_tracker import Episode, EpisodeTracker
 from lit_rl.data.restorers import Position, Restorer
 from lit_rl.envs.actions import Actions
 from lit_rl.envs.scorekeeper import GOES_ON
-from lit_rl.envs.spaces.masks import MASK, leaves_a_choice
+from lit_rl.envs.spaces.masks import MASK, has_legal_action
 from lit_rl.envs.spaces.observations import Arrays, FrameStack, ObservationLayout, all_finite, assign, select
 from lit_rl.envs.vector.access import Assignment
 from lit_rl.utils.errors import ConfigError, NotFiniteError
@@ -86,7 +86,7 @@ class Collector:
             )
         raw_obs, reward, terminated, truncated, info = self.envs.step(self.actions.to_env(action))
         ended = (terminated | truncated).nonzero()[0]
-        seen = final_seen = self.actions.as_seen(action) if self.layout.sees_action else ()
+        seen = final_seen = self.actions.as_input(action) if self.layout.sees_action else ()
         if seen:
             final_seen = select(seen, ended)
             assign(seen, ended, self.layout.no_action(1))
@@ -127,7 +127,7 @@ class Collector:
         if not self.layout.mask_size:
             return frames
         masks = np.array(info[MASK], bool)
-        if not leaves_a_choice(masks, self.actions).all():
+        if not has_legal_action(masks, self.actions).all():
             raise ConfigError(
                 f"The environment's action_mask allows no action at its step {step:,}. End the episode there."
             )
@@ -139,7 +139,7 @@ class Collector:
             return frames
         given = info.get("final_info", {}).get(MASK)
         masks = np.ones((len(ended), self.layout.mask_size), bool) if given is None else np.array(given[ended], bool)
-        masks[~leaves_a_choice(masks, self.actions)] = True  # as is common once an episode is over
+        masks[~has_legal_action(masks, self.actions)] = True  # as is common once an episode is over
         return (*frames, masks)
 
     def get_state(self) -> dict[str, Any]:

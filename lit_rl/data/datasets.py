@@ -91,7 +91,7 @@ class ExperienceDataset(IterableDataset[Batch | None], ABC):
     def count(self, own_steps: int) -> None:
         self.algorithm.peers.count_steps(own_steps)
 
-    def take_up_settings(self) -> None:
+    def apply_settings(self) -> None:
         """Called between updates when the algorithm's settings may have changed."""
         if self.gamma != self.algorithm.gamma and self.clock.env_steps:
             if not self.gamma:
@@ -128,7 +128,7 @@ class ExperienceDataset(IterableDataset[Batch | None], ABC):
     def change_discounts(self, gamma: float) -> None:
         """Give the steps that are held a new gamma."""
 
-    def hold_for(self, save: Future[None] | None) -> None:
+    def protect_during_save(self, save: Future[None] | None) -> None:
         """Do not overwrite the views that the latest `get_state` returned until this background save is done."""
 
     # Not named `state_dict`, or Lightning would put the replay into weights-only checkpoints too.

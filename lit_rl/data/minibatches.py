@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_rl.data.batches import B, Minibatch, Rollout, Stretch, batches_at_once, map_tensors, unstack
+from lit_rl.data.batches import B, Minibatch, Rollout, Segment, batches_at_once, map_tensors, unstack
 from lit_rl.functional.returns import rollout_advantage
 
 ROWS_AT_ONCE = 2_048  # steps in one forward pass, which bounds the memory for activations
@@ -27,7 +27,7 @@ class MinibatchAlgorithm(Protocol):
     target_kl: float | None
 
     def place(self, batch: B) -> B: ...
-    def appraise(self, stretch: Stretch) -> tuple[Tensor, Tensor, Tensor]: ...
+    def evaluate_actions(self, stretch: Segment) -> tuple[Tensor, Tensor, Tensor]: ...
 
 
 class MinibatchSampler:
@@ -75,7 +75,7 @@ class MinibatchSampler:
         self.rows = np.where(counted, rows, rows[:, :1, :1])
         self.rollout = self._prepare(self.algorithm.place(rollout), played)
 
-    def appraise(self, stretch: Stretch) -> tuple[Tensor, ...]:
+    def evaluate_actions(self, stretch: Segment) -> tuple[Tensor, ...]:
         """Each step's log-probability and value, and the memory at the start of each sequence, as in acting."""
         obs, action, memory, continues = self.algorithm.place(stretch)
         span = self.length if self.algorithm.memory_size else math.ceil(ROWS_AT_ONCE / action.shape[1])
@@ -83,7 +83,7 @@ class MinibatchSampler:
         with torch.autocast(action.device.type, enabled=False):  # Acting is in full precision.
             for at in (slice(start, start + span) for start in range(0, len(action), span)):
                 seen, keep = tuple(leaf[at] for leaf in obs), None if continues is None else continues[at]
-                log_prob, value, after = self.algorithm.appraise(Stretch(seen, action[at], memory, keep))
+                log_prob, value, after = self.algorithm.evaluate_actions(Segment(seen, action[at], memory, keep))
                 pieces.append((log_prob, value, memory[None]))
                 memory = after
         return tuple(map(torch.cat, zip(*pieces, strict=True)))
@@ -92,7 +92,7 @@ class MinibatchSampler:
         # The observation after the last step is wanted for its value alone, so any action will do there.
         action = torch.cat([rollout.action, rollout.action[:1]])
         continues = rollout.continues if self.algorithm.memory_size else None
-        log_prob, value, memory = self.appraise(Stretch(rollout.obs, action, rollout.memory, continues))
+        log_prob, value, memory = self.evaluate_actions(Segment(rollout.obs, action, rollout.memory, continues))
         if played is not None:
             log_prob[:-1] = played
         real = rollout.weight > 0

@@ -39,10 +39,10 @@ class ReplayDataset(ExperienceDataset):
         self.batches_due, self.learning_starts = 0, algorithm.learning_starts
         self._gathered: deque[Transitions] = deque()  # minibatches of this round that were read ahead
         self._positions = np.zeros((0, algorithm.batch_size), np.int64)  # Its last rows are those minibatches'.
-        self.take_up_settings()
+        self.apply_settings()
 
-    def take_up_settings(self) -> None:
-        super().take_up_settings()
+    def apply_settings(self) -> None:
+        super().apply_settings()
         algorithm, drawn = self.algorithm, self._drawn()
         if self._capacity != algorithm.replay_capacity:
             state = self.sampler.get_state()
@@ -106,7 +106,7 @@ class ReplayDataset(ExperienceDataset):
         if self.sampler.adaptive:
             self.sampler.after_update(results)
 
-    def hold_for(self, save: Future[None] | None) -> None:
+    def protect_during_save(self, save: Future[None] | None) -> None:
         self.buffer.saving = save
 
     def get_state(self) -> dict[str, Any]:

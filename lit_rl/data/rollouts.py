@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from lit_rl.data.batches import Minibatch, Rollout, Stretch
+from lit_rl.data.batches import Minibatch, Rollout, Segment
 from lit_rl.data.collector import Collector, Step
 from lit_rl.data.datasets import Algorithm, ExperienceDataset
 from lit_rl.data.minibatches import MinibatchSampler
@@ -253,8 +253,8 @@ class EpisodeDataset(OnPolicyDataset):
         continues = steps[:, None] != self.log.end - self.envs.lengths
         continues[first[first >= steps[0]] - steps[0], env[first >= steps[0]]] = False
         action, _, _, *obs = map(torch.from_numpy, self.log.read(steps))
-        stretch = Stretch(tuple(obs), action, torch.from_numpy(self.first_memory), torch.from_numpy(continues).float())
-        return epochs.appraise(stretch)[0].numpy(force=True)
+        stretch = Segment(tuple(obs), action, torch.from_numpy(self.first_memory), torch.from_numpy(continues).float())
+        return epochs.evaluate_actions(stretch)[0].numpy(force=True)
 
 
 def _join(*arrays: np.ndarray) -> torch.Tensor:

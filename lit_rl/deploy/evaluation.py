@@ -12,7 +12,7 @@ import numpy as np
 from lit_rl.core.module import RLModule
 from lit_rl.deploy.policy import Policy
 from lit_rl.envs import probe
-from lit_rl.envs.actions import only_member
+from lit_rl.envs.actions import first_of_batch
 from lit_rl.envs.make import EnvSpec
 from lit_rl.envs.spaces.compound_actions import CompoundActions
 from lit_rl.envs.spaces.nesting import nest
@@ -100,7 +100,7 @@ class _Player(RLModule):
         for index, policy in enumerate(self.policies[: len(memory)]):
             if not memory[index, 0] and hasattr(policy, "reset"):
                 policy.reset()
-            observation = nest(self.observation_space, [only_member(leaf[index : index + 1]) for leaf in leaves])
+            observation = nest(self.observation_space, [first_of_batch(leaf[index : index + 1]) for leaf in leaves])
             action = policy(observation, obs[-1][index]) if self.passes_mask else policy(observation)
             try:
                 actions.append(self.action_layout.conform(action))

@@ -81,8 +81,8 @@ class Policy:
             action = module.greedy(obs, self._memory)
         self._obs = obs
         if self._last_action:
-            self._last_action = module.actions.as_seen(action)
-        return module.actions.to_member(action)
+            self._last_action = module.actions.as_input(action)
+        return module.actions.to_single(action)
 
     def batch(self, observations: Any, action_masks: Any = None, *, deterministic: bool = True) -> Any:
         """The actions for a batch of independent observations, as NumPy arrays nested as the action space is."""

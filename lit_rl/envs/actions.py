@@ -37,11 +37,11 @@ class Actions(ABC):
     def to_env(self, actions: np.ndarray) -> Any:
         """A batch of a network's actions as a vector environment takes them."""
 
-    def to_member(self, actions: np.ndarray) -> Any:
+    def to_single(self, actions: np.ndarray) -> Any:
         """A batch of one action as a single environment takes it."""
-        return only_member(self.to_env(actions))
+        return first_of_batch(self.to_env(actions))
 
-    def as_seen(self, actions: np.ndarray) -> Arrays:
+    def as_input(self, actions: np.ndarray) -> Arrays:
         """A batch as inputs for `observe_action`: the choices counted from 1, and the real numbers."""
         flat, parts = actions.reshape(len(actions), -1), len(self.choices)
         leaves = flat[:, :parts].astype(np.int64) + 1, flat[:, parts:].clip(-1.0, 1.0).astype(np.float32)
@@ -52,7 +52,7 @@ class Actions(ABC):
         raise NotImplementedError
 
 
-def only_member(batch: np.ndarray) -> Any:
+def first_of_batch(batch: np.ndarray) -> Any:
     return batch.item() if batch.ndim == 1 and batch.dtype.kind != "f" else batch[0, ...]
 
 

@@ -40,7 +40,7 @@ class EnvFactory:
     """Makes any number of copies of one environment, each with arguments, wrappers and spaces of its own.
 
     Attributes:
-        stands_in: Whether the environment is a placeholder that has only a checkpoint's spaces.
+        spaces_only: Whether the environment is a placeholder that has only a checkpoint's spaces.
         time_limited: Whether it ends its own episodes after some number of steps.
         render_modes: Those that it offers.
         changes_folder: Whether a copy has been seen to change the working folder.
@@ -58,12 +58,12 @@ class EnvFactory:
         require_saved("env_kwargs", env_kwargs)
         env = reveal(env) if isinstance(env, str) else env
         self.id = env if isinstance(env, str) else None
-        self.stands_in = getattr(env, "func", env) is SpacesOnly
+        self.spaces_only = getattr(env, "func", env) is SpacesOnly
         self._imports = Folder()  # A module may change the folder as it is imported, which happens only once.
         with exits_as_errors():
             creator = self._imports.run(_find, env) if isinstance(env, str) else resolve("env", env, gym.Env)
             resolved = [self._imports.run(resolve, "wrappers", wrapper, gym.Wrapper) for wrapper in wrappers]
-        if self.stands_in:  # Its argument is a whole checkpoint. As a method, it is shared instead of copied.
+        if self.spaces_only:  # Its argument is a whole checkpoint. As a method, it is shared instead of copied.
             creator = partial(creator).__call__
         self._recipe = Snapshot((creator, dict(reveal(env_kwargs or {})), resolved))
         self.time_limited = self.changes_folder = self.asks_for_masks = self.ignores_mask_method = False
@@ -129,7 +129,7 @@ class EnvFactory:
                     setattr(env, name, space := copy.deepcopy(space))
                 self._spaces[id(space)] = space
 
-    def own_vector_form(self) -> Callable[..., VectorEnv] | None:
+    def native_vector_class(self) -> Callable[..., VectorEnv] | None:
         """The environment's registered vector class, if it resets within the same step and nothing must wrap it."""
         spec = gym.registry.get(self.id.rpartition(":")[2]) if self.id else None
         if spec is None or spec.vector_entry_point is None or spec.additional_wrappers:

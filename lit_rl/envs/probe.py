@@ -34,9 +34,9 @@ class Findings:
 def examine(factory: EnvFactory, actions_for: Callable[[gym.Space], Actions], subprocesses: bool) -> Findings:
     """Open a copy, reset it and close it. With forked subprocesses a fork does so, or they would inherit its state."""
     look = partial(_examine, factory, actions_for)
-    found = run_in_subprocess(look) if subprocesses and forks() and not factory.stands_in else look()
+    found = run_in_subprocess(look) if subprocesses and forks() and not factory.spaces_only else look()
     vars(factory).update(found.traits)
-    factory.time_limited |= bool(factory.own_vector_form())
+    factory.time_limited |= bool(factory.native_vector_class())
     if found.saved_kwargs:
         factory.update_kwargs(found.saved_kwargs)
     return found

@@ -130,6 +130,17 @@ def keep_local(network: M) -> M:
 @torch.no_grad()
 def follow(target: nn.Module, source: nn.Module, tau: float) -> None:
     """Move a target's weights toward its source's. Buffers such as batch-norm statistics are copied outright."""
-    polyak_(list(target.parameters()), list(source.parameters()), tau)
-    for target_buffer, buffer in zip(target.buffers(), source.buffers(), strict=True):
-        target_buffer.copy_(buffer)
+    weights, buffers = dict(source.named_parameters()), dict(source.named_buffers())
+    names, followers = zip(*target.named_parameters(), strict=True)
+    polyak_(followers, [weights[name] if name in weights else _computed_weight(source, name) for name in names], tau)
+    for name, buffer in target.named_buffers():
+        buffer.copy_(buffers.get(name, buffer))
+
+
+def _computed_weight(network: nn.Module, name: str) -> Tensor:
+    """The value of a weight that pruning or a parametrization has renamed in only one of two networks."""
+    path, _, name = name.removesuffix("_orig").rpartition(".")
+    layer = network.get_submodule(path)
+    if hasattr(layer, f"{name}_mask"):  # The attribute itself is only as new as the last forward pass.
+        return getattr(layer, f"{name}_orig") * getattr(layer, f"{name}_mask")
+    return getattr(layer, name)

@@ -89,7 +89,7 @@ class ObservationNormalizer(RunningMoments):
         return np.minimum(np.maximum((obs.astype(shift.dtype, copy=False) - shift) * scale, -CLIP), CLIP)
 
     def _shift_and_scale(self) -> Any:
-        return self._buffers["shift"], self._buffers["scale"]  # A module's `__getattr__` is too slow for each step.
+        return self.shift, self.scale
 
 
 class RewardNormalizer(RunningMoments):

@@ -156,7 +156,7 @@ def test_most_of_a_large_replay_is_saved_without_a_copy_and_is_held_until_it_is_
     list(dataset)
     pieces = dataset.buffer.get_state()["rings"]["frames.0"]
     assert sum(len(piece) for piece in pieces if not np.shares_memory(piece, dataset.buffer.frames[0])) == 20 + 1
-    dataset.hold_for(writer := Future())
+    dataset.protect_during_save(writer := Future())
     dataset.clock.stop_at = 1_100
     (training := threading.Thread(target=list, args=[dataset])).start()
     training.join(0.2)

@@ -23,6 +23,7 @@ from lit_rl.core.update import compilation, learner
 from lit_rl.core.update.optimizers import make_optimizer
 from lit_rl.graph import processor
 from lit_rl.graph.traceable import LAYERS
+from lit_rl.nn.networks import follow
 from lit_rl.utils.errors import ConfigError
 
 # A large `eps` keeps Adam from blowing the rounding errors of vanishing gradients up to whole steps.
@@ -209,14 +210,18 @@ def test_each_change_in_the_middle_of_a_fit_takes_effect_at_once(monkeypatch):
     assert built[-9:] == [True] * 7 + [False] * 2
 
 
-def test_networks_that_are_pruned_in_the_middle_of_a_fit_run_eagerly():
+@pytest.mark.parametrize("names", [["q"], ["q_target"], ["q", "q_target"]])
+def test_networks_that_are_pruned_in_the_middle_of_a_fit_run_eagerly(names):
     def cut(model, optimizer):
-        for network in (model.q, model.q_target):
-            prune.l1_unstructured(network.output, "weight", 0.5)
+        for name in names:
+            prune.l1_unstructured(getattr(model, name).output, "weight", 0.5)
 
-    model, traced = both(trainer=partial(at_update, 3, cut), target_update_interval=2)
+    model, traced = both(trainer=partial(at_update, 3, cut), target_update_interval=1)
     assert not traced
-    assert model.q.output.weight.count_nonzero() == 4
+    follow(model.q_target, model.q, 1.0)
+    obs = torch.from_numpy(OBS[0])
+    assert torch.equal(model.q_target(obs), model.q(obs)) == ("q" in names)
+    assert model.q_target.output.weight.count_nonzero() == 4
 
 
 def test_what_keeps_changing_runs_eagerly_but_a_learning_rate_may(monkeypatch):

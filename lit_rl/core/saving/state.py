@@ -120,7 +120,7 @@ def _parts(module: "RLModule") -> dict[str, Resumable]:
 
 def _fixed_settings(module: "RLModule") -> dict[str, Any]:
     """What a resume may not change, beyond what `compatibility` compares."""
-    as_one = module.make_env.own_vector_form() and not module.subprocesses
+    as_one = module.make_env.native_vector_class() and not module.subprocesses
     return {
         "algorithm": type(module).__name__,
         "optimizer": type(module.build_optimizer([torch.nn.Parameter()], lr=1.0)).__name__,

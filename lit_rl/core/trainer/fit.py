@@ -71,7 +71,7 @@ class FitCallback(StageCallback):
             module.load_initial_weights()
             if paused is not None:
                 self._continue(*paused)
-        module.changes.heed()
+        module.changes.apply()
         self._torch_state = torch.get_rng_state()
 
     def _continue(self, optimizer_states: list[dict[Any, Any]], generators: dict[str, Any]) -> None:
@@ -119,7 +119,7 @@ class FitCallback(StageCallback):
                 loader.generator = torch.Generator()
                 torch.set_rng_state(self._torch_state)
 
-    def take_up_settings(self) -> None:
+    def apply_settings(self) -> None:
         if self.started:
             module = self.module
             self.rates.set(
@@ -143,7 +143,7 @@ class FitCallback(StageCallback):
         """Learn from batches until the step must end. Fetching them steps the environments."""
         module, clock, limiter = self.module, self.clock, self.limiter
         reporter, dataset, rates = module.reporter, module.dataset, self.rates
-        module.changes.heed()
+        module.changes.apply()
         learner = self.learner = self.learner or Learner(module)
         if learner.refresh():
             module.inference.clear()

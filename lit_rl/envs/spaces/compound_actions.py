@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from lit_rl.envs.actions import Actions, BoundedBoxActions, BoxActions, only_member
+from lit_rl.envs.actions import Actions, BoundedBoxActions, BoxActions, first_of_batch
 from lit_rl.envs.spaces.nesting import nest, part_at, walk
 from lit_rl.envs.spaces.observations import Arrays, all_finite
 from lit_rl.utils.errors import ConfigError
@@ -42,8 +42,8 @@ class CompoundActions(Actions):
     def to_env(self, actions: np.ndarray) -> Any:
         return nest(self.space, self._leaves(actions))
 
-    def to_member(self, actions: np.ndarray) -> Any:
-        return nest(self.space, [only_member(leaf) for leaf in self._leaves(actions)])
+    def to_single(self, actions: np.ndarray) -> Any:
+        return nest(self.space, [first_of_batch(leaf) for leaf in self._leaves(actions)])
 
     def _leaves(self, actions: np.ndarray) -> list[np.ndarray]:
         def convert(at: int, leaf: Any) -> np.ndarray:
@@ -103,8 +103,8 @@ class HybridActions(CompoundActions):
     def _leaves(self, actions: np.ndarray) -> list[np.ndarray]:
         return super()._leaves(self._played(actions))
 
-    def as_seen(self, actions: np.ndarray) -> Arrays:
-        return super().as_seen(self._played(actions))
+    def as_input(self, actions: np.ndarray) -> Arrays:
+        return super().as_input(self._played(actions))
 
     def _played(self, actions: np.ndarray) -> np.ndarray:
         return np.column_stack([actions[:, : self.options].argmax(1), actions[:, self.options :]])

@@ -119,7 +119,7 @@ def _choices(space: spaces.Space, action: Any) -> list[Any]:
     return [(np.ravel(part_at(action, path)) - np.ravel(getattr(leaf, "start", 0))).tolist() for path, leaf in leaves]
 
 
-def leaves_a_choice(masks: np.ndarray, actions: Actions) -> Any:
+def has_legal_action(masks: np.ndarray, actions: Actions) -> Any:
     """For each of a batch of masks, whether every part of the action has a legal option."""
     if len(actions.choices) == 1:
         return masks.any(1)

@@ -12,13 +12,13 @@ from lit_rl.envs.make import EnvFactory
 from lit_rl.envs.vector.in_process import InProcessEnvs
 from lit_rl.envs.vector.step_limit import StepLimit
 from lit_rl.envs.vector.subprocesses import SubprocessEnvs
-from lit_rl.envs.vector.worker import Blank
+from lit_rl.envs.vector.worker import TemplateEnv
 from lit_rl.utils.errors import ConfigError
 
 
 def make_vector(
     factory: EnvFactory,
-    template: Blank,
+    template: TemplateEnv,
     num_envs: int,
     wrap: Callable[[gym.Env, int], gym.Env],
     subprocesses: bool,
@@ -29,7 +29,7 @@ def make_vector(
 
     Each single copy must have the spaces of `template`. `wrap` makes it a `SubEnv`, given its index.
     """
-    if not subprocesses and max_steps is None and (make := factory.own_vector_form()):
+    if not subprocesses and max_steps is None and (make := factory.native_vector_class()):
         with failures.blamed_on_copies():
             envs = make(num_envs=num_envs)
         if not type(envs).__module__.startswith("lit_rl."):  # Our own never exit, and this would slow them down.

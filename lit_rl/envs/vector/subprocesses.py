@@ -15,7 +15,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 from gymnasium.vector.async_vector_env import AsyncState
 
 from lit_rl.envs.vector import watchdog
-from lit_rl.envs.vector.worker import Blank, Job, serve
+from lit_rl.envs.vector.worker import Job, TemplateEnv, serve
 from lit_rl.utils.errors import WorkerError
 from lit_rl.utils.seeds import env_seeds
 
@@ -33,7 +33,7 @@ class SubprocessEnvs(AsyncVectorEnv):
         stream: A different number for each vector, so that their subprocesses' global generators differ.
     """
 
-    def __init__(self, build: Callable[[int], gym.Env], count: int, template: Blank, stream: int = 0) -> None:
+    def __init__(self, build: Callable[[int], gym.Env], count: int, template: TemplateEnv, stream: int = 0) -> None:
         self.parent_pipes: list[Any] = []
         self.processes: list[Any] = []
         self._watchdog: Any = None
@@ -118,7 +118,7 @@ def forks() -> bool:
 
 
 def run_in_subprocess(function: Callable[[], T]) -> T:
-    template: Any = Blank(gym.spaces.Discrete(1), gym.spaces.Discrete(1))
+    template: Any = TemplateEnv(gym.spaces.Discrete(1), gym.spaces.Discrete(1))
     template.run = lambda: cloudpickle.dumps(function())
     with closing(SubprocessEnvs(lambda index: template, 1, template)) as envs:
         return pickle.loads(envs.call("run")[0])

@@ -23,7 +23,7 @@ from lit_rl.utils.errors import LitRLError, WorkerError, blamed_on_settings, scr
 from lit_rl.utils.seeds import env_seeds, seed_globals
 
 
-class Blank(gym.Env):
+class TemplateEnv(gym.Env):
     """An environment that has only spaces."""
 
     def __init__(self, observation_space: gym.Space, action_space: gym.Space) -> None:
@@ -44,7 +44,7 @@ class Job:
     """What one subprocess is to do. `AsyncVectorEnv` calls it in the parent to learn the spaces from `template`."""
 
     build: Callable[[int], gym.Env] | bytes  # pickled, if the subprocess is not a fork
-    template: Blank
+    template: TemplateEnv
     seed: int  # of the process's global generators, which would be the same in all forks
 
     def __call__(self) -> gym.Env:
