@@ -85,7 +85,7 @@ class ReplayModule(RLModule):
         super().apply_settings()
 
     def behave(self, obs: Arrays) -> np.ndarray:
-        """The exploring action for each training environment, after the warm-up."""
+        """The exploring action after the warm-up, from raw arrays. `explore` adds the warm-up and epsilon."""
         return self.greedy(obs)
 
     def explore(self, obs: Arrays, memory: np.ndarray) -> np.ndarray:

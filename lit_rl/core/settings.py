@@ -55,7 +55,7 @@ ONLY_AT_START = {"init_from", "log_std_init", "ent_coef_init", "num_envs"}
 
 
 @cache
-def built_in(algorithm: Any) -> dict[str, Any]:
+def built_in(algorithm: type) -> dict[str, Any]:
     """The defaults of the settings that lit_rl's own classes give an algorithm."""
     classes = [cls for cls in reversed(algorithm.__mro__) if cls.__module__.startswith("lit_rl.")]
     return {name: each.default for cls in classes for name, each in inspect.signature(cls).parameters.items()}
@@ -82,7 +82,7 @@ class Changes:
     def record(self, name: str, value: Any) -> Any:
         """Check a new value of the attribute that has a setting's name, and give it in its proper type."""
         module = self.module
-        if name in built_in(type(module)):
+        if name in built_in(module.__class__):
             value = _checked_change(module, name, value)
         elif not self._holds_setting(name):
             return value
@@ -91,7 +91,7 @@ class Changes:
 
     def assign(self, name: str, value: Any) -> None:
         """Change a setting, and the attribute that holds it, if one does."""
-        if name in built_in(type(self.module)) or self._holds_setting(name):
+        if name in built_in(self.module.__class__) or self._holds_setting(name):
             setattr(self.module, name, value)
         else:
             self._store(name, value)

@@ -4,6 +4,7 @@ import io
 import math
 import warnings
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,21 @@ import torch
 from torch import Tensor, nn
 
 from lit_rl.core.module import RLModule
-from lit_rl.envs.spaces.compound_actions import CompoundActions, HybridActions
+from lit_rl.envs.spaces.compound_actions import CompoundActions
 from lit_rl.envs.spaces.nesting import walk
 from lit_rl.utils.errors import blamed_on_settings, import_extra
 from lit_rl.utils.files import replacing
 
 FAILURE = "torch cannot export this policy. In an encoder of your own, write x.shape[0] for len(x)"
+
+
+def _as_tensor(values: Any, dtype: Any = None) -> Tensor:
+    tensor = values if isinstance(values, Tensor) else torch.tensor(values)
+    return tensor if dtype is None else tensor.to(getattr(torch, np.dtype(dtype).name))
+
+
+# The NumPy functions that decode actions, for tensors.
+_TENSORS = SimpleNamespace(asarray=_as_tensor, minimum=torch.minimum, maximum=torch.maximum, concatenate=torch.cat)
 
 
 class PortablePolicy(nn.Module):
@@ -61,24 +71,12 @@ class PortablePolicy(nn.Module):
         seen = module.preprocess((*obs, *masks), torch.float32)
         action, memory = module.act(seen, memory) if module.has_memory else (module.act(seen), memory)
 
-        if isinstance(module.actions, HybridActions):
-            scores, numbers = action[:, : module.actions.options], action[:, module.actions.options :]
-            action = torch.cat([scores.argmax(1, keepdim=True).float(), numbers], dim=1)
-        action, choices = action.reshape(action.shape[0], -1).float(), len(self.decoder.choices)
         if self.layout.sees_action:
-            remembered += [action[:, :choices] + 1, action[:, choices:].clamp(-1, 1)]
-        outputs = [self._decode(at, leaf, action) for at, leaf in enumerate(self.decoder.leaves)]
+            remembered += [_as_tensor(leaf, np.float32) for leaf in module.actions.as_input(action, _TENSORS)]
+        outputs = self.decoder.decode(module.actions.played(action, _TENSORS), _TENSORS)
         if self.stateful:
             outputs.append(torch.cat([part for part in (memory, *remembered) if part.shape[1]], dim=1))
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
-
-    def _decode(self, at: int, leaf: Any, action: Tensor) -> Tensor:
-        part, dtype = action[:, self.decoder.columns[at]], getattr(torch, leaf.dtype.name)
-        if (box := self.decoder.boxes.get(at)) is None:
-            start = torch.tensor(np.ravel(getattr(leaf, "start", 0)).tolist())
-            return (part.long() + start).to(dtype).reshape(-1, *leaf.shape)
-        centre, radius, low, high = map(torch.tensor, (box.centre, box.radius, box.low, box.high))
-        return (centre + radius * part.double()).maximum(low).minimum(high).to(dtype).reshape(-1, *leaf.shape)
 
 
 def _stack(frame: Tensor, before: Tensor, started: Tensor, earlier: int) -> Tensor:

@@ -41,11 +41,15 @@ class Actions(ABC):
         """A batch of one action as a single environment takes it."""
         return first_of_batch(self.to_env(actions))
 
-    def as_input(self, actions: np.ndarray) -> Arrays:
+    def played(self, actions: Any, xp: Any = np) -> Any:
+        """A batch as rows that hold the index of each discrete choice, and then the real numbers."""
+        return actions.reshape(actions.shape[0], -1)
+
+    def as_input(self, actions: Any, xp: Any = np) -> Arrays:
         """A batch as inputs for `observe_action`: the choices counted from 1, and the real numbers."""
-        flat, parts = actions.reshape(len(actions), -1), len(self.choices)
-        leaves = flat[:, :parts].astype(np.int64) + 1, flat[:, parts:].clip(-1.0, 1.0).astype(np.float32)
-        return tuple(leaf for leaf in leaves if leaf.size)
+        flat, parts = self.played(actions, xp), len(self.choices)
+        leaves = xp.asarray(flat[:, :parts], np.int64) + 1, xp.asarray(flat[:, parts:], np.float32).clip(-1.0, 1.0)
+        return tuple(leaf for leaf in leaves if leaf.shape[1])
 
     def random(self, rng: np.random.Generator, count: int, legal: np.ndarray | None = None) -> np.ndarray:
         """Uniformly random actions, among those that `legal` allows."""
@@ -97,9 +101,11 @@ class BoxActions(Actions):
     def fits(space: spaces.Space) -> bool:
         return isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating)
 
-    def to_env(self, actions: np.ndarray) -> np.ndarray:
-        clipped = np.minimum(np.maximum(self.centre + self.radius * actions, self.low), self.high)
-        return clipped.astype(self.space.dtype).reshape(len(actions), *self.space.shape)
+    def to_env(self, actions: Any, xp: Any = np) -> Any:
+        """`xp` is the array library. Export passes one for tensors."""
+        centre, radius, low, high = map(xp.asarray, (self.centre, self.radius, self.low, self.high))
+        clipped = xp.minimum(xp.maximum(centre + radius * actions, low), high)
+        return xp.asarray(clipped, self.space.dtype).reshape(actions.shape[0], *self.space.shape)
 
     def random(self, rng: np.random.Generator, count: int, legal: np.ndarray | None = None) -> np.ndarray:
         return rng.uniform(-1.0, 1.0, (count, self.continuous)).astype(self.dtype)

@@ -1,7 +1,7 @@
 """The networks that algorithms are made of."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain, pairwise
 from typing import TypeVar
 
@@ -130,11 +130,16 @@ def keep_local(network: M) -> M:
 @torch.no_grad()
 def follow(target: nn.Module, source: nn.Module, tau: float) -> None:
     """Move a target's weights toward its source's. Buffers such as batch-norm statistics are copied outright."""
-    weights, buffers = dict(source.named_parameters()), dict(source.named_buffers())
-    names, followers = zip(*target.named_parameters(), strict=True)
-    polyak_(followers, [weights[name] if name in weights else _computed_weight(source, name) for name in names], tau)
-    for name, buffer in target.named_buffers():
-        buffer.copy_(buffers.get(name, buffer))
+    followers = dict(target.named_parameters())
+    weights: dict[str, Tensor] = dict(source.named_parameters())
+    pairs: Iterable[tuple[Tensor, Tensor]] = zip(target.buffers(), source.buffers(), strict=True)
+    if not followers.keys().isdisjoint(weights) and [*followers] != [*weights]:  # Pruning has changed one of the two.
+        weights = {name: weights[name] if name in weights else _computed_weight(source, name) for name in followers}
+        buffers = dict(source.named_buffers())
+        pairs = ((buffer, buffers.get(name, buffer)) for name, buffer in target.named_buffers())
+    polyak_([*followers.values()], [*weights.values()], tau)
+    for target_buffer, buffer in pairs:
+        target_buffer.copy_(buffer)
 
 
 def _computed_weight(network: nn.Module, name: str) -> Tensor:

@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from lit_rl.envs.actions import Actions, BoundedBoxActions, BoxActions, first_of_batch
 from lit_rl.envs.spaces.nesting import nest, part_at, walk
-from lit_rl.envs.spaces.observations import Arrays, all_finite
+from lit_rl.envs.spaces.observations import all_finite
 from lit_rl.utils.errors import ConfigError
 
 _CATEGORIES = spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
@@ -40,17 +40,20 @@ class CompoundActions(Actions):
         return all_finite(actions) and bool((actions[:, : len(self.choices)] < self.choices).all())
 
     def to_env(self, actions: np.ndarray) -> Any:
-        return nest(self.space, self._leaves(actions))
+        return nest(self.space, self.decode(self.played(actions)))
 
     def to_single(self, actions: np.ndarray) -> Any:
-        return nest(self.space, [first_of_batch(leaf) for leaf in self._leaves(actions)])
+        return nest(self.space, [first_of_batch(leaf) for leaf in self.decode(self.played(actions))])
 
-    def _leaves(self, actions: np.ndarray) -> list[np.ndarray]:
-        def convert(at: int, leaf: Any) -> np.ndarray:
-            part = actions[:, self.columns[at]]
+    def decode(self, played: Any, xp: Any = np) -> list[Any]:
+        """A batch for each leaf of the space. `xp` is the array library."""
+
+        def convert(at: int, leaf: Any) -> Any:
+            part = played[:, self.columns[at]]
             if at in self.boxes:
-                return self.boxes[at].to_env(part)
-            return (part.reshape(len(part), *leaf.shape) + getattr(leaf, "start", 0)).astype(leaf.dtype)
+                return self.boxes[at].to_env(part, xp)
+            indices = xp.asarray(part, np.int64).reshape(-1, *leaf.shape)
+            return xp.asarray(indices + xp.asarray(getattr(leaf, "start", 0), np.int64), leaf.dtype)
 
         return [convert(at, leaf) for at, leaf in enumerate(self.leaves)]
 
@@ -100,14 +103,9 @@ class HybridActions(CompoundActions):
     def valid(self, actions: np.ndarray) -> bool:
         return all_finite(actions)
 
-    def _leaves(self, actions: np.ndarray) -> list[np.ndarray]:
-        return super()._leaves(self._played(actions))
-
-    def as_input(self, actions: np.ndarray) -> Arrays:
-        return super().as_input(self._played(actions))
-
-    def _played(self, actions: np.ndarray) -> np.ndarray:
-        return np.column_stack([actions[:, : self.options].argmax(1), actions[:, self.options :]])
+    def played(self, actions: Any, xp: Any = np) -> Any:
+        option = xp.asarray(actions[:, : self.options].argmax(1), np.float32)
+        return xp.concatenate([option[:, None], actions[:, self.options :]], 1)
 
     def random(self, rng: np.random.Generator, count: int, legal: np.ndarray | None = None) -> np.ndarray:
         scores = rng.standard_exponential((count, self.options)) * (1.0 if legal is None else legal)
