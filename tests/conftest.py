@@ -19,10 +19,12 @@ registry.entry_points = cache(registry.entry_points)  # Each Trainer would read 
 
 
 @pytest.fixture(autouse=True)
-def _fresh_start(tmp_path, monkeypatch):
+def _fresh_start(tmp_path, monkeypatch, request):
     """Each test has a folder, a seed and environment variables of its own."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("WANDB_DATA_DIR", str(tmp_path))  # where artifacts are staged
+    if request.path.name != "test_interrupts.py":  # Each fit would start an interpreter, which only those tests need.
+        monkeypatch.setattr("lit_rl.core.trainer.interrupts.Interrupts._start_watchdog", lambda *_: None)
     before = dict(os.environ)
     L.seed_everything(0, verbose=False)
     yield
