@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_rl.core.diagnostics import DiagnosticsReporter, deferred, explained_variance
+from lit_rl.core.diagnostics import deferred, explained_variance
 from lit_rl.core.on_policy_module import OnPolicyModule
 from lit_rl.core.steps import Descend, Loss, UpdateStep
 from lit_rl.data.batches import Rollout
@@ -87,7 +87,6 @@ class A2C(OnPolicyModule):
         log_std_init = checks.finite("log_std_init", log_std_init)
         self.net = ActorCritic(self.trunk, self.actions, lstm_size, log_std_init, shared=shared_trunk)
         self.memory_size = self.net.memory_size
-        self.reporter: DiagnosticsReporter = DiagnosticsReporter()
 
     def distribution(self, obs: Observation, memory: Tensor) -> tuple[Distribution, Tensor]:
         features, _, memory = self.net(obs, memory)

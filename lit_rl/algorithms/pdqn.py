@@ -1,6 +1,5 @@
 """Parameterised deep Q-learning (Xiong et al. 2018), with the multi-pass Q network (Bester et al. 2019)."""
 
-import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,8 +15,7 @@ from lit_rl.envs.spaces.compound_actions import HybridActions
 from lit_rl.functional.values import only_legal
 from lit_rl.nn.networks import OptionValues
 from lit_rl.nn.preprocess import Observation
-
-log = logging.getLogger("lit_rl")
+from lit_rl.utils.errors import log
 
 
 class PDQN(EpsilonGreedyModule, DDPG):

@@ -1,7 +1,6 @@
 """The checkpoints of a run folder."""
 
 import copy
-import logging
 import math
 import shutil
 import time
@@ -19,11 +18,9 @@ from lit_rl.core.saving import checkpoint, private_config
 from lit_rl.core.saving.compatibility import has_changed, require_compatible
 from lit_rl.core.trainer import loop
 from lit_rl.core.trainer.checkpoint_io import CheckpointFiles
-from lit_rl.utils.errors import ConfigError
+from lit_rl.utils.errors import ConfigError, log
 from lit_rl.utils.files import owning
 from lit_rl.utils.specs import class_path
-
-log = logging.getLogger("lit_rl")
 
 SAVES_PER_RUN = 10
 SAVE_SECONDS = 270  # which leaves time to write within five minutes

@@ -44,20 +44,14 @@ class MetricsFile(Logger):
     Metrics that come without `env_steps`, as LearningRateMonitor's do, join the next row, or else the last.
     """
 
+    name, version = "lightning", ""
+
     def __init__(self, run_dir: str | PathLike[str]) -> None:
         self.path = Path(run_dir, METRICS).absolute()
         self._last_row: dict[str, Any] = {}  # if this object appended it
         self._last_offset, self._last_steps = 0, math.inf  # Of a file that it has not read, any row may be there.
         self._columns: list[str] = []
         self._pending: dict[str, float] = {}
-
-    @property
-    def name(self) -> str:
-        return "lightning"
-
-    @property
-    def version(self) -> str:
-        return ""
 
     @property
     def save_dir(self) -> str:

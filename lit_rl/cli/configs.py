@@ -6,7 +6,7 @@ from typing import Any
 
 from lit_rl.core.saving.checkpoint import CONFIG, LAST
 from lit_rl.utils.errors import ConfigError, did_you_mean
-from lit_rl.utils.reading import read_text
+from lit_rl.utils.files import read_text
 from lit_rl.utils.yaml_text import MAX_VALUES, anchor_holders, load_yaml
 
 MAX_MEGABYTES = 4

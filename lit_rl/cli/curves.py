@@ -1,7 +1,6 @@
 """Learning curves from run folders, grouped by config."""
 
 import json
-import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,9 +12,7 @@ import numpy as np
 from lit_rl.callbacks.metrics_file import METRICS, read_metrics
 from lit_rl.cli.configs import read_config
 from lit_rl.core.saving.checkpoint import CONFIG
-from lit_rl.utils.errors import ConfigError, did_you_mean
-
-log = logging.getLogger("lit_rl")
+from lit_rl.utils.errors import ConfigError, did_you_mean, log
 
 TRAINER_SETTINGS = ("precision", "strategy", "devices", "num_nodes")  # These change what is learned.
 IGNORED_SETTINGS = {"log_interval", "eval_interval", "eval_episodes", "eval_num_envs", "compile", "subprocesses"}
@@ -92,7 +89,8 @@ def group_runs(runs: Sequence[Path], metric: str | None) -> tuple[str, list[Grou
     for run, (group, rows) in tables.items() if metric in columns else ():
         with _left_out_if_bad(run, len(runs)):
             curve = _curve(run, rows, metric)
-            groups += [group] * (group not in groups)
+            if group not in groups:
+                groups.append(group)
             groups[groups.index(group)].curves[run] = curve
     if not groups:
         raise ConfigError(f"No run has logged {metric}.{did_you_mean(metric, columns)}")

@@ -78,9 +78,7 @@ def evaluate(args: list[str]) -> None:
     if options.json:
         print(json.dumps({name: value if math.isfinite(value) else None for name, value in result.items()}))
     else:
-        total, cut, mean, std, length = (
-            result.pop(name) for name in ("episodes", "episodes_cut", "return_mean", "return_std", "length_mean")
-        )
+        total, cut, length = result.pop("episodes"), result.pop("episodes_cut"), result.pop("length_mean")
+        score = f"return {result.pop('return_mean'):.2f} ± {result.pop('return_std'):.2f} (mean ± standard deviation)"
         rest = f", {cut} of them cut" * bool(cut) + "".join(f", {name} {value:.4f}" for name, value in result.items())
-        score = f"return {mean:.2f} ± {std:.2f} (mean ± standard deviation)"
         print(f"{path}: {score} over {total} episodes, of {length:.1f} steps on average{rest}")

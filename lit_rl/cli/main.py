@@ -15,7 +15,7 @@ from lit_rl.cli.export import export
 from lit_rl.cli.play import play
 from lit_rl.cli.plot import plot
 from lit_rl.cli.train import train
-from lit_rl.utils.errors import ConfigError, LitRLError, scrub
+from lit_rl.utils.errors import ConfigError, LitRLError, log, scrub
 
 COMMANDS = {"train": train, "evaluate": evaluate, "play": play, "plot": plot, "export": export}
 
@@ -37,7 +37,6 @@ def main(args: Sequence[str] | None = None) -> None:
     command = COMMANDS[parser.parse_args(args[:1]).command]
 
     sys.path.append(os.getcwd())  # so that `my_module:MyEnv-v0` and class paths find the user's own files
-    log = logging.getLogger("lit_rl")
     log.handlers, log.propagate = [_AboveProgressBar()], False
     log.setLevel(logging.INFO)
     for name in ("lightning.pytorch", "lightning.fabric"):

@@ -13,7 +13,7 @@ from lit_rl.deploy.playback import Playback, rendering_env
 from lit_rl.deploy.policy import Policy
 from lit_rl.envs import hooks
 from lit_rl.graph.processor import limit_threads
-from lit_rl.tasks.wordle.env import WordleEnv
+from lit_rl.tasks.wordle.games import WordleEnv
 from lit_rl.utils import checks
 from lit_rl.utils.errors import ConfigError
 from lit_rl.utils.seeds import Stream, env_seeds, seed_for

@@ -14,6 +14,7 @@ from lit_rl.utils.files import replacing
 FORMATS = ("png", "svg", "pdf")
 PANELS_ACROSS = 3
 DASHES = ("-", "--", ":", "-.")
+STYLE: Any = {"text.parse_math": False, "svg.fonttype": "none", "axes.spines.top": False, "axes.spines.right": False}
 
 
 def plot(args: list[str]) -> None:
@@ -41,13 +42,7 @@ def draw(groups: Sequence[Group], metric: str, path: Path) -> None:
     crowded = any(len(each) > 5 or max(map(len, each)) > 45 for each in labels.values())  # Legends then go outside.
     across = 1 if crowded else min(len(panels), PANELS_ACROSS)
     down, height = math.ceil(len(panels) / across), max(3.1, 0.36 * max(map(len, labels.values())))
-    style: Any = {
-        "text.parse_math": False,
-        "svg.fonttype": "none",
-        "axes.spines.top": False,
-        "axes.spines.right": False,
-    }
-    with rc_context(style):
+    with rc_context(STYLE):
         figure = Figure(figsize=(13 if crowded else max(4.2 * across, 6.4), height * down), layout="constrained")
         for at, (env, shown) in enumerate(panels.items(), 1):
             axes, lines = figure.add_subplot(down, across, at), []

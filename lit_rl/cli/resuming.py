@@ -27,15 +27,11 @@ class Resumed:
         self.checkpoint, self.config = file, config
         self.env_steps: int = saved[checkpoint.KEY]["env_steps"]
         self._callbacks, self._reporter = copy.deepcopy((saved["callbacks"], unpack(training["parts"]["reporter"])))
-        self._nothing_pending = training["parts"]["clock"]["evaluated_at"][0] >= self.env_steps and not saved.get(
-            UPDATE_DUE
-        )
+        evaluated = training["parts"]["clock"]["evaluated_at"][0] >= self.env_steps
+        self._nothing_pending = evaluated and not saved.get(UPDATE_DUE)
+        self.wandb: dict[str, Any] = self._callbacks.get("WandbRun", {})
         self._global_step = saved["global_step"]
         self._epochs = saved["loops"]["fit_loop"]["epoch_progress"]["current"]["processed"]
-
-    @property
-    def wandb(self) -> dict[str, Any]:
-        return dict(self._callbacks.get("WandbRun", {}))
 
     def has_work(self, model: RLModule, trainer: Trainer, config: dict[str, Any]) -> bool:
         """Whether a fit would train. A finished run refuses changed settings, and one at a Trainer limit is refused."""

@@ -28,12 +28,10 @@ from lit_rl.core.saving import checkpoint
 from lit_rl.core.trainer import loop
 from lit_rl.strategies.hogwild import MAX_WORKERS
 from lit_rl.utils import checks
-from lit_rl.utils.errors import ConfigError, SaveError
+from lit_rl.utils.errors import ConfigError, SaveError, log
 from lit_rl.utils.files import owning
 from lit_rl.utils.redaction import hide, reveal
 from lit_rl.utils.yaml_text import dump_yaml
-
-log = logging.getLogger("lit_rl")
 
 
 def train(args: list[str]) -> None:

@@ -1,6 +1,5 @@
 """Sets W&B up so that it writes into the run folder, never prompts, and uploads only what is asked for."""
 
-import logging
 import os
 import secrets
 import shlex
@@ -12,9 +11,7 @@ from lightning.pytorch.loggers import WandbLogger
 
 from lit_rl.callbacks.wandb_run import is_copy
 from lit_rl.core.trainer import wandb_logger
-from lit_rl.utils.errors import ConfigError
-
-log = logging.getLogger("lit_rl")
+from lit_rl.utils.errors import ConfigError, log
 
 WANDB = "lightning.pytorch.loggers.WandbLogger"
 BRANCHES = ("fork_from", "resume_from")

@@ -1,1 +1,1 @@
-"""The base modules, the update and the trained policy."""
+"""The base modules, the update, evaluation and saving."""

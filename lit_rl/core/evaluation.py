@@ -1,6 +1,5 @@
 """Playing whole episodes without exploration."""
 
-import logging
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,13 +18,11 @@ from lit_rl.envs import probe
 from lit_rl.envs.episode_info import NOTHING
 from lit_rl.envs.make import EnvFactory
 from lit_rl.envs.spaces.observations import Arrays
-from lit_rl.utils.errors import ConfigError
+from lit_rl.utils.errors import ConfigError, log
 from lit_rl.utils.seeds import global_seed, globals_kept, seed_globals
 
 if TYPE_CHECKING:
     from lit_rl.core.module import RLModule
-
-log = logging.getLogger("lit_rl")
 
 # A greedy policy can loop for ever, so episodes are cut, but never before these many steps. The first is for an
 # environment with no time limit. The second is for one whose limit may never apply: a game that goes on after a reset,

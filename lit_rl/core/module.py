@@ -5,9 +5,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
-from os import PathLike
-from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -21,7 +19,7 @@ from lit_rl.core.batch_input import from_loader, read_batch
 from lit_rl.core.evaluation import Evaluation, EvaluationDataset, Evaluator
 from lit_rl.core.inference import Inference, InferenceCache, evaluation_mode, to_device
 from lit_rl.core.peers import Peers
-from lit_rl.core.saving import checkpoint, compatibility, private_config, state
+from lit_rl.core.saving import checkpoint, compatibility, state
 from lit_rl.core.steps import Descend, UpdateStep
 from lit_rl.core.trainer import loop
 from lit_rl.core.trainer.base import TrainerModule
@@ -448,13 +446,6 @@ class RLModule(TrainerModule):
 
     def test_step(self, batch: Evaluation, batch_idx: int) -> None:
         RLModule.validation_step(self, batch, batch_idx)
-
-    @classmethod
-    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
-        """Also checks the file for damage, and restores the possibly secret settings that only its run folder keeps."""
-        if isinstance(checkpoint_path, str | PathLike) and (file := Path(checkpoint_path)).is_file():
-            kwargs = private_config.withheld(file) | kwargs
-        return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
 
     def _stage_callback(self, trainer: Trainer) -> StageCallback:
         return (FitCallback if loop.is_fitting(self) else StageCallback)(trainer, self)

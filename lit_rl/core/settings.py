@@ -12,11 +12,11 @@ from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import Any
 
-from lit_rl.core.update.learning_rates import LearningRates
+from lit_rl.core.update.optimizers import LearningRates
 from lit_rl.functional.schedules import LR_SCHEDULES
 from lit_rl.utils import checks
 from lit_rl.utils.errors import ConfigError
-from lit_rl.utils.redaction import hide
+from lit_rl.utils.redaction import hide, restore
 from lit_rl.utils.specs import UNSAVED, to_plain
 
 Check = Callable[[str, Any], Any]
@@ -69,7 +69,7 @@ class Changes:
     """Tracks changes to a model's settings, made through its attributes or its `hparams`.
 
     Attributes:
-        replaced: The settings that have changed since the model was built, as they were then.
+        replaced: The values, doubtful ones included, with which the model was built, for settings that have changed.
         pending: Whether the model has yet to apply a change.
         learning_rates: The optimizers' rates, which callbacks may also change directly.
     """
@@ -114,7 +114,7 @@ class Changes:
         return UNSAVED not in str(plain) and plain == self.module.private_settings.get(name)
 
     def _store(self, name: str, value: Any) -> None:
-        self.replaced.setdefault(name, self._known.get(name))
+        self.replaced.setdefault(name, restore(self._known.get(name), self.module.private_settings.get(name)))
         self.module.store_setting(name, value)
         self._known[name], self.pending = copy.deepcopy(self.module.hparams[name]), True
 

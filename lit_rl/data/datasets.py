@@ -4,9 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import IterableDataset, get_worker_info
@@ -15,27 +14,7 @@ from lit_rl.data.batches import Batch
 from lit_rl.data.clock import Clock
 from lit_rl.data.collector import Collector, Step
 from lit_rl.data.environments import TrainingEnvironments
-from lit_rl.envs.spaces.observations import Arrays
 from lit_rl.utils.errors import ConfigError
-
-
-class Algorithm(Protocol):
-    """What a dataset needs from the module that learns from it."""
-
-    rng: np.random.Generator
-    gamma: float
-    num_envs: int
-    memory_size: int
-    clock: Clock
-    envs: TrainingEnvironments
-
-    @property
-    def peers(self) -> Any: ...  # the `Peers` of core/
-    def new_collector(self, num_envs: int) -> Collector: ...
-    def training_seed(self) -> np.random.SeedSequence: ...
-    def explore(self, obs: Arrays, memory: np.ndarray) -> np.ndarray: ...
-    def observe(self, step: Step | None) -> None: ...
-    def scale_reward(self, reward: Tensor) -> Tensor: ...
 
 
 class ExperienceDataset(IterableDataset[Batch | None], ABC):
@@ -44,6 +23,7 @@ class ExperienceDataset(IterableDataset[Batch | None], ABC):
     Iteration ends at the clock's `stop_at`. In a fit it yields None if the clock must pause while no batch is ready.
 
     Attributes:
+        algorithm: The `RLModule` that acts and learns. Its settings are read when they are used, since they may change.
         batch_size: The steps in each batch, or 1 where that cannot be known ahead.
         large: Whether `get_state` returns views of a large buffer instead of copies.
         gamma: The discount with which the steps that it holds were stored.
@@ -51,9 +31,10 @@ class ExperienceDataset(IterableDataset[Batch | None], ABC):
 
     large, batch_size = False, 1
 
-    def __init__(self, algorithm: Algorithm) -> None:
-        self.algorithm, self.clock, self.envs = algorithm, algorithm.clock, algorithm.envs
-        self.gamma = algorithm.gamma
+    def __init__(self, algorithm: Any) -> None:
+        self.algorithm, self.gamma = algorithm, algorithm.gamma
+        self.clock: Clock = algorithm.clock
+        self.envs: TrainingEnvironments = algorithm.envs
 
     def __iter__(self) -> Iterator[Batch | None]:
         if get_worker_info() is not None:

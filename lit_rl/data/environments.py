@@ -1,7 +1,6 @@
 """A model's open environments: reaching into them, and carrying them from one fit to the next."""
 
 import copy
-import logging
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -9,11 +8,9 @@ import numpy as np
 
 from lit_rl.data.collector import Collector, Step
 from lit_rl.envs.vector.access import Assignment, reach
-from lit_rl.utils.errors import ConfigError
+from lit_rl.utils.errors import ConfigError, log
 from lit_rl.utils.packing import Packed, pack
 from lit_rl.utils.seeds import globals_kept
-
-log = logging.getLogger("lit_rl")
 
 
 class Environments:

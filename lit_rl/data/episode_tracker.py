@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import numpy as np
 
-from lit_rl.envs.episode_info import NOTHING, Ending, endings, plain_summary
+from lit_rl.envs.episode_info import Ending, endings, plain_summary
 from lit_rl.envs.scorekeeper import GOES_ON
 
 # A finished episode's "return" and "length", and any other values that its environment reports.
@@ -77,7 +77,7 @@ class EpisodeTracker:
                 episodes.append(self.describe(env, total, steps, ending))
         return finished, episodes
 
-    def describe(self, env: int, total: float, steps: int, ending: Ending = NOTHING) -> Episode:
+    def describe(self, env: int, total: float, steps: int, ending: Ending) -> Episode:
         """The episode to report for a game, given the return and the steps of its last life."""
         if env in self.lives:
             total, steps = self._with_earlier_lives(env, total, steps)

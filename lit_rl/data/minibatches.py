@@ -3,31 +3,16 @@
 import math
 from collections import deque
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lit_rl.data.batches import B, Minibatch, Rollout, Segment, batches_at_once, map_tensors, unstack
+from lit_rl.data.batches import Minibatch, Rollout, Segment, batches_at_once, map_tensors, unstack
 from lit_rl.functional.returns import rollout_advantage
 
 ROWS_AT_ONCE = 2_048  # steps in one forward pass, which bounds the memory for activations
-
-
-class MinibatchAlgorithm(Protocol):
-    rng: np.random.Generator
-    num_envs: int
-    memory_size: int
-    n_steps: int | None
-    gae_lambda: float
-    batch_size: int
-    n_epochs: int
-    sequence_length: int
-    target_kl: float | None
-
-    def place(self, batch: B) -> B: ...
-    def evaluate_actions(self, stretch: Segment) -> tuple[Tensor, Tensor, Tensor]: ...
 
 
 class MinibatchSampler:
@@ -36,7 +21,7 @@ class MinibatchSampler:
     A minibatch has `sequences` sequences of `length` steps. The length is 1 unless the policy is recurrent.
     """
 
-    def __init__(self, algorithm: MinibatchAlgorithm) -> None:
+    def __init__(self, algorithm: Any) -> None:
         self.algorithm = algorithm
         self._choose_shape()
         self.clear()
@@ -75,9 +60,9 @@ class MinibatchSampler:
         self.rows = np.where(counted, rows, rows[:, :1, :1])
         self.rollout = self._prepare(self.algorithm.place(rollout), played)
 
-    def evaluate_actions(self, stretch: Segment) -> tuple[Tensor, ...]:
+    def evaluate_actions(self, segment: Segment) -> tuple[Tensor, ...]:
         """Each step's log-probability and value, and the memory at the start of each sequence, as in acting."""
-        obs, action, memory, continues = self.algorithm.place(stretch)
+        obs, action, memory, continues = self.algorithm.place(segment)
         span = self.length if self.algorithm.memory_size else math.ceil(ROWS_AT_ONCE / action.shape[1])
         pieces = []
         with torch.autocast(action.device.type, enabled=False):  # Acting is in full precision.

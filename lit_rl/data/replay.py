@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from lit_rl.data.collector import Step
-from lit_rl.data.device_frames import DeviceFrames
 from lit_rl.envs.actions import Actions
 from lit_rl.envs.spaces.observations import Arrays, FrameStack, ObservationLayout, assign, select
 from lit_rl.nn.preprocess import Observation
@@ -66,9 +65,8 @@ class ReplayBuffer:
 
     def use_device(self, device: torch.device | None) -> None:
         """Keep a copy of large frames on a GPU that has room."""
-        if device is None or device.type != "cuda" or not self.large_frames:
-            self.on_device = None
-        else:
+        self.on_device = None
+        if device is not None and device.type == "cuda" and self.large_frames:
             fits = sum(leaf.nbytes for leaf in self.frames) < torch.cuda.mem_get_info(device)[0] // 2
             self.on_device = DeviceFrames(self.frames, device) if fits else None
 
@@ -196,3 +194,22 @@ class ReplayBuffer:
                 end, left = end - len(piece), left - len(piece)
         self.pool = tuple(leaf.copy() for leaf in state["pool"])
         self.pool_used = len(self.pool[0])
+
+
+class DeviceFrames:
+    """A copy of the frames on a GPU, so that each is transferred only once. No method waits for the device."""
+
+    def __init__(self, frames: Arrays, device: torch.device) -> None:
+        self.frames, self.device = frames, device
+        self.copies = [torch.from_numpy(leaf).to(device) for leaf in frames]
+
+    def send(self, array: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(array).to(self.device, non_blocking=True)
+
+    def refresh(self, slots: slice) -> None:
+        for on_device, leaf in zip(self.copies, self.frames, strict=True):
+            on_device[slots].copy_(torch.from_numpy(leaf[slots]), non_blocking=True)
+
+    def take(self, slots: np.ndarray) -> tuple[Any, ...]:
+        at = self.send(slots)
+        return tuple(leaf[at] for leaf in self.copies)

@@ -2,7 +2,7 @@
 
 from collections import deque
 from concurrent.futures import Future
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,30 +10,18 @@ from torch import Tensor
 
 from lit_rl.data.batches import Transitions, batches_at_once, map_tensors, unstack
 from lit_rl.data.collector import Collector, Step
-from lit_rl.data.datasets import Algorithm, ExperienceDataset
+from lit_rl.data.datasets import ExperienceDataset
 from lit_rl.data.replay import ReplayBuffer
 from lit_rl.data.samplers import Sampler
-
-
-class ReplayAlgorithm(Algorithm, Protocol):
-    batch_size: int
-    learning_starts: int
-    train_freq: int
-    gradient_steps: int
-    n_steps: int
-
-    @property
-    def replay_capacity(self) -> int: ...
-    def make_sampler(self) -> Sampler: ...
 
 
 class ReplayDataset(ExperienceDataset):
     """After the warm-up, `gradient_steps` minibatches from replay for every `train_freq` steps of the environments."""
 
-    algorithm: ReplayAlgorithm
+    sampler: Sampler
     buffer: ReplayBuffer
 
-    def __init__(self, algorithm: ReplayAlgorithm) -> None:
+    def __init__(self, algorithm: Any) -> None:
         super().__init__(algorithm)
         self.sampler, self._capacity = algorithm.make_sampler(), algorithm.replay_capacity
         self.batches_due, self.learning_starts = 0, algorithm.learning_starts

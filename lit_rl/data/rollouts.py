@@ -3,30 +3,19 @@
 import copy
 from abc import abstractmethod
 from statistics import fmean
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
 
 from lit_rl.data.batches import Minibatch, Rollout, Segment
 from lit_rl.data.collector import Collector, Step
-from lit_rl.data.datasets import Algorithm, ExperienceDataset
+from lit_rl.data.datasets import ExperienceDataset
 from lit_rl.data.minibatches import MinibatchSampler
 from lit_rl.data.restorers import MAX_EPISODE_STEPS
 from lit_rl.data.step_log import StepLog
 from lit_rl.envs.spaces.observations import Arrays, select
-from lit_rl.nn.preprocess import Preprocessor
 from lit_rl.utils.errors import ConfigError
-
-
-class OnPolicyAlgorithm(Algorithm, Protocol):
-    preprocess: Preprocessor
-
-
-class ActorCriticAlgorithm(OnPolicyAlgorithm, Protocol):
-    n_steps: Any
-
-    def value_of(self, obs: Arrays, memory: np.ndarray) -> np.ndarray: ...
 
 
 class OnPolicyDataset(ExperienceDataset):
@@ -35,11 +24,10 @@ class OnPolicyDataset(ExperienceDataset):
     Observations are kept as they were normalised for acting, so the losses see the inputs that the policy saw.
     """
 
-    algorithm: OnPolicyAlgorithm
     saved: tuple[str, ...]  # the attributes that a checkpoint holds besides the log
     first_leaf: int  # the log's column at which the observation starts
 
-    def __init__(self, algorithm: OnPolicyAlgorithm) -> None:
+    def __init__(self, algorithm: Any) -> None:
         super().__init__(algorithm)
         self.log = StepLog()
         self.epochs: MinibatchSampler | None = None
@@ -100,11 +88,10 @@ class OnPolicyDataset(ExperienceDataset):
 class RolloutDataset(OnPolicyDataset):
     """`n_steps` steps of every environment, whatever episodes they belong to."""
 
-    algorithm: ActorCriticAlgorithm
     saved = ("first_memory", "last_obs", "last_memory")
     first_leaf = 5
 
-    def __init__(self, algorithm: ActorCriticAlgorithm) -> None:
+    def __init__(self, algorithm: Any) -> None:
         super().__init__(algorithm)
         self.last_obs: Arrays = ()
         self.first_memory = self.last_memory = np.zeros((algorithm.num_envs, algorithm.memory_size), np.float32)
@@ -170,7 +157,7 @@ class EpisodeDataset(OnPolicyDataset):
     saved = ("finished", "log_probs", "first_memory", "last_memory")
     first_leaf = 3
 
-    def __init__(self, algorithm: OnPolicyAlgorithm, episodes_per_batch: int) -> None:
+    def __init__(self, algorithm: Any, episodes_per_batch: int) -> None:
         super().__init__(algorithm)
         self.episodes_per_batch = episodes_per_batch
         self.finished: list[Arrays] = []  # chunks of each episode's environment, first step, length and final obs

@@ -174,7 +174,7 @@ def merged(old: Any, new: Any) -> Any:
 
 def _read(file: Path) -> dict[str, Any]:
     saved = checkpoint.read(file)
-    return saved | {"hyper_parameters": private_config.complete(saved["hyper_parameters"], file)}
+    return saved | {"hyper_parameters": private_config.complete(saved["hyper_parameters"], saved)}
 
 
 def _rebuild(saved: dict[str, Any], **overrides: Any) -> RLModule:

@@ -12,8 +12,8 @@ import numpy as np
 
 from lit_rl.envs.hooks import SUMMARY
 from lit_rl.envs.spaces.masks import MASK
-from lit_rl.envs.vector.step_limit import CUT
 
+CUT = "cut_by_evaluation"  # in the `info` of the step at which evaluation's limit ended an episode
 ENDING = "episode_ending"  # the key of an `Ending` in the last `info` of a sub-environment
 STATISTICS = "episode"  # where RecordEpisodeStatistics and Stable-Baselines3's Monitor put a return and a length
 # How deep the search goes into nested dicts, and how many entries it reads of each one outside the summary.

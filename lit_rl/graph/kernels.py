@@ -118,9 +118,8 @@ def _mse_backward(out: ndarray, gradient: ndarray, x: ndarray, target: ndarray, 
 
 def _matmul(out: ndarray, left: ndarray, right: ndarray) -> Calls:
     contiguous = out.ndim == 2 and right.flags.forc  # so that its blocks are views
-    if contiguous and (
-        width := unpacked_width(len(left), len(right), out.shape[1], transposed=right.flags.f_contiguous)
-    ):
+    width = contiguous and unpacked_width(len(left), len(right), out.shape[1], transposed=right.flags.f_contiguous)
+    if width:
         right, out = (each.reshape(len(each), -1, width).swapaxes(0, 1) for each in (right, out))
         yield partial(np.matmul, left, right, out)
     else:

@@ -27,9 +27,8 @@ def is_contiguous(optimizer: Optimizer) -> bool:
 
 def step_hooks(optimizer: Optimizer) -> list[Callable[..., Any]]:
     own = (optimizer._optimizer_step_pre_hooks, optimizer._optimizer_step_post_hooks)
-    return [
-        hook for each in (_global_optimizer_pre_hooks, _global_optimizer_post_hooks, *own) for hook in each.values()
-    ]
+    registries = (_global_optimizer_pre_hooks, _global_optimizer_post_hooks, *own)
+    return [hook for hooks in registries for hook in hooks.values()]
 
 
 def disable_fused_unscaling(optimizer: Optimizer) -> None:
@@ -148,9 +147,8 @@ class GraphOptimizer:
             state = {name: [block] for name, block in self.blocks.items()} | {"step": [self.blocks["step"][0]]}
             self.blocks["step"][1:].add_(1)
             rule(gradients=[joined], **state)
-            return dict(
-                zip(with_gradient, joined.split([parameter.numel() for parameter in with_gradient]), strict=True)
-            )
+            pieces = joined.split([parameter.numel() for parameter in with_gradient])
+            return dict(zip(with_gradient, pieces, strict=True))
         states = [self.optimizer.state[parameter] for parameter in with_gradient]
         weights = [self.shared_of.get(parameter, parameter) for parameter in with_gradient]
         by_name = {name: [state[name] for state in states] for name in states[0]}

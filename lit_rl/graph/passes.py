@@ -11,9 +11,8 @@ from lit_rl.graph.processor import ONEDNN_FROM, SMALL, is_amd, mkl_is_slow, nump
 
 aten = torch.ops.aten
 
-_VIEWS = (aten.t.default, aten.select.int, aten.slice.Tensor, aten.unsqueeze.default, aten.view.default)
 _FOLDABLE = (
-    *_VIEWS,
+    *(aten.t.default, aten.select.int, aten.slice.Tensor, aten.unsqueeze.default, aten.view.default),
     *(aten.div.Scalar, aten.div.Tensor, aten.expand.default, aten.mul.Tensor, aten.neg.default),
     *(aten.scalar_tensor.default, aten.stack.default),
 )
@@ -57,9 +56,8 @@ def share_conversions(graph: fx.Graph) -> None:
             continue
         source = node.args[0]
         if node.target in _CONVERSIONS and source in constant:
-            if (
-                earlier := first.setdefault((node.target, source, str((node.args[1:], node.kwargs))), node)
-            ) is not node:
+            earlier = first.setdefault((node.target, source, str((node.args[1:], node.kwargs))), node)
+            if earlier is not node:
                 node.replace_all_uses_with(earlier)
             constant.add(node)
         elif node.target is aten.mul_.Tensor and source.target is aten._to_copy.default and len(source.users) == 1:

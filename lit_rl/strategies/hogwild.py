@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.plugins import MixedPrecision
+from lightning.pytorch.strategies import ParallelStrategy
 from torch import Tensor
 from torch.optim import Optimizer
 
 from lit_rl.core.trainer import loop
-from lit_rl.core.trainer.launching import LaunchedStrategy
+from lit_rl.core.trainer.launching import FitLauncher
 from lit_rl.graph.processor import limit_threads
 from lit_rl.strategies.launcher import choose_start_method, start_workers
 from lit_rl.strategies.processes import MainWorker, Worker
@@ -26,7 +27,7 @@ T = TypeVar("T")
 MAX_WORKERS = 256  # Each takes three of worker 0's open files, of which the usual limit is 1,024.
 
 
-class HogwildStrategy(LaunchedStrategy):
+class HogwildStrategy(ParallelStrategy):
     """Runs `devices` workers, each with a local copy of any LightningModule.
 
     A worker computes gradients on its copy, steps the shared weights through an optimizer whose state is shared too,
@@ -39,6 +40,7 @@ class HogwildStrategy(LaunchedStrategy):
     """
 
     strategy_name = "hogwild"
+    launcher = FitLauncher()  # Lightning's own would run worker 0 in a child, and the caller would lose its state.
     is_distributed = True  # so that Lightning splits a map-style dataset among the workers
 
     def __init__(self, start_method: Literal["fork", "spawn"] | None = None, local_device: str | None = None) -> None:
@@ -121,7 +123,8 @@ class HogwildStrategy(LaunchedStrategy):
 
     # Running a fit
 
-    def check_devices(self) -> None:
+    def set_world_ranks(self) -> None:
+        """Lightning calls this as the Trainer is built, once the devices are known."""
         if self.world_size > MAX_WORKERS:
             raise ConfigError(
                 f"devices is {self.world_size:,}, but hogwild runs at most {MAX_WORKERS} workers. Use one per core."

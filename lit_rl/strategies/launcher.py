@@ -1,7 +1,4 @@
-"""Starting `Trainer.fit` in the other hogwild workers.
-
-Lightning's own launcher would run worker 0 in a child too, and the caller would lose its counters and state.
-"""
+"""Starting `Trainer.fit` in the other hogwild workers."""
 
 import logging
 import os
@@ -16,7 +13,7 @@ from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.utilities import rank_zero_only
 
 from lit_rl.strategies.processes import MainWorker, Worker
-from lit_rl.utils.errors import ConfigError
+from lit_rl.utils.errors import ConfigError, log
 from lit_rl.utils.seeds import get_globals, set_globals
 
 # These write, show or decide for the whole run, so they run only in worker 0.
@@ -54,7 +51,7 @@ def _work(trainer: Any, fit: Callable[[], None], random_state: dict[str, Any], w
     torch.set_num_threads(1)  # A forked process would hang in torch's thread pool.
     os.environ["LOCAL_RANK"] = str(worker.rank)
     rank_zero_only.rank = worker.rank  # type: ignore[attr-defined]
-    logging.getLogger("lit_rl").setLevel(logging.ERROR)  # Worker 0 logs the same messages.
+    log.setLevel(logging.ERROR)  # Worker 0 logs the same messages.
     trainer.strategy.worker = worker
     set_globals({name: state for name, state in random_state.items() if name != "cuda"})
     fit()

@@ -1,6 +1,5 @@
 """Worker processes: starting them, their messages, and making sure that none outlives the run or dies unnoticed."""
 
-import logging
 import select
 import signal
 import threading
@@ -17,9 +16,7 @@ import torch
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from lit_rl.envs.vector.watchdog import watch
-from lit_rl.utils.errors import LitRLError, WorkerError
-
-log = logging.getLogger("lit_rl")
+from lit_rl.utils.errors import LitRLError, WorkerError, log
 
 T = TypeVar("T")
 

@@ -6,8 +6,8 @@ from lit_rl.tasks.tapes import RULES
 
 gym.register(
     "lit_rl/Wordle-v0",
-    entry_point="lit_rl.tasks.wordle.env:WordleEnv",
-    vector_entry_point="lit_rl.tasks.wordle.env:WordleVectorEnv",
+    entry_point="lit_rl.tasks.wordle.games:WordleEnv",
+    vector_entry_point="lit_rl.tasks.wordle.games:WordleVectorEnv",
 )
 for _task, _rules in RULES.items():
     gym.register(

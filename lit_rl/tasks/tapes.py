@@ -56,8 +56,7 @@ class Tapes(Task):
         base = self.rules.base
         self.observation_space = spaces.Discrete(base + 1)
         self.action_space = spaces.Tuple([spaces.Discrete(2), spaces.Discrete(2), spaces.Discrete(base)])
-        self.level = self.rules.first_level if level is None else checks.count("level", level)
-        checks.one_of("level", self.level, range(1, LAST_LEVEL + 1))
+        self.level = self.rules.first_level if level is None else checks.count("level", level, maximum=LAST_LEVEL)
         self.streak = 0  # good episodes in a row at this level
         self.dealt_at = np.zeros(count, np.int64)  # the level of each episode, or 0 before the first
         self.tape = np.full((count, LONGEST + 1), base)  # The last cell is always blank.
@@ -120,13 +119,11 @@ class Tapes(Task):
         length, head = self.length[row], self.head[row]
         target = spell(self.tape[row, self.rules.source(np.arange(self.target_length[row]), length)])
         margin = max(-head, 1)
-        return "\n".join(
-            [
-                f"tape    {' ' * margin}{spell(self.tape[row, :length])}",
-                f"head    {' ' * (margin + head)}^",
-                f"target  {' ' * margin}{target}",
-                f"written {' ' * margin}{target[: self.written[row]]}\n",
-            ]
+        return (
+            f"tape    {' ' * margin}{spell(self.tape[row, :length])}\n"
+            f"head    {' ' * (margin + head)}^\n"
+            f"target  {' ' * margin}{target}\n"
+            f"written {' ' * margin}{target[: self.written[row]]}\n"
         )
 
 

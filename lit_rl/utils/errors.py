@@ -1,11 +1,14 @@
 """Errors whose message is all that a user needs. The command line shows them without a traceback."""
 
 import importlib
+import logging
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from types import ModuleType
+
+log = logging.getLogger("lit_rl")  # for all of the package's warnings and notices
 
 # The endings of secrets' names. A tokenizer's special tokens, such as `pad_token`, are not secrets.
 _VOCABULARY = "".join(f"(?<!{name}_)" for name in "pad eos bos unk sep cls mask start end stop".split())

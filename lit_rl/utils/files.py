@@ -1,4 +1,4 @@
-"""Writes files so that a crash, a full disk or a second process cannot damage the old ones."""
+"""Reads the files that users name. Writes files so that no crash, full disk or second process damages the old ones."""
 
 import io
 import os
@@ -71,12 +71,24 @@ def owning(folder: Path, name: Path | None = None) -> Iterator[None]:
     lock = FileLock(folder.resolve() / LOCK, is_singleton=True)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire(LOCK_SECONDS)
+        held = lock.acquire(LOCK_SECONDS)
     except Timeout:
         raise ConfigError(f"Another process is writing to {name}. Let it end, or use another folder.") from None
     except OSError as error:
         raise ConfigError(f"Cannot write to the run folder {name}: {error.strerror}. Use another.") from error
-    try:
+    with held:
         yield
-    finally:
-        lock.release()
+
+
+def read_text(path: Path, what: str, megabytes: int) -> str:
+    """The text of a file or a pipe. It reads no further than the limit, so an endless one is refused too."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(megabytes * 2**20 + 1)
+        if len(data) > megabytes * 2**20:
+            raise ConfigError(f"{path} is too large for {what}: the limit is {megabytes} MB.")
+        return data.decode("utf-8-sig")
+    except OSError as error:
+        raise ConfigError(f"Cannot read {what} from {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error

@@ -120,9 +120,8 @@ def is_plain(text: str) -> bool:
 
 def is_name(text: str, form: re.Pattern[str] = _WORD) -> bool:
     """Whether text has only words and separators, like an argument's name."""
-    return all(
-        form.fullmatch(word) or (word.isalpha() and not word.isascii()) for word in re.split(r"[-_. /\\]+", text)
-    )
+    words = re.split(r"[-_. /\\]+", text)
+    return all(form.fullmatch(word) or (word.isalpha() and not word.isascii()) for word in words)
 
 
 def is_path(text: str) -> bool:

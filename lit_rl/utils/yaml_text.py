@@ -117,9 +117,8 @@ def _check(text: str, max_values: int) -> None:
             first: dict[str, yaml.Node] = {}
             for key, value in parts:
                 require(isinstance(key, yaml.ScalarNode), "a key must be a single value", key)
-                require(
-                    first.setdefault(key.value, value) is value or key.value == "<<", f"{key.value} is set twice", key
-                )
+                is_first = first.setdefault(key.value, value) is value
+                require(is_first or key.value == "<<", f"{key.value} is set twice", key)
             parts = [part for pair in parts for part in pair]
         limit(count := count + (len(parts) or len(node.value) // _CHARACTERS_PER_VALUE), depth, node)
         todo += [(part, depth + 1) for part in parts]

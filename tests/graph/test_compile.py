@@ -33,7 +33,7 @@ def run(algorithm, trainer=(), **settings):
     L.seed_everything(0)
     model, modes = small(algorithm, **{"total_steps": 80, "compile": "auto"} | settings), []
     trainer = dict(trainer)
-    record = LambdaCallback(on_train_end=lambda *_: modes.append(model._stage.learner.traced))
+    record = LambdaCallback(on_train_end=lambda *_: modes.append(model._stage.learner.update.traced))
     fit(model, callbacks=[record, *trainer.pop("callbacks", [])], **trainer)
     return model, modes[0]
 

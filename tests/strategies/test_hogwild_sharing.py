@@ -19,8 +19,7 @@ from lit_rl import A3C, DQN, REINFORCE, SAC, HogwildStrategy
 from lit_rl.callbacks import RunCheckpoints
 from lit_rl.nn.normalizers import ObservationNormalizer
 from lit_rl.strategies.processes import MainWorker
-from lit_rl.strategies.shared_buffers import SharedBuffers, share_buffers
-from lit_rl.strategies.shared_statistics import SharedStatistics, make_table
+from lit_rl.strategies.shared_buffers import SharedBuffers, SharedStatistics, make_table, share_buffers
 from lit_rl.utils.errors import ConfigError, WorkerError
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks")

@@ -1,6 +1,5 @@
 """Checks that a checkpoint fits a model's spaces, networks and settings. Every way of loading goes through it."""
 
-import logging
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -19,22 +18,20 @@ from lit_rl.envs.spaces.saved import (
     save_space,
 )
 from lit_rl.nn.encoders import CustomEncoder
-from lit_rl.utils.errors import ConfigError
-from lit_rl.utils.redaction import hide, hide_secrets, restore, withhold
+from lit_rl.utils.errors import ConfigError, log
+from lit_rl.utils.redaction import hide, hide_secrets, withhold
 from lit_rl.utils.secrecy import Secrecy
 from lit_rl.utils.seeds import globals_kept, seed_globals
 
 if TYPE_CHECKING:
     from lit_rl.core.module import RLModule
 
-log = logging.getLogger("lit_rl")
-
 
 def describe(module: "RLModule", weights: Mapping[str, Tensor]) -> dict[str, Any]:
     """What a checkpoint of these weights must record for `require_compatible`."""
     features = module.actions.features
     now = {name: value for name, value in module.private_settings.items() if module.hparams.get(name) != value}
-    built = {name: value for name, value in module.replaced_settings.items() if hide({name: value}) != {name: value}}
+    built = {name: value for name, value in module.changes.replaced.items() if hide({name: value}) != {name: value}}
     return {
         **({"doubtful": private_config.Doubtful(now=now, built=built)} if now or built else {}),
         "observation_space": save_space(module.observation_space),
@@ -72,20 +69,17 @@ def require_compatible(
 
 def require_same_settings(module: "RLModule", saved: dict[str, Any], resuming: bool = False) -> None:
     """Compare the settings that may not change, and then the doubtful values behind their placeholders."""
-    before = saved[checkpoint.KEY]["settings"]
-    before = restore(before, private_config.find(saved)) if "${LIT_RL_" in str(before) else before
+    before = private_config.complete(saved[checkpoint.KEY]["settings"], saved)
     settings.require_same(type(module), hide(before), module.hparams, resuming)
     for name in settings.fixed(type(module)) - (set() if resuming else settings.ONLY_AT_START):
         was, now = (withhold({name: each.get(name)}, Secrecy.DOUBTFUL)[1] for each in (before, module.private_settings))
         if any(was[variable] != now[variable] for variable in was.keys() & now.keys()):
-            raise ConfigError(
-                f"The checkpoint has another {name}, which differs in a private value. Keep it as it was."
-            )
+            raise ConfigError(f"The checkpoint has another {name}, which differs in a private value. Keep it.")
 
 
 def has_changed(module: "RLModule", saved: dict[str, Any], names: Iterable[str]) -> bool:
     """Whether any of these settings differs from the checkpoint's, in a doubtful value too if that can be found."""
-    before = hide_secrets(restore(saved["hyper_parameters"], private_config.find(saved)))
+    before = hide_secrets(private_config.complete(saved["hyper_parameters"], saved))
     return any(before.get(name) not in (module.private_settings.get(name), module.hparams.get(name)) for name in names)
 
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from lit_rl.core.saving.checkpoint import CONFIG, KEY, LAST, read
+from lit_rl.core.saving.checkpoint import CONFIG, KEY, LAST
 from lit_rl.utils.errors import ConfigError
 from lit_rl.utils.files import LOCK, replacing, writing
 from lit_rl.utils.redaction import hide, restore
@@ -61,25 +61,18 @@ def store(saved: dict[str, Any], file: Path) -> None:
     saved[KEY]["private_file"] = str(private)
 
 
-def find(saved: dict[str, Any], when: str = "now") -> Any:
-    """A checkpoint's stored settings, as of "now" or as "built", or None. `restore` fills placeholders from them."""
+def complete(settings: dict[str, Any], saved: dict[str, Any], when: str = "now") -> dict[str, Any]:
+    """Settings from the checkpoint `saved`, with the doubtful values that can be found, as of "now" or as "built"."""
+    return dict(restore(settings, _find(saved, when)) if "${LIT_RL_" in str(settings) else settings)
+
+
+def _find(saved: dict[str, Any], when: str) -> Any:
     file = saved[KEY].get("file")
     if "private_file" not in saved[KEY]:
         return file and _run_settings(Path(file))
     private = Path(saved[KEY]["private_file"])  # Either the folder has moved since, or only the checkpoint has.
     places = [*(folder / private.name for folder in (Path(file).parents if file else ())), private]
     return next(filter(None, (_read(each, when) for each in places if each.match(PRIVATE_FILES))), None)
-
-
-def complete(settings: dict[str, Any], file: Path) -> dict[str, Any]:
-    """A checkpoint file's `hyper_parameters`, with the doubtful values that can be found."""
-    return dict(restore(settings, find(read(file))) if "${LIT_RL_" in str(settings) else settings)
-
-
-def withheld(file: Path) -> dict[str, Any]:
-    """Only those of a checkpoint file's settings that `complete` changes."""
-    hidden = read(file)["hyper_parameters"]
-    return {name: value for name, value in complete(hidden, file).items() if value != hidden[name]}
 
 
 def _run_settings(file: Path, also_has: str = CONFIG) -> Any:

@@ -10,7 +10,7 @@ from lit_rl.core.saving import checkpoint, compatibility, private_config
 from lit_rl.core.trainer import loop
 from lit_rl.utils.errors import ConfigError, NotFiniteError
 from lit_rl.utils.packing import pack, unpack
-from lit_rl.utils.redaction import restore, reveal
+from lit_rl.utils.redaction import hide, reveal
 from lit_rl.utils.seeds import get_globals, set_globals
 from lit_rl.utils.specs import UNSAVED, class_path
 
@@ -48,12 +48,13 @@ def save(module: "RLModule", saved: dict[str, Any]) -> None:
         "eval_seed": module.eval_seed,
     }
     if not weights_only:
+        as_built = hide(module.private_settings | module.changes.replaced)  # all together, as in `hparams`
         state = {
             "fixed": _fixed_settings(module),
             "seed": module.run_seed,
             "rng": module.rng.bit_generator.state,
             "globals": get_globals(),
-            "replaced_settings": module.changes.replaced,
+            "replaced_settings": {name: as_built[name] for name in module.changes.replaced},
             "parts": {name: part.get_state() for name, part in _parts(module).items()},
         }
         first, *others = pack(module.peers.gather_on_first(state))
@@ -102,10 +103,8 @@ def _resume(module: "RLModule", saved: dict[str, Any]) -> None:
 
 def _repeat_changes(module: "RLModule", saved: dict[str, Any], replaced: dict[str, Any]) -> None:
     """A setting that a callback changed keeps its last value, unless the new model was built with another one."""
-    if not replaced:
-        return
-    last = restore(saved["hyper_parameters"], private_config.find(saved))
-    for name, as_built in restore(replaced, private_config.find(saved, "built")).items():
+    last = private_config.complete(saved["hyper_parameters"], saved)
+    for name, as_built in private_config.complete(replaced, saved, "built").items():
         built_alike = as_built in (module.private_settings.get(name, as_built), module.hparams.get(name, as_built))
         if built_alike and UNSAVED not in str(last[name]):
             module.changes.assign(name, reveal({name: last[name]})[name])

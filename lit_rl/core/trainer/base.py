@@ -1,25 +1,25 @@
 """The LightningModule under every algorithm. A subclass can override any hook without calling `super()`."""
 
 import functools
-from abc import ABC, abstractmethod
+from abc import ABC
 from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
-from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch import LightningModule
 
 from lit_rl.core import settings
-from lit_rl.core.saving import compatibility
+from lit_rl.core.saving import compatibility, private_config, state
 from lit_rl.core.saving.checkpoint import read
 from lit_rl.core.trainer.adapting import adapt
+from lit_rl.core.trainer.fit import FitCallback
+from lit_rl.core.trainer.loop import is_fitting
+from lit_rl.core.trainer.stage import StageCallback
 from lit_rl.graph.moving import Movable
 from lit_rl.utils.errors import ConfigError
 from lit_rl.utils.redaction import hide, hide_secrets, reveal
 from lit_rl.utils.specs import to_plain
-
-if TYPE_CHECKING:
-    from lit_rl.core.trainer.stage import StageCallback
 
 
 class TrainerModule(Movable, LightningModule, ABC):
@@ -27,36 +27,22 @@ class TrainerModule(Movable, LightningModule, ABC):
 
     Attributes:
         private_settings: The settings with their doubtful values, for which `hparams` has placeholders.
-        replaced_settings: What `private_settings` held, when the model was built, for those that have changed since.
     """
 
-    _stage: "StageCallback | None" = None
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.replaced_settings: dict[str, Any] = {}
+    _stage: StageCallback | None = None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         """Callbacks miss weights-only checkpoints and `load_from_checkpoint`, so these two hooks are wrapped."""
         super().__init_subclass__(**kwargs)
-        for hook, first in (("on_save_checkpoint", "_save_state"), ("on_load_checkpoint", "_load_state")):
+        for hook, first in (("on_save_checkpoint", state.save), ("on_load_checkpoint", state.load)):
             setattr(cls, hook, _preceded(getattr(cls, hook), hook, first))
-
-    @abstractmethod
-    def _save_state(self, checkpoint: dict[str, Any]) -> None: ...
-
-    @abstractmethod
-    def _load_state(self, checkpoint: dict[str, Any]) -> None: ...
-
-    @abstractmethod
-    def _stage_callback(self, trainer: Trainer) -> "StageCallback": ...
 
     @property
     def has_trainer(self) -> bool:
         return self._trainer is not None
 
     @LightningModule.trainer.setter  # type: ignore[attr-defined]
-    def trainer(self, trainer: Trainer | None) -> None:
+    def trainer(self: Any, trainer: Any) -> None:
         """Adapt the Trainer here, because Lightning reads its limits and starts its loggers before any hook runs."""
         LightningModule.trainer.fset(self, trainer)  # type: ignore[attr-defined]
         if trainer is not None:
@@ -64,7 +50,7 @@ class TrainerModule(Movable, LightningModule, ABC):
             if trainer.state.status == "running" and trainer.lightning_module is self:
                 if self._stage is not None:  # An earlier stage failed without calling its callback.
                     self._stage.release()
-                self._stage_callback(trainer).install()
+                (FitCallback if is_fitting(self) else StageCallback)(trainer, self).install()
 
     def log(self, name: str, value: Any, *args: Any, **kwargs: Any) -> None:
         """Log a value against `env_steps`. In `on_episode_end`, values are averaged into the next row."""
@@ -76,10 +62,12 @@ class TrainerModule(Movable, LightningModule, ABC):
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
-        """Like Lightning's, but a subclass never gets a placeholder as the value of one of its own settings."""
+        """Also checks the file for damage, and fills in withheld settings, so a subclass never gets a placeholder."""
         is_file = isinstance(checkpoint_path, str | PathLike) and Path(checkpoint_path).is_file()
         saved = read(Path(checkpoint_path)) if is_file else {"hyper_parameters": {}}
-        kwargs |= cls.expand_own_settings(saved["hyper_parameters"] | kwargs)
+        hidden = saved["hyper_parameters"]
+        found = {name: value for name, value in private_config.complete(hidden, saved).items() if value != hidden[name]}
+        kwargs = found | kwargs | cls.expand_own_settings(hidden | found | kwargs)
         module: Any = super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
         if is_file:  # The hook was not told where the file is, so it could not find the doubtful values.
             compatibility.require_same_settings(module, saved)
@@ -98,7 +86,6 @@ class TrainerModule(Movable, LightningModule, ABC):
 
     def store_setting(self, name: str, value: Any) -> None:
         """Record a changed setting, for checkpoints and loggers."""
-        self.replaced_settings = {name: self.private_settings.get(name)} | self.replaced_settings
         self._set_hparams({name: value})
         vars(self)["_hparams_initial"][name] = self.hparams[name]
 
@@ -120,13 +107,13 @@ class TrainerModule(Movable, LightningModule, ABC):
             self.private_settings.pop(name, None)
 
 
-def _preceded(method: Callable[..., None], hook: str, first: str) -> Callable[..., None]:
-    """Wrap a checkpoint hook so that the method named `first` runs before it."""
+def _preceded(method: Callable[..., None], hook: str, first: Callable[..., None]) -> Callable[..., None]:
+    """Wrap a checkpoint hook so that `first` runs before it."""
 
     @functools.wraps(method)
     def wrapper(self: TrainerModule, checkpoint: dict[str, Any]) -> None:
         if getattr(type(self), hook) is wrapper:  # Only once, even if an override calls `super()`.
-            getattr(self, first)(checkpoint)
+            first(self, checkpoint)
         method(self, checkpoint)
 
     return wrapper

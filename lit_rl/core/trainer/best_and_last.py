@@ -51,9 +51,8 @@ class BestAndLast(ModelCheckpoint):
 
     def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
         self._save_last_checkpoint(trainer, self._monitor_candidates(trainer))
-        self.best_model_path = (
-            self.best_model_path if module.reporter.best and self.best_model_path else self.last_model_path
-        )
+        if not (module.reporter.best and self.best_model_path):
+            self.best_model_path = self.last_model_path
 
     def _rescore(self, module: Any) -> tuple[float, int]:
         """Evaluate the best checkpoint of an earlier fit again, since the environment may have changed."""

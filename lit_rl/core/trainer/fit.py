@@ -1,12 +1,12 @@
 """The callback that a module brings to a fit. An epoch is the stretch between two evaluations."""
 
-import logging
 import math
 from collections.abc import Iterator
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 import torch
+from lightning.pytorch.callbacks import WeightAveraging
 from torch.optim import Optimizer
 from torch.utils.data import DataLoader
 
@@ -18,7 +18,6 @@ from lit_rl.core.trainer.interrupts import Interrupts
 from lit_rl.core.trainer.progress import replace_default_bar
 from lit_rl.core.trainer.stage import StageCallback
 from lit_rl.core.trainer.step_limiter import StepLimiter
-from lit_rl.core.trainer.validation import Validation
 from lit_rl.core.update.learner import Learner, useful_threads
 from lit_rl.core.update.optimizers import replace_gradients
 from lit_rl.data.batches import Batch
@@ -29,13 +28,11 @@ from lit_rl.functional.schedules import LR_SCHEDULES
 from lit_rl.graph.optimizer import parameters_of
 from lit_rl.graph.processor import limit_threads
 from lit_rl.nn.networks import follow
-from lit_rl.utils.errors import ConfigError
+from lit_rl.utils.errors import ConfigError, log
 from lit_rl.utils.seeds import get_globals, set_globals
 
 if TYPE_CHECKING:
     from lit_rl.core.module import RLModule
-
-log = logging.getLogger("lit_rl")
 
 
 class FitCallback(StageCallback):
@@ -43,7 +40,7 @@ class FitCallback(StageCallback):
 
     def __init__(self, trainer: Any, module: "RLModule") -> None:
         super().__init__(trainer, module)
-        self.clock, self.validation = module.clock, Validation(trainer)
+        self.clock, self.epoch_loop = module.clock, trainer.fit_loop.epoch_loop
         self.learner: Learner | None = None  # built at the first step, once callbacks have set the model up
         self.interrupts: Interrupts | None = None
         self.rates = module.changes.learning_rates
@@ -62,7 +59,8 @@ class FitCallback(StageCallback):
         replace_default_checkpoint(self.trainer)
         replace_default_bar(self.trainer)
         super().install()
-        self.held.enter_context(self.validation.take_over())
+        # `_evaluate` starts each validation, since Lightning would skip it in an epoch that `max_steps` cuts short.
+        self.held.enter_context(loop.overridden(self.epoch_loop, "_should_check_val_fx", lambda *_: False))
         self.held.enter_context(loop.overridden(self.trainer.precision_plugin, "_clip_gradients", self._clip))
 
     def on_fit_start(self, trainer: Any, module: Any) -> None:
@@ -121,17 +119,13 @@ class FitCallback(StageCallback):
 
     def apply_settings(self) -> None:
         if self.started:
-            module = self.module
-            self.rates.set(
-                LR_SCHEDULES[module.lr_schedule](self.env_steps / module.total_steps), self._learning_rates()
-            )
-            self.clock.plan_epoch(module.eval_interval)
+            factor = LR_SCHEDULES[self.module.lr_schedule](self.env_steps / self.module.total_steps)
+            self.rates.set(factor, self._learning_rates())
+            self.clock.plan_epoch(self.module.eval_interval)
 
     def _learning_rates(self) -> list[float]:
-        module = self.module
-        return [
-            step.learning_rate or module.learning_rate for step in module.update_steps() if isinstance(step, Descend)
-        ]
+        descents = [step for step in self.module.update_steps() if isinstance(step, Descend)]
+        return [step.learning_rate or self.module.learning_rate for step in descents]
 
     # One Lightning step
 
@@ -198,7 +192,8 @@ class FitCallback(StageCallback):
             for listener in self._listeners:
                 listener.on_episode_end(trainer, module, episode)
             module.on_episode_end(episode)
-            module.reporter.add_custom(self.episode_metrics)
+            if self.episode_metrics:
+                module.reporter.custom.append(self.episode_metrics)
             self.episode_metrics = None
         if self._row_due:
             self._row_due = False
@@ -221,23 +216,38 @@ class FitCallback(StageCallback):
         self.clock.plan_epoch(module.eval_interval)
 
     def _evaluate(self) -> None:
-        module, clock = self.module, self.clock
-        if clock.counts != clock.evaluated_at:
+        module, trainer = self.module, self.trainer
+        if self.clock.counts != self.clock.evaluated_at:
             self._reported = False
-            if module.peers.takes_part and self.validation.is_due(module.finished or loop.is_last_epoch(self.trainer)):
-                self.validation.run()
+            due = module.finished or loop.is_last_epoch(trainer) or self.epoch_loop._should_check_val_epoch()
+            if due and trainer.enable_validation and module.peers.takes_part:
+                self._validate()
             if not self._reported:
                 self.report_evaluation({})
 
+    def _validate(self) -> None:
+        trainer, val_loop = self.trainer, self.epoch_loop.val_loop
+        trainer.validating, val_loop.restarting, self._weights_swapped = True, False, False
+        try:
+            val_loop.run()
+        except BaseException:  # The run is about to be saved, and must be as it was in training.
+            val_loop._module_mode.restore(self.module)
+            for averager in loop.callbacks_of(trainer, WeightAveraging) if self._weights_swapped else ():
+                averager.on_validation_epoch_end(trainer, self.module)
+            raise
+        finally:
+            # ModelCheckpoint would otherwise refuse a metric that is still to come, such as the first episode's.
+            trainer.training, val_loop._has_run = True, False
+
     def on_validation_epoch_start(self, trainer: Any, module: Any) -> None:
-        self.validation.weights_swapped = True
+        self._weights_swapped = True  # WeightAveraging is about to put its weights into the module.
 
     def report_evaluation(self, metrics: dict[str, float]) -> None:
         self._report(metrics)
         self._reported, self.clock.evaluated_at = True, self.clock.counts
 
     def on_validation_epoch_end(self, trainer: Any, module: Any) -> None:
-        self.validation.weights_swapped = False
+        self._weights_swapped = False
 
     def _report(self, metrics: dict[str, float]) -> None:
         module = self.module

@@ -1,7 +1,6 @@
 """Saving and ending a fit that a signal stops, or that fails."""
 
 import ctypes
-import logging
 import os
 import signal
 import socket
@@ -16,12 +15,10 @@ import psutil
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from lit_rl.core.trainer import loop
-from lit_rl.utils.errors import NotFiniteError, SaveError
+from lit_rl.utils.errors import NotFiniteError, SaveError, log
 
 if TYPE_CHECKING:
     from lit_rl.core.trainer.fit import FitCallback
-
-log = logging.getLogger("lit_rl")
 
 # Ctrl-C, a request to end, a terminal that closes, and Ctrl-Break on Windows.
 SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")]
@@ -104,8 +101,10 @@ class Interrupts:
     def _on_signal(self, number: int, frame: Any) -> None:
         second_ctrl_c = self.signal == number == signal.SIGINT and not self.overdue
         self.signal = number
-        if not self.overdue and number != signal.SIGINT:
-            loop.note_termination(self.trainer, self.alone, number, frame)
+        if not self.overdue and number != signal.SIGINT:  # As Lightning's handler does, call the user's earlier one.
+            self.trainer._signal_connector.received_sigterm |= self.alone
+            if callable(handler := self.trainer._signal_connector._original_handlers.get(number)):
+                handler(number, frame)
         if second_ctrl_c:
             raise KeyboardInterrupt
         need_not_wait = self.module.eval_envs.playing or (self.overdue and self.fit.between_updates)
@@ -115,7 +114,8 @@ class Interrupts:
     def _stop(self) -> None:
         if self.signal == signal.SIGINT:
             raise KeyboardInterrupt
-        loop.stop_as_on_sigterm(self.trainer, 128 + self.signal)
+        self.trainer._signal_connector.received_sigterm = True
+        raise SIGTERMException(128 + self.signal)
 
     def on_failure(self, exception: BaseException) -> None:
         if isinstance(exception, SIGTERMException):  # Lightning's own exception would exit with 0.

@@ -1,31 +1,15 @@
-"""The private names of Lightning through which a strategy starts its own processes."""
+"""The launcher through which a strategy starts its own processes."""
 
-from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from lightning.pytorch.strategies import ParallelStrategy
 from lightning.pytorch.strategies.launchers.launcher import _Launcher
 
 
-class LaunchedStrategy(ParallelStrategy):
-    """A strategy that starts other processes for a fit. The other stages run in the calling process alone."""
+class FitLauncher(_Launcher):
+    """Hands a fit to the strategy's `launch_fit`. The other stages run in the calling process alone."""
 
-    @abstractmethod
-    def check_devices(self) -> None:
-        """Called as the Trainer is built."""
-
-    @abstractmethod
-    def launch_fit(self, trainer: Any, fit: Callable[[], None]) -> None:
-        """Call `fit` in every process."""
-
-    def _configure_launcher(self) -> None:
-        self.check_devices()
-        self._launcher = _FitLauncher()
-
-
-class _FitLauncher(_Launcher):
     is_interactive_compatible = True
 
     def launch(self, function: Callable[..., Any], *args: Any, trainer: Any = None, **kwargs: Any) -> Any:

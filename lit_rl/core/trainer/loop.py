@@ -1,19 +1,17 @@
 """Small adapters over Lightning's loops and their private names."""
 
-import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NoReturn, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import LearningRateMonitor, ModelCheckpoint, ProgressBar, Timer, WeightAveraging
 from lightning.pytorch.core.optimizer import LightningOptimizer
-from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
-log = logging.getLogger("lit_rl")
+from lit_rl.utils.errors import log
 
 T = TypeVar("T")
 
@@ -33,18 +31,6 @@ def overridden(instance: Any, method: str, replacement: Callable[..., Any]) -> I
         yield
     finally:
         delattr(instance, method)
-
-
-def note_termination(trainer: Trainer, tell_lightning: bool, number: int, frame: Any) -> None:
-    """Do what Lightning's handler would: set its flag, and call any handler that the user had before the fit."""
-    trainer._signal_connector.received_sigterm |= tell_lightning
-    if callable(handler := trainer._signal_connector._original_handlers.get(number)):
-        handler(number, frame)
-
-
-def stop_as_on_sigterm(trainer: Trainer, exit_code: int) -> NoReturn:
-    trainer._signal_connector.received_sigterm = True
-    raise SIGTERMException(exit_code)
 
 
 def save_interrupted(trainer: Trainer) -> None:

@@ -65,9 +65,8 @@ class EnvStepProgressBar(ProgressBar):
 
     def _show(self, module: Any) -> None:
         returns = {"return": module.reporter.episodes.return_mean, "eval": module.reporter.latest.get("eval/return")}
-        returns |= {
-            name: value for name, value in self.trainer.progress_bar_metrics.items() if name not in ON_PROGRESS_BAR
-        }
+        logged = self.trainer.progress_bar_metrics
+        returns |= {name: value for name, value in logged.items() if name not in ON_PROGRESS_BAR}
         postfix = ", ".join(f"{name} {format_return(value)}" for name, value in returns.items() if value is not None)
         self._bar.set_postfix_str(postfix, refresh=False)
         self._bar.update(min(module.env_steps, self._bar.total) - self._bar.n)

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from lightning.pytorch import Trainer
 
+from lit_rl.core.diagnostics import INPUT_KEYS, INPUTS, explained_variance
+from lit_rl.data.batches import Minibatch
 from lit_rl.data.episode_stats import EpisodeStats, means
 from lit_rl.data.episode_tracker import Episode
 from lit_rl.utils.errors import NotFiniteError
@@ -37,7 +39,7 @@ class Reporter:
         self.custom: list[dict[str, float]] = []  # what `on_episode_end` has logged since the latest row
         self.best: tuple[float, int] | None = None
         self.loaded_steps: int | None = None
-        self.losses: dict[str, Any] = {}  # the metrics of the latest update, as tensors or numbers
+        self.losses: dict[str, Any] = {}  # the latest update's metrics, and the inputs of its deferred ones
         self.latest: dict[str, float] = {"env_steps": 0, "time/seconds": 0.0}
         self._seconds_before = 0.0
         self._started: float | None = None
@@ -60,15 +62,17 @@ class Reporter:
 
     def check_losses(self, env_steps: int) -> None:
         for name, value in self.losses.items():
-            if not math.isfinite(value):
+            if name not in INPUT_KEYS and not math.isfinite(value):
                 raise NotFiniteError(
                     f"{name} is {float(value)} at {env_steps:,} environment steps. "
                     "Try a lower learning_rate, or normalize_observations and normalize_rewards."
                 )
 
-    def add_custom(self, metrics: dict[str, float]) -> None:
-        if metrics:
-            self.custom.append(metrics)
+    def add_rollout(self, rollout: Minibatch | None) -> None:
+        """Take the explained variance from a whole rollout, for an algorithm whose loss sees only minibatches."""
+        if rollout is not None:
+            inputs = rollout.advantage, rollout.value, rollout.weight
+            self.losses.update(zip(INPUTS[explained_variance], inputs, strict=True))
 
     @property
     def latest_is_best(self) -> bool:
@@ -104,6 +108,9 @@ class Reporter:
                 logger.log_table(name, columns, rows)
 
     def read_losses(self) -> dict[str, float]:
+        for function, keys in INPUTS.items():
+            if keys[0] in self.losses:
+                self.losses[f"train/{function.__name__}"] = function(*map(self.losses.pop, keys))
         return {name: float(value) for name, value in self.losses.items()}
 
     def publish(self, trainer: Trainer, row: dict[str, float]) -> None:

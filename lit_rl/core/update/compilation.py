@@ -11,8 +11,7 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from lit_rl.core.trainer import loop
 from lit_rl.graph.optimizer import GraphOptimizer
 from lit_rl.graph.traceable import has_gradient_hook, hooks_on, is_known
-
-log = logging.getLogger("lit_rl")
+from lit_rl.utils.errors import log
 
 CompileSetting = Literal["auto"] | bool
 

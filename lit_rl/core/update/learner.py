@@ -1,6 +1,5 @@
 """Running the updates of one fit, and choosing how many threads they use."""
 
-import logging
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -13,11 +12,10 @@ from lit_rl.graph.optimizer import step_hooks
 from lit_rl.graph.snapshot import Snapshot
 from lit_rl.graph.traceable import has_gradient_hook, is_ours
 from lit_rl.nn.encoders import CustomEncoder
+from lit_rl.utils.errors import log
 
 if TYPE_CHECKING:
     from lit_rl.core.module import RLModule
-
-log = logging.getLogger("lit_rl")
 
 # A thread needs about this many multiplications in a matrix product to gain more than it costs.
 WORK_PER_THREAD = 2**22
@@ -35,10 +33,6 @@ class Learner:
         # Freeing a block this large raises glibc's mmap threshold. Otherwise it would return each large activation's
         # memory to the kernel, and fault it in again at the next update.
         torch.empty(2**24, dtype=torch.uint8)
-
-    @property
-    def traced(self) -> bool:
-        return self.update.traced
 
     @property
     def runs_no_user_code(self) -> bool:
@@ -73,7 +67,7 @@ class Learner:
 
         While updates are eager, those graphs check for changes themselves.
         """
-        was_traced = self.traced
+        was_traced = self.update.traced
         if self._snapshot.is_current() and self._conditions() == self._built_for and self.update.is_current():
             return False
         if isinstance(self.update, GraphUpdate):  # An update whose tracing has failed is not traced again.
@@ -81,7 +75,7 @@ class Learner:
         if was_traced and self._retraces < 0:
             log.warning("The model or its optimizer keeps changing during the fit, so updates are no longer compiled.")
         self._build(self._retraces >= 0 and traces_updates(self.module, self.module.compile_setting))
-        return was_traced or self.traced
+        return was_traced or self.update.traced
 
     def learn(self, batch: Batch) -> Metrics:
         if self._is_user_class and self.update.traced:

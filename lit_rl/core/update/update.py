@@ -39,9 +39,8 @@ class Update:
         self.module = module
         self.count_steps = loop.step_counter(module.trainer)
         optimizers = iter(loop.lightning_optimizers(module.trainer))
-        pairs = [
-            (step, next(optimizers) if isinstance(step, Descend) else None) for step in steps if step.unit == "updates"
-        ]
+        steps = [step for step in steps if step.unit == "updates"]
+        pairs = [(step, next(optimizers) if isinstance(step, Descend) else None) for step in steps]
         # Consecutive steps that have the same interval form a stage.
         self.stages = [(every, list(stage)) for every, stage in groupby(pairs, key=lambda pair: pair[0].every)]
 

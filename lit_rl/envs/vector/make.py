@@ -3,14 +3,15 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
+from typing import Any
 
 import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
 from lit_rl.envs import failures, hooks
+from lit_rl.envs.episode_info import CUT
 from lit_rl.envs.make import EnvFactory
 from lit_rl.envs.vector.in_process import InProcessEnvs
-from lit_rl.envs.vector.step_limit import StepLimit
 from lit_rl.envs.vector.subprocesses import SubprocessEnvs
 from lit_rl.envs.vector.worker import TemplateEnv
 from lit_rl.utils.errors import ConfigError
@@ -56,3 +57,22 @@ def make_vector(
     if subprocesses:
         return SubprocessEnvs(make_copy, num_envs, template, stream=int(evaluation))
     return InProcessEnvs([partial(make_copy, index) for index in range(num_envs)], factory.in_use)
+
+
+class StepLimit(gym.Wrapper):
+    """Like TimeLimit, but `evaluation_limit` may change, and an episode that ends by itself at the limit is not cut."""
+
+    def __init__(self, env: gym.Env, limit: int | None) -> None:
+        super().__init__(env)
+        self.evaluation_limit, self._steps = limit, 0
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        self._steps = 0
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        self._steps += 1
+        if self._steps == self.evaluation_limit and not (terminated or truncated):
+            return obs, reward, False, True, {**info, CUT: True}
+        return obs, reward, terminated, truncated, info

@@ -104,9 +104,8 @@ class RestorableSubEnv(SubEnv):
         assign(0)
         if not len(actions):
             return obs, total, results
-        for at, action in enumerate(
-            iterate(batch_space(self.action_space, len(actions)), self.actions.to_env(actions))
-        ):
+        env_actions = iterate(batch_space(self.action_space, len(actions)), self.actions.to_env(actions))
+        for at, action in enumerate(env_actions):
             seen = [leaf[0] for leaf in digests(self.layout.stack([obs]))]
             if at < len(results) and not all(map(np.array_equal, seen, results[at])):
                 return None

@@ -1,4 +1,4 @@
-"""Wordle's rules and rewards, vectorised over games."""
+"""Wordle's rules and rewards, vectorised over games, and its environments, which take the arguments of `Games`."""
 
 from collections import deque
 from functools import lru_cache
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from lit_rl.tasks.batched import Task
+from lit_rl.tasks.batched import Task, TaskEnv, TaskVectorEnv
 from lit_rl.tasks.wordle.rules import GREEN, MARKS, TURNS, Knowledge, encode, feedback, letter_features, pattern
 from lit_rl.tasks.wordle.words import DEFAULT_LIST, MAX_WORDS, WordList, read_words
 from lit_rl.utils import checks
@@ -80,10 +80,6 @@ class Games(Task):
         self._order: tuple[int, int] | None = None  # in evaluation, the first game's answer and the stride
         self._games_started = np.zeros(count, np.int64)
         self._patterns: np.ndarray | None = None
-
-    def action_features(self) -> np.ndarray:
-        """Each word's letters, and whether it can be the answer."""
-        return np.column_stack([letter_features(self.guess_letters), np.isin(self.guesses, self.answers)])
 
     def set_evaluation(self, copy: int, copies: int) -> None:
         """Turn shaping off, and go through the answers in order, split among all games of all the copies."""
@@ -166,3 +162,30 @@ def _all_patterns(guesses: tuple[str, ...], answers: tuple[str, ...]) -> np.ndar
     answer_letters = np.asfortranarray(encode(answers))
     blocks = np.array_split(encode(guesses), len(guesses) // 64 + 1)
     return np.concatenate([pattern(feedback(block[:, None], answer_letters[None])) for block in blocks])
+
+
+class WordleEnv(TaskEnv):
+    """One game. `reset(options={"answer": word})` sets the answer."""
+
+    make_task = Games
+    task: Games
+
+    @property
+    def saved_kwargs(self) -> dict[str, Any]:
+        return self.task.saved_lists
+
+    @property
+    def action_features(self) -> np.ndarray:
+        """Each word's letters, and whether it can be the answer."""
+        games = self.task
+        return np.column_stack([letter_features(games.guess_letters), np.isin(games.guesses, games.answers)])
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        result = super().reset(seed=seed)
+        if options and "answer" in options:
+            self.task.answer[0] = self.task.answers.index(options["answer"].lower())
+        return result
+
+
+class WordleVectorEnv(TaskVectorEnv):
+    make_task = Games

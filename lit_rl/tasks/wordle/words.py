@@ -6,7 +6,7 @@ from os import PathLike
 from pathlib import Path
 
 from lit_rl.utils.errors import ConfigError
-from lit_rl.utils.reading import read_text
+from lit_rl.utils.files import read_text
 
 DEFAULT_LIST = Path(__file__).with_name("words.txt")
 MAX_LENGTH = 20
@@ -20,10 +20,8 @@ WordList = str | PathLike[str] | Sequence[str] | Mapping[str, str]
 def read_words(name: str, source: WordList, length: int | None = None) -> list[str]:
     """The distinct words in their order, in lower case. All must have `length` letters, or as many as the first."""
     if isinstance(source, str | PathLike):
-        entries, place = (
-            read_text(Path(source).expanduser(), f"the {name}", megabytes=1).splitlines(),
-            f"{source}, line",
-        )
+        text = read_text(Path(source).expanduser(), f"the {name}", megabytes=1)
+        entries, place = text.splitlines(), f"{source}, line"
         if (first := next(filter(None, map(str.strip, entries)), "")).lower() in _HEADERS:
             raise ConfigError(f"{source} starts with a header, {first!r}. Delete it, or to play it, move it down.")
     else:
