@@ -23,7 +23,8 @@ from lit_rl.utils import files
 from lit_rl.utils.errors import ConfigError, SaveError, scrub
 from lit_rl.utils.redaction import hide, hide_secrets, scrub_command
 
-QUICK = "--model DQN --model.env CartPole-v1 --model.eval_episodes 1 --seed_everything 0 --trainer.logger false"
+TRACED = "--model DQN --model.env CartPole-v1 --model.eval_episodes 1 --seed_everything 0 --trainer.logger false"
+QUICK = f"{TRACED} --model.compile false"
 LAST = Path("run/checkpoints/last.ckpt")
 
 
@@ -55,7 +56,7 @@ def watch_saves(monkeypatch, before=lambda saved: None):
 
 
 def test_kills_and_signals_change_neither_the_weights_nor_the_rows():
-    options = f"{QUICK} --model.total_steps 6000 --model.log_interval 20"
+    options = f"{TRACED} --model.total_steps 6000 --model.log_interval 20"
     command = [*shlex.split(options), "--run_dir", "run"]
     for stop, rows in [(signal.SIGKILL, 50), (signal.SIGTERM, 110), (signal.SIGINT, 170)]:
         process = script("train.py", *command)
@@ -78,7 +79,7 @@ def test_kills_and_signals_change_neither_the_weights_nor_the_rows():
 
 @pytest.mark.parametrize(("stop", "code"), [(signal.SIGTERM, 143), (signal.SIGINT, 1)])
 def test_a_signal_does_not_wait_for_an_evaluation(stop, code):
-    options = f"{QUICK} --run_dir run --model.total_steps 1000 --model.eval_episodes 1e6 --model.log_interval 99"
+    options = f"{TRACED} --run_dir run --model.total_steps 1000 --model.eval_episodes 1e6 --model.log_interval 99"
     process = script("train.py", *shlex.split(options))
     wait_until(LAST.exists, process)
     time.sleep(0.3)
@@ -142,7 +143,7 @@ def test_a_slow_save_in_the_background_still_holds_the_moment_at_which_it_began(
             write(saved, Path("kept.ckpt"))
 
     watch_saves(monkeypatch, dawdle)
-    callbacks = [RunCheckpoints("run"), ModelCheckpoint("other", every_n_train_steps=7)]
+    callbacks = [RunCheckpoints("run"), ModelCheckpoint("other", every_n_train_steps=17)]
     whole = fit(small(DQN, Counter, **settings), callbacks=callbacks[: 1 + other_saves], enable_checkpointing=True)
     assert len(threads) > 1
     resumed = fit(small(DQN, Counter, **settings), ckpt_path="kept.ckpt")
@@ -180,14 +181,8 @@ def test_a_failing_run_is_saved_before_anything_that_could_hang_or_raise():
 
 def test_two_processes_cannot_write_one_folder(capsys, monkeypatch):
     monkeypatch.setattr(files, "LOCK_SECONDS", 0.1)
-    process = script(
-        "train.py",
-        *shlex.split(
-            f"{QUICK} --run_dir run --model.total_steps 500 --model.env_kwargs.delay 0.01 --model.compile false"
-        ),
-        "--model.env",
-        "probes:Constant",
-    )
+    options = f"{QUICK} --run_dir run --model.total_steps 500 --model.env probes:Constant --model.env_kwargs.delay 0.01"
+    process = script("train.py", *shlex.split(options))
     try:
         wait_until(LAST.exists, process)
         assert train("--resume run") == 2

@@ -1,7 +1,6 @@
 import os
 import shlex
 import signal
-import subprocess
 import sys
 import time
 from datetime import timedelta
@@ -13,7 +12,7 @@ import pytest
 import torch
 from callback_checks import CHECKS
 from gymnasium import spaces
-from helpers import FAMILIES, ROOT, Rows, fit, metrics, quiet_trainer, saved, script, small, summary
+from helpers import FAMILIES, Rows, fit, metrics, quiet_trainer, saved, script, small, summary
 from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback, ModelCheckpoint
 from lightning.pytorch.loggers.logger import DummyLogger
 from probes import Constant, Counter, Target
@@ -300,24 +299,27 @@ def test_a_spawned_worker_that_dies_as_it_starts_ends_the_run():
         "model = lit_rl.A3C('CartPole-v1', hidden_sizes=[256, 256])\n"
         "L.Trainer(accelerator='cpu', strategy='hogwild_spawn', devices=2).fit(model)\n"
     )
-    environ = os.environ | {"PYTHONPATH": str(ROOT)}
-    result = subprocess.run([sys.executable, "unguarded.py"], capture_output=True, text=True, timeout=120, env=environ)
-    assert result.returncode == 1
-    assert "Worker 1 exited with code 1" in result.stderr
+    process = script(Path("unguarded.py").absolute())
+    _, errors = process.communicate(timeout=120)
+    assert process.returncode == 1
+    assert "Worker 1 exited with code 1" in errors
 
 
 def test_it_works_as_in_a_notebook_and_after_threaded_maths():
     code = """
-import sys
-sys.ps1 = ">>> "  # how Lightning tells an interactive session
 import torch, lightning as L, lit_rl
+from unittest.mock import patch
+patch("lightning.pytorch.trainer.connectors.accelerator_connector._IS_INTERACTIVE", True).start()
 torch.set_num_threads(2)
 torch.randn(1500, 1500) @ torch.randn(1500, 1500)
 model = lit_rl.A3C("CartPole-v1", total_steps=200, compile=False)
 L.Trainer(accelerator="cpu", strategy="hogwild", devices=4).fit(model)
 assert model.env_steps >= 200 and torch.get_num_threads() == 2
 """
-    subprocess.run([sys.executable, "-c", code], check=True, timeout=120, env=os.environ | {"PYTHONPATH": str(ROOT)})
+    Path("cell.py").write_text(code)
+    process = script(Path("cell.py").absolute())
+    _, errors = process.communicate(timeout=120)
+    assert process.returncode == 0, errors
 
 
 def test_the_command_makes_one_run_and_resumes_it_under_spawn():
