@@ -25,6 +25,7 @@ from lit_rl.utils.specs import class_path
 SAVES_PER_RUN = 10
 SAVE_SECONDS = 270  # which leaves time to write within five minutes
 TASK_SETTINGS = (*settings.TASK, "eval_env", "eval_env_kwargs", "eval_wrappers", "eval_max_steps")
+TEST_SETTINGS = ("test_env_kwargs", "test_episodes", "eval_num_envs")
 
 
 class RunCheckpoints(Checkpoint):
@@ -75,7 +76,7 @@ class RunCheckpoints(Checkpoint):
             trainer.save_checkpoint(self.best, weights_only=True)
         self.best_model_path = str(self.best)
 
-    def on_train_end(self, trainer: Trainer, module: Any) -> None:
+    def save_finished(self, trainer: Trainer, module: Any) -> None:
         if (module.env_steps, module.updates) != self._started or trainer.ckpt_path is None:
             self._save_last(trainer, module)
 
@@ -104,6 +105,7 @@ class RunCheckpoints(Checkpoint):
             shutil.copyfile(self.best, kept)
             log.warning("%s was the best in another environment. A copy of it is kept as %s.", self.best, kept.name)
             saved["hyper_parameters"] = dict(module.hparams)
+        saved["hyper_parameters"] |= {name: module.hparams[name] for name in TEST_SETTINGS}
         saved[checkpoint.KEY]["eval_return"] = score
         CheckpointFiles().save_checkpoint(saved, self.best)
         return score, saved[checkpoint.KEY]["env_steps"]

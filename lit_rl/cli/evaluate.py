@@ -27,7 +27,7 @@ def number(text: str) -> float:
 
 def run_parser(command: Callable[..., None], args: list[str]) -> argparse.ArgumentParser:
     """A parser with the options that choose a run and its environment, which `load_run` reads."""
-    parser = argparse.ArgumentParser(prog=f"lit-rl {command.__name__}", description=command.__doc__)
+    parser = argparse.ArgumentParser(prog=f"lit-rl {command.__name__}", description=command.__doc__, allow_abbrev=False)
     parser.add_argument("run", help="a run folder, for its best checkpoint, or a checkpoint file")
     parser.add_argument("--env", help="an environment id to play in place of the run's test environment")
     parser.add_argument("--env_kwargs.NAME", metavar="VALUE", help="set an argument of that environment")

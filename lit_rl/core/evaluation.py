@@ -74,6 +74,8 @@ def env_settings(settings: Mapping[str, Any], role: str) -> dict[str, Any]:
     """The `env`, `env_kwargs` and `wrappers` that a module's settings give its "evaluation" or its "test"."""
     changes, wrappers = settings.get("test_env_kwargs") if role == "test" else None, settings.get("eval_wrappers")
     changes = settings.get("eval_env_kwargs") if changes is None else changes
+    if not isinstance(changes, Mapping | None):
+        raise ConfigError("eval_env_kwargs and test_env_kwargs must be mappings of names to values, as env_kwargs is.")
     return {
         "env": settings.get("eval_env") or settings["env"],
         "env_kwargs": {**(settings["env_kwargs"] or {}), **changes} if changes else settings["env_kwargs"],
@@ -132,7 +134,7 @@ class Evaluator(Environments):
     def connect(self, episodes: int, seed: np.random.SeedSequence) -> None:
         """Open and reset the environments ahead of time. Many simulators connect only at their first reset."""
         with globals_kept():
-            self._open(min(self.module.eval_num_envs, episodes)).reset(seed)
+            self.open_for(episodes).reset(seed)
 
     def play(self, episodes: int, seed: np.random.SeedSequence, act: Act | None = None) -> Evaluation:
         """Play that many episodes with `act`, which is the module's `greedy` by default."""
@@ -151,11 +153,14 @@ class Evaluator(Environments):
             log.warning("Evaluation cut an episode after %d steps. eval_max_steps sets that limit.", cut[0])
         return played
 
+    def open_for(self, episodes: int) -> Collector:
+        return self._open(min(self.module.eval_num_envs, episodes))
+
     def _open(self, count: int) -> Collector:
         return self.open(lambda: self.module.new_collector(count, self.factory, True, self.limit))
 
     def _play_games(self, episodes: int, seed: np.random.SeedSequence, act: Act) -> Evaluation:
-        tracker, training = self._open(min(self.module.eval_num_envs, episodes)).tracker, self.module.envs.collector
+        tracker, training = self.open_for(episodes).tracker, self.module.envs.collector
         known = tracker.infers_lives = tracker.infers_lives or (training is not None and training.tracker.infers_lives)
         played = self._play_shares(episodes, seed, act)
         if tracker.infers_lives and not known:  # The first attempt counted lost lives as episodes.

@@ -10,7 +10,6 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 import torch
 from gymnasium import Space
-from lightning.pytorch import Trainer
 from torch import Tensor
 from torch.optim import Optimizer
 
@@ -19,13 +18,12 @@ from lit_rl.core.batch_input import from_loader, read_batch
 from lit_rl.core.evaluation import Evaluation, EvaluationDataset, Evaluator
 from lit_rl.core.inference import Inference, InferenceCache, evaluation_mode, to_device
 from lit_rl.core.peers import Peers
-from lit_rl.core.saving import checkpoint, compatibility, state
+from lit_rl.core.saving import checkpoint, compatibility
 from lit_rl.core.steps import Descend, UpdateStep
 from lit_rl.core.trainer import loop
 from lit_rl.core.trainer.base import TrainerModule
 from lit_rl.core.trainer.fit import FitCallback
 from lit_rl.core.trainer.reporting import Reporter
-from lit_rl.core.trainer.stage import StageCallback
 from lit_rl.core.update.compilation import CompileSetting
 from lit_rl.core.update.optimizers import make_optimizer
 from lit_rl.data.batches import B, Batch, map_tensors
@@ -207,6 +205,7 @@ class RLModule(TrainerModule):
         self.run_seed = self.eval_seed = int(torch.randint(2**62, ()))  # so that `seed_everything` fixes the whole run
         self.rng = np.random.default_rng(seed_for(self.run_seed, Stream.AGENT))
         self.reporter, self.inference, self.changes = Reporter(), InferenceCache(), settings.Changes(self)
+        self.weights_from: str | None = None  # "init_from" or "checkpoint", once weights have been loaded
         self._paused: Any = None  # what the last fit left for the next
 
     # What an algorithm fills in
@@ -384,12 +383,13 @@ class RLModule(TrainerModule):
         if isinstance(self._stage, FitCallback):
             self._stage.apply_settings()
 
-    def load_initial_weights(self) -> None:
-        """Load the weights of `init_from`, unless the run has begun."""
-        if self.init_from is not None and not self.env_steps:
+    def load_initial_weights(self, again: bool = False) -> None:
+        """Load the weights of `init_from`, unless the run has begun or a checkpoint has been loaded."""
+        if self.init_from is not None and not self.env_steps and self.weights_from in (None, again and "init_from"):
             saved = checkpoint.read(checkpoint.find_policy(reveal(self.init_from)))
             compatibility.require_compatible(self, saved, initial=True)
             self.load_state_dict(saved["state_dict"])
+            self.weights_from = "init_from"
 
     def score(self, weights: dict[str, Tensor]) -> float:
         """The `eval/return` that other weights get in this run's evaluation."""
@@ -402,6 +402,7 @@ class RLModule(TrainerModule):
 
     def forward(self, observations: Any, action_masks: Any = None) -> Any:
         """The greedy actions for a batch of raw observations, as CPU tensors that are nested as the action space is."""
+        self.load_initial_weights()
         obs, space = read_batch(self, observations, action_masks), self.action_space
         actions = self.actions.to_env(self.infer_once(self.act, obs))
         return nest(space, [torch.from_numpy(part_at(actions, path)) for path, _ in walk(space)])
@@ -409,8 +410,8 @@ class RLModule(TrainerModule):
     def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Any:
         """A batch holds observations, or pairs of an observation and its action mask if the policy needs masks."""
         paired = self.layout.mask_size and isinstance(batch, list | tuple) and len(batch) == 2
-        observations, masks = batch if paired else (batch, None)
-        return self(from_loader(observations, self.observation_space), from_loader(masks))
+        observations, *masks = batch if paired else [batch]
+        return self(from_loader(observations, self.observation_space), *map(from_loader, masks))
 
     def configure_optimizers(self) -> list[Optimizer]:
         return [
@@ -446,15 +447,6 @@ class RLModule(TrainerModule):
 
     def test_step(self, batch: Evaluation, batch_idx: int) -> None:
         RLModule.validation_step(self, batch, batch_idx)
-
-    def _stage_callback(self, trainer: Trainer) -> StageCallback:
-        return (FitCallback if loop.is_fitting(self) else StageCallback)(trainer, self)
-
-    def _save_state(self, checkpoint: dict[str, Any]) -> None:
-        state.save(self, checkpoint)
-
-    def _load_state(self, checkpoint: dict[str, Any]) -> None:
-        state.load(self, checkpoint)
 
     def on_move(self) -> None:
         self.inference.clear()  # A move or a cast replaces the tensors that traced graphs are bound to.

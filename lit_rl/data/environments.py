@@ -70,7 +70,9 @@ class Environments:
 
     def _opened(self) -> Collector:
         if self.collector is None:
-            raise ConfigError("The environments are open only while the Trainer runs. Reach them from a callback.")
+            raise ConfigError(
+                "The environments are open only while a stage runs, from its hook such as on_train_start."
+            )
         return self.collector
 
     def get_state(self) -> dict[str, Any]:

@@ -92,16 +92,19 @@ class _Player(RLModule):
             self.reporter.episodes.longest = trained.reporter.episodes.longest
         duplicate: Any = copy.copy if isinstance(policy, Policy) else copy.deepcopy
         self.policies = [policy, *[duplicate(policy) for _ in range(self.eval_num_envs - 1)]]
-        self.passes_mask = bool(self.layout.mask_size) and _wants_mask(policy)
+        self.mask_parameter = _mask_parameter(policy) if self.layout.mask_size else None
+        self.to_reset = [[each] if hasattr(each, "reset") else _policies_in(each) for each in self.policies]
+        if len(self.policies) > 1 and not hasattr(policy, "reset") and self.to_reset[0]:
+            raise ConfigError("A function that calls a Policy plays one episode at a time, so leave num_envs at 1.")
         self.action_layout = ObservationLayout(self.action_space)
 
     def greedy(self, obs: Arrays, memory: Any = None) -> Any:
         actions, leaves = [], obs[: len(self.layout.parts)]
         for index, policy in enumerate(self.policies[: len(memory)]):
-            if not memory[index, 0] and hasattr(policy, "reset"):
-                policy.reset()
+            for each in () if memory[index, 0] else self.to_reset[index]:
+                each.reset()
             observation = nest(self.observation_space, [first_of_batch(leaf[index : index + 1]) for leaf in leaves])
-            action = policy(observation, obs[-1][index]) if self.passes_mask else policy(observation)
+            action = policy(observation, **{self.mask_parameter: obs[-1][index]} if self.mask_parameter else {})
             try:
                 actions.append(self.action_layout.conform(action))
             except ConfigError:
@@ -110,7 +113,17 @@ class _Player(RLModule):
         return nest(self.action_space, self.action_layout.stack(actions))
 
 
-def _wants_mask(function: Callable[..., Any]) -> bool:
+def _mask_parameter(function: Any) -> str | None:
     """An optional second argument may be something else, such as a threshold, so its name decides."""
-    second = list(inspect.signature(function).parameters.values())[1:2]
-    return any(each.default is each.empty or "mask" in each.name for each in second)
+    parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
+    named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    return next((each.name for each in named[1:2] if each.default is each.empty or "mask" in each.name), None)
+
+
+def _policies_in(function: Any) -> list[Policy]:
+    """The policies that a partial or a function refers to, which must be reset as episodes start."""
+    used = [getattr(function, "func", None)]
+    if inspect.isfunction(function):
+        variables = inspect.getclosurevars(function)
+        used += [*variables.nonlocals.values(), *variables.globals.values()]
+    return [each for each in used if isinstance(each, Policy)]

@@ -44,6 +44,7 @@ class Policy:
         if not isinstance(module, RLModule):
             raise ConfigError(f"Policy takes a model, not a {type(module).__name__}. For a saved run, use load_policy.")
         self._module = module
+        module.load_initial_weights()
         self.observation_space, self.action_space = module.observation_space, module.action_space
         self.takes_mask = bool(module.layout.mask_size)
         self._mode_matters = not all(is_ours(kind) or kind in _MODELESS for kind in map(type, module.modules()))

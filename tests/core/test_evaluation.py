@@ -1,6 +1,7 @@
 """Evaluation is Lightning's validation loop, and may use other data than training does."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
@@ -12,7 +13,8 @@ from helpers import FAMILIES, Rows, fit, lit_rl, metrics, quiet_trainer, saved, 
 from lightning.pytorch.callbacks import EarlyStopping, EMAWeightAveraging, LambdaCallback, ModelCheckpoint
 from probes import Constant, Target, actions_of
 
-from lit_rl import DDPG, DQN
+from lit_rl import DDPG, DQN, Policy, evaluate
+from lit_rl.callbacks import RunCheckpoints
 from lit_rl.core.trainer.progress import EnvStepProgressBar
 from lit_rl.utils.errors import ConfigError
 
@@ -156,8 +158,11 @@ def test_the_averaged_weights_are_both_scored_and_saved(weights_only):
     assert again[0]["eval/return"] == best.best_model_score
 
 
-def test_a_stock_trainer_keeps_the_best_policy_and_the_last(capsys):
+@pytest.mark.parametrize("baseline_first", [False, True])
+def test_a_stock_trainer_keeps_the_best_policy_and_the_last(baseline_first, capsys):
     trainer = L.Trainer(callbacks=[scripted(1, 5, 3)], **QUIET)
+    if baseline_first:
+        trainer.validate(quick(), verbose=False)
     trainer.fit(model := quick(test_episodes=1))
     kept = trainer.checkpoint_callback
     assert [torch.load(path)["lit_rl"]["env_steps"] for path in (kept.best_model_path, kept.last_model_path)] == [
@@ -206,3 +211,68 @@ def test_a_run_ends_with_its_scores_and_a_command_that_works(capsys, monkeypatch
     command = capsys.readouterr().err.rpartition("To evaluate it: lit-rl ")[2].split()
     assert lit_rl(*command, "--episodes", 2, "--json") == 0
     assert np.isfinite(json.loads(capsys.readouterr().out)["return_mean"])
+
+
+def test_a_models_own_checkpoint_callback_replaces_the_default_and_the_message_says_so(capsys):
+    class Mine(DQN):
+        def configure_callbacks(self):
+            return ModelCheckpoint()
+
+    (trainer := L.Trainer(**QUIET)).fit(quick(Mine))
+    assert [type(each) for each in trainer.checkpoint_callbacks] == [ModelCheckpoint]
+    assert "ckpt (the latest saved)" in capsys.readouterr().err
+
+
+def test_init_from_applies_before_any_fit():
+    path = saved(model := fit(quick(DDPG, aims)))
+    new, score = partial(quick, DDPG, aims, init_from=path, test_episodes=1), model.reporter.latest["eval/return"]
+    assert (
+        quiet_trainer().test(new(), verbose=False)[0]["test/return"] == evaluate(new(), aims, 1)["return_mean"] == score
+    )
+    assert torch.equal(new()([[0.0]]), model([[0.0]]))
+
+
+def test_a_run_folder_resumes_exactly_under_weight_averaging():
+    def run(folder, ckpt_path=None, **limit):
+        L.seed_everything(0, verbose=False)
+        callbacks = [EMAWeightAveraging(decay=0.9), RunCheckpoints(folder)]
+        return fit(quick(DDPG, aims), ckpt_path, callbacks=callbacks, enable_checkpointing=True, **limit).state_dict()
+
+    run("broken", max_epochs=2)
+    torch.testing.assert_close(run("broken", "broken/checkpoints/last.ckpt"), run("whole"), rtol=0, atol=0)
+
+
+def test_the_best_checkpoint_takes_the_test_settings_of_a_resume():
+    def run(shift, ckpt_path=None, **settings):
+        callbacks = [
+            RunCheckpoints("run"),
+            LambdaCallback(on_train_start=lambda _, m: m.actor.output.bias.data.add_(shift)),
+        ]
+        fit(quick(DDPG, aims, **settings), ckpt_path, callbacks=callbacks, enable_checkpointing=True)
+
+    run(0)
+    run(-9, "run/checkpoints/last.ckpt", total_steps=80, test_episodes=7)
+    best = torch.load("run/checkpoints/best.ckpt")
+    assert (best["lit_rl"]["env_steps"] <= 60, best["hyper_parameters"]["test_episodes"]) == (True, 7)
+
+
+def test_validating_a_checkpoint_keeps_the_attributes_that_were_set_and_hooks_can_read_them():
+    path, seen = saved(fit(quick(), callbacks=[scripted(1, 5, 3)])), []
+    look = LambdaCallback(on_validation_start=lambda _, model: seen.extend(model.eval_envs.get_attr("pay")))
+    assert quiet_trainer(callbacks=[look]).validate(quick(), ckpt_path=path, verbose=False)[0]["eval/return"] == 3
+    assert seen == [1.5]
+
+
+def test_evaluate_resets_a_policy_inside_a_function():
+    policy = Policy(quick(env="CartPole-v1", frame_stack=4))
+    resets, reset = [], policy.reset
+    policy.reset = lambda: resets.append(reset())
+    for function in (partial(policy, deterministic=True), lambda obs: policy(obs)):
+        evaluate(function, "CartPole-v1", episodes=3)
+    assert len(resets) == 6
+
+
+def test_evaluate_gives_the_mask_only_to_a_function_that_asks():
+    masked = type("Masked", (Constant,), {"legal": [0, 1]})
+    for function in (lambda obs, **_: 1, lambda obs, *, action_mask: int(action_mask.argmax())):
+        assert evaluate(function, masked, episodes=1)["return_mean"] == 1

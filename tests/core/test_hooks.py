@@ -12,10 +12,10 @@ import torch
 from helpers import FAMILIES, Rows, fit, quiet_trainer, saved, small
 from lightning.pytorch.callbacks import Callback, LambdaCallback
 from lightning.pytorch.core.hooks import CheckpointHooks, ModelHooks
-from probes import Constant, Counter
+from probes import UNIT, Constant, Counter
 from torch.utils.data import DataLoader
 
-from lit_rl import DQN, PPO
+from lit_rl import DDPG, DQN, PPO
 from lit_rl.callbacks import MetricsFile
 from lit_rl.callbacks.metrics_file import read_metrics
 from lit_rl.utils.errors import ConfigError
@@ -172,3 +172,32 @@ def test_a_callback_reads_attributes_and_calls_methods(subprocesses):
     fit(model, callbacks=[LambdaCallback(on_train_start=look)])
     with pytest.raises(ConfigError, match="open only while"):
         model.envs.get_attr("length")
+
+
+def test_a_module_can_print_beside_the_progress_bar(capsys):
+    trained(type("Mine", (DQN,), {"on_train_end": lambda self: self.print("hello")}), DQN, enable_progress_bar=True)
+    assert "hello" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("method", "override", "advice"),
+    [
+        ("training_step", lambda self, batch, batch_idx: None, "dataloader_iter"),
+        ("configure_optimizers", lambda self: torch.optim.Adam(self.parameters()), "critic, actor"),
+        ("configure_optimizers", lambda self: DDPG.configure_optimizers(self)[::-1], "critic, actor"),
+        ("on_episode_end", lambda self, _: self.log("count", 1.0, reduce_fx="sum"), "only a name and a value"),
+    ],
+)
+def test_an_override_that_cannot_work_is_refused(method, override, advice):
+    with pytest.raises(ConfigError, match=advice):
+        fit(small(type("Mine", (DDPG,), {method: override}), lambda: Constant(UNIT), total_steps=10))
+
+
+def test_an_overridden_training_step_logs_at_every_update():
+    class Mine(DQN):
+        def training_step(self, dataloader_iter):
+            super().training_step(dataloader_iter)
+            self.log("updates", float(self.updates))
+
+    trained(Mine, DQN, logger=(logger := Rows()), log_every_n_steps=1)
+    assert set(logger.column("updates")) >= set(range(1, 55))

@@ -195,6 +195,7 @@ def test_a_loss_that_is_not_finite_stops_the_run():
         ({"callbacks": [EarlyStopping("eval/retrun")]}, "Did you mean eval/return?"),
         ({"gradient_clip_val": 1.0}, "max_grad_norm"),
         ({"accumulate_grad_batches": 2}, "larger batch"),
+        ({"callbacks": [EarlyStopping("eval/return")]}, "mode to max"),
         ({"limit_train_batches": 0}, "nothing would be learned"),
         ({"val_check_interval": 100}, "eval_interval"),
         ({"precision": "bf16-true"}, "bf16-mixed"),
@@ -206,7 +207,10 @@ def test_trainer_options_that_do_not_apply_are_refused(option, advice):
 
 
 def test_early_stopping_waits_for_the_first_episode():
-    assert fit(constant(DQN, length=100), callbacks=[EarlyStopping("episode/return", patience=2)]).env_steps == 200
+    assert (
+        fit(constant(DQN, length=100), callbacks=[EarlyStopping("episode/return", mode="max", patience=2)]).env_steps
+        == 200
+    )
 
 
 def test_detect_anomaly():

@@ -27,7 +27,7 @@ def _from_2(saved: dict[str, Any], own: dict[str, Any]) -> None:
     for weights in filter(None, map(saved.get, ("state_dict", "current_model_state"))):
         _rename_reinforce_weights(weights)
     own.setdefault("action_features", None)
-    own |= {"encoder_output": None, "longest_episode": 0, "settings": dict(saved["hyper_parameters"])}
+    own |= {"evaluators": [], "encoder_output": None, "longest_episode": 0, "settings": dict(saved["hyper_parameters"])}
     own["ignored_mask_method"] = not own["mask_size"]  # That release read masks only from `info`.
     own["eval_seed"] = own.get("training", {}).get("seed")
     if "training" not in own:

@@ -46,6 +46,7 @@ def save(module: "RLModule", saved: dict[str, Any]) -> None:
         "longest_episode": reporter.episodes.longest,
         "eval_return": reporter.latest.get("eval/return"),
         "eval_seed": module.eval_seed,
+        "evaluators": pack([module.eval_envs.get_state(), module.test_envs.get_state()]),
     }
     if not weights_only:
         as_built = hide(module.private_settings | module.changes.replaced)  # all together, as in `hparams`
@@ -65,6 +66,7 @@ def load(module: "RLModule", saved: dict[str, Any]) -> None:
     """In a fit, resume the run. Otherwise take only what evaluating the weights needs."""
     own = checkpoint.own_part(saved)
     compatibility.require_compatible(module, saved, resuming := loop.is_fitting(module))
+    module.weights_from = "checkpoint"
     module.reporter.episodes.longest = own["longest_episode"]
     if own["eval_seed"] is not None:
         module.eval_seed = own["eval_seed"]
@@ -72,6 +74,10 @@ def load(module: "RLModule", saved: dict[str, Any]) -> None:
         _resume(module, saved)
     else:
         module.reporter.loaded_steps = own["env_steps"]
+        for evaluator, state in zip((module.eval_envs, module.test_envs), unpack(own["evaluators"]), strict=False):
+            own_assignments = evaluator.assignments  # What `set_attr` has set on this model comes last, and so wins.
+            evaluator.set_state(state)
+            evaluator.assignments += own_assignments
 
 
 def _resume(module: "RLModule", saved: dict[str, Any]) -> None:

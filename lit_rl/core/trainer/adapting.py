@@ -40,6 +40,8 @@ def _refuse_unsupported(trainer: Any, several_ranks: bool) -> None:
     for watcher in (*callbacks_of(trainer, EarlyStopping), *callbacks_of(trainer, ModelCheckpoint)):
         if watcher.monitor not in (None, *METRICS) and (hint := did_you_mean(watcher.monitor, METRICS, cutoff=0.9)):
             raise ConfigError(f"{type(watcher).__name__} monitors {watcher.monitor}, which is not a metric.{hint}")
+        if watcher.monitor in ("eval/return", "episode/return", "episode/return_mean_100") and watcher.mode == "min":
+            raise ConfigError(f"{type(watcher).__name__} would look for the lowest {watcher.monitor}. Set mode to max.")
     if several_ranks and any(each.save_on_exception for each in callbacks_of(trainer, ModelCheckpoint)):
         raise ConfigError(
             "Under ddp all ranks must save together, which save_on_exception does not ensure. Turn it off."

@@ -55,6 +55,13 @@ class TrainerModule(Movable, LightningModule, ABC):
     def log(self, name: str, value: Any, *args: Any, **kwargs: Any) -> None:
         """Log a value against `env_steps`. In `on_episode_end`, values are averaged into the next row."""
         if self._stage is not None and self._stage.episode_metrics is not None:
+            if (
+                args
+                or kwargs.get("prog_bar")
+                or kwargs.get("logger") is False
+                or kwargs.get("reduce_fx", "mean") != "mean"
+            ):
+                raise ConfigError("In on_episode_end, log takes only a name and a value, of which it logs the mean.")
             self._stage.episode_metrics[name] = float(value)
         else:  # Lightning cannot infer the size of batches that it does not fetch, so all weigh the same.
             kwargs["batch_size"] = kwargs.get("batch_size") or 1

@@ -14,13 +14,18 @@ from lit_rl.core.trainer import loop
 from lit_rl.utils.errors import ConfigError
 
 
-def replace_default_checkpoint(trainer: Any) -> None:
-    """Change the callback's class in place, since the user may already hold `trainer.checkpoint_callback`."""
-    added_by_lightning = getattr(trainer._callback_connector, "_pending_litmodels_tip", False)
-    if added_by_lightning and not trainer.fast_dev_run:
+def default_checkpoint(trainer: Any) -> ModelCheckpoint | None:
+    """The callback that Lightning added by itself. Only the start of a Trainer's first stage can tell."""
+    if getattr(trainer._callback_connector, "_pending_litmodels_tip", False) and not trainer.fast_dev_run:
         for callback in loop.callbacks_of(trainer, ModelCheckpoint)[-1:]:
             if type(callback) is ModelCheckpoint and callback.monitor is None:
-                callback.__class__, callback.save_last = BestAndLast, True
+                return callback
+    return None
+
+
+def keep_best_and_last(callback: ModelCheckpoint) -> None:
+    """Change the callback's class in place, since the user may already hold `trainer.checkpoint_callback`."""
+    callback.__class__, callback.save_last = BestAndLast, True
 
 
 class BestAndLast(ModelCheckpoint):

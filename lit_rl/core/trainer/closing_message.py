@@ -3,10 +3,14 @@
 import shlex
 import sys
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from lightning.pytorch.callbacks import ModelCheckpoint
+
 from lit_rl.core.saving.checkpoint import BEST, LAST
+from lit_rl.core.trainer.best_and_last import BestAndLast
 from lit_rl.core.trainer.reporting import format_return
 from lit_rl.utils.specs import UNSAVED
 
@@ -21,11 +25,19 @@ def print_outcome(trainer: Any, module: Any) -> None:
         lines[0] += f" Mean return of the latest training episodes: {format_return(mean)}."
     savers = sorted(trainer.checkpoint_callbacks, key=lambda each: not hasattr(each, "save_interrupted"))
     names = ("best_model_path", "last_model_path")
-    if path := next((found for each in savers for name in names if (found := getattr(each, name, None))), None):
+    found = ((each, file) for each in savers for name in names if (file := getattr(each, name, None)))
+    for saver, path in islice(found, 1):
         with suppress(ValueError, OSError):
             path = Path(path).relative_to(Path.cwd())
-        lines += [f"Checkpoint: {path}", f"To evaluate it: {_command(Path(path), module)}"]
+        lines += [f"Checkpoint: {path}{_choice(saver)}", f"To evaluate it: {_command(Path(path), module)}"]
     print(*lines, sep="\n", file=sys.stderr)
+
+
+def _choice(saver: Any) -> str:
+    """How a ModelCheckpoint of the user's chose the file, which then need not hold the best evaluation."""
+    if not isinstance(saver, ModelCheckpoint) or isinstance(saver, BestAndLast):
+        return ""
+    return f" (the best by {saver.monitor})" if saver.monitor and saver.best_model_path else " (the latest saved)"
 
 
 def _command(file: Path, module: Any) -> str:

@@ -1,5 +1,6 @@
 """The callback that a module brings to a fit. An epoch is the stretch between two evaluations."""
 
+import inspect
 import math
 from collections.abc import Iterator
 from contextlib import closing
@@ -12,14 +13,13 @@ from torch.utils.data import DataLoader
 
 from lit_rl.core.steps import Descend, Follow
 from lit_rl.core.trainer import loop
-from lit_rl.core.trainer.best_and_last import replace_default_checkpoint
 from lit_rl.core.trainer.closing_message import print_outcome
 from lit_rl.core.trainer.interrupts import Interrupts
 from lit_rl.core.trainer.progress import replace_default_bar
 from lit_rl.core.trainer.stage import StageCallback
 from lit_rl.core.trainer.step_limiter import StepLimiter
 from lit_rl.core.update.learner import Learner, useful_threads
-from lit_rl.core.update.optimizers import replace_gradients
+from lit_rl.core.update.optimizers import replace_gradients, require_one_for_each_step
 from lit_rl.data.batches import Batch
 from lit_rl.data.collector import Step
 from lit_rl.data.datasets import ExperienceDataset
@@ -56,7 +56,11 @@ class FitCallback(StageCallback):
     # Starting
 
     def install(self) -> None:
-        replace_default_checkpoint(self.trainer)
+        if "dataloader_iter" not in inspect.signature(self.module.training_step).parameters:
+            raise ConfigError(
+                "An override of training_step must be `training_step(self, dataloader_iter)` and call `super()`, since "
+                "one step runs many updates. To change what is learned, override a loss or update_steps."
+            )
         replace_default_bar(self.trainer)
         super().install()
         # `_evaluate` starts each validation, since Lightning would skip it in an epoch that `max_steps` cuts short.
@@ -66,7 +70,7 @@ class FitCallback(StageCallback):
     def on_fit_start(self, trainer: Any, module: Any) -> None:
         paused, module._paused, module.reporter.loaded_steps = module._paused, None, None
         if trainer.ckpt_path is None:
-            module.load_initial_weights()
+            module.load_initial_weights(again=True)  # now in the Trainer's precision
             if paused is not None:
                 self._continue(*paused)
         module.changes.apply()
@@ -82,6 +86,7 @@ class FitCallback(StageCallback):
     def on_train_start(self, trainer: Any, module: Any) -> None:
         clock, peers, dataset, held = self.clock, module.peers, module.dataset, self.held
         self._check_loader(trainer.train_dataloader)
+        require_one_for_each_step(trainer.optimizers, module.update_steps())
         self.started, clock.reached_goal, clock.now = True, False, peers.timer()
         module.record_episodes([])
         peers.join()
@@ -254,6 +259,12 @@ class FitCallback(StageCallback):
         module.reporter.write(self.trainer, self.env_steps, module.peers.pool(metrics) | module.schedule_metrics())
 
     # Ending
+
+    def on_train_end(self, trainer: Any, module: Any) -> None:
+        """The last save comes ahead of other callbacks, because WeightAveraging's hook overwrites the weights."""
+        for saver in trainer.callbacks:
+            if hasattr(saver, "save_finished"):
+                saver.save_finished(trainer, module)
 
     def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
         try:

@@ -30,6 +30,10 @@ class EnvStepProgressBar(ProgressBar):
         self._enabled = True
         self._bar: Any = None
 
+    @property
+    def is_enabled(self) -> bool:
+        return self._enabled
+
     def enable(self) -> None:
         self._enabled = True
 

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 from lightning.pytorch import Callback
 from lightning.pytorch.loggers import WandbLogger
 
-from lit_rl.core.evaluation import Evaluation
+from lit_rl.core.evaluation import Evaluation, Evaluator
 from lit_rl.core.peers import kind_of_peers
 from lit_rl.core.trainer import loop, wandb_logger
+from lit_rl.core.trainer.best_and_last import default_checkpoint, keep_best_and_last
 from lit_rl.core.update.learner import useful_threads
 from lit_rl.graph.processor import limit_threads
 
@@ -43,6 +44,7 @@ class StageCallback(Callback):
 
     def install(self) -> None:
         trainer, logging = self.trainer, self.trainer._logger_connector
+        self._default_checkpoint = default_checkpoint(trainer)
         ahead = sum(getattr(each, "runs_first", False) for each in trainer.callbacks)
         trainer.callbacks, self.module._stage = [*trainer.callbacks[:ahead], self, *trainer.callbacks[ahead:]], self
         self.held.enter_context(_needless_warnings_ignored())
@@ -65,12 +67,26 @@ class StageCallback(Callback):
 
     def setup(self, trainer: Any, module: Any, stage: str) -> None:
         trainer.precision_plugin.convert_module(module)  # now, or a float64 checkpoint is rounded as it loads
+        if self._default_checkpoint is not None:  # only now, so that `configure_callbacks` could replace it
+            keep_best_and_last(self._default_checkpoint)
         module.peers = kind_of_peers(trainer)(module)
         self.held.callback(lambda: setattr(module, "peers", module.peers.leave()))
         self.held.callback(module.eval_envs.close)
         self.held.callback(module.test_envs.close)
         if stage in ("validate", "test"):
             self.held.enter_context(limit_threads(useful_threads(module, module.eval_num_envs)))
+
+    def on_validation_start(self, trainer: Any, module: Any) -> None:
+        self._prepare(module.eval_envs, module.eval_episodes)
+
+    def on_test_start(self, trainer: Any, module: Any) -> None:
+        self._prepare(module.test_envs, module.test_episodes)
+
+    def _prepare(self, evaluator: Evaluator, episodes: int) -> None:
+        """Open the environments ahead of the user's hooks, which may reach into them."""
+        self.module.load_initial_weights()
+        if self.module.peers.rank == 0 and episodes:
+            evaluator.open_for(1 if self.trainer.fast_dev_run else episodes)
 
     def on_validation_batch_end(self, *args: Any, **kwargs: Any) -> None:
         trainer, module, _, batch = args[:4]

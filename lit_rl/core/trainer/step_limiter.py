@@ -26,7 +26,7 @@ class StepLimiter:
         self.max_steps = trainer.max_steps if trainer.max_steps >= 0 else math.inf
         # Lightning counts both batches and steps against a limit such as `fast_dev_run`'s, so they must be one.
         self.batches_limited = math.isfinite(trainer.num_training_batches)
-        self.one_update = self.batches_limited or bool(user_hooks(trainer, BATCH_HOOKS))
+        self.one_update = self.batches_limited or bool(user_hooks(trainer, (*BATCH_HOOKS, "training_step")))
         self.checkpoints: list[ModelCheckpoint] = callbacks_of(trainer, ModelCheckpoint)
         self.save_periods = [each._every_n_train_steps for each in self.checkpoints if each._every_n_train_steps]
         self.monitors_rates = bool(callbacks_of(trainer, LearningRateMonitor))

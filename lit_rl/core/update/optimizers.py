@@ -6,7 +6,8 @@ from typing import Any
 from torch import Tensor, nn
 from torch.optim import LBFGS, Adam, AdamW, Optimizer
 
-from lit_rl.graph.optimizer import disable_fused_unscaling, is_contiguous
+from lit_rl.core.steps import Descend, UpdateStep
+from lit_rl.graph.optimizer import disable_fused_unscaling, is_contiguous, parameters_of
 from lit_rl.utils.errors import ConfigError, blamed_on_settings
 
 
@@ -27,6 +28,17 @@ def make_optimizer(build: Callable[..., Optimizer], parameters: Iterable[nn.Para
     optimizer.register_load_state_dict_pre_hook(_keep_settings)
     optimizer.register_load_state_dict_post_hook(unfuse_if_strided)
     return optimizer
+
+
+def require_one_for_each_step(optimizers: Sequence[Optimizer], steps: Sequence[UpdateStep]) -> None:
+    """Check what an override of `configure_optimizers` has returned."""
+    descents = [step for step in steps if isinstance(step, Descend)]
+    pairs = zip(optimizers, descents, strict=False)
+    if len(optimizers) < len(descents) or any(
+        set(parameters_of(optimizer)).isdisjoint(step.network.parameters()) for optimizer, step in pairs
+    ):
+        names = ", ".join(step.name for step in descents)
+        raise ConfigError(f"configure_optimizers must return one optimizer for each of these, in this order: {names}.")
 
 
 def unfuse_if_strided(optimizer: Optimizer) -> None:
