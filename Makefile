@@ -4,7 +4,7 @@ CONFIG ?= configs/dqn/cartpole.yaml
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet $(PIP_ARGS) --constraint constraints.txt --editable
 
-.PHONY: train test lint benchmark gpu reproduce
+.PHONY: train test lint benchmark gpu defaults reproduce
 
 train: .venv/has-core
 	$(BIN)/python scripts/train.py --config $(CONFIG) $(ARGS)
@@ -24,6 +24,9 @@ gpu: .venv/has-test .venv/has-bench
 	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch finds no GPU.')"
 	$(BIN)/python -m pytest tests/graph/test_gpu.py
 	$(BIN)/python benchmarks/speed.py --device cuda $(ARGS)
+
+defaults: .venv/has-envs .venv/has-bench
+	$(BIN)/python benchmarks/defaults.py $(ARGS)
 
 reproduce: .venv/has-envs
 	$(BIN)/python benchmarks/reproduce.py $(ARGS)

@@ -1,0 +1,141 @@
+"""Train each algorithm at its default settings on the defaults suite, and print the scores of the last checkpoints.
+
+Stop it at any time. The same command continues with the runs that are not finished.
+"""
+
+import argparse
+import inspect
+import json
+import multiprocessing
+import os
+import re
+import sys
+import time
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import lightning as L
+import numpy as np
+import torch
+from defaults_rows import EPISODES, ROWS, Row, in_other_units
+
+import lit_rl
+from lit_rl.utils.files import replacing
+
+Policy = Callable[[Any], Any]
+MakeEnv = Callable[[], gym.Env]
+
+
+def train_lit_rl(row: Row, make_env: MakeEnv, seed: int) -> Policy:
+    L.seed_everything(seed, verbose=False)
+    model = getattr(lit_rl, row.algorithm)(make_env, total_steps=row.steps)
+    quiet: Any = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
+    L.Trainer(accelerator="cpu", **quiet).fit(model)
+    return lit_rl.Policy(model)
+
+
+def train_sb3(row: Row, make_env: MakeEnv, seed: int, normalize: bool = False) -> Policy:
+    import stable_baselines3
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.vec_env import VecNormalize
+
+    envs = make_vec_env(make_env, seed=seed)
+    boxes = normalize and isinstance(envs.observation_space, gym.spaces.Box)  # It takes no other space.
+    envs = VecNormalize(envs, norm_obs=boxes) if normalize else envs
+    model = getattr(stable_baselines3, row.algorithm)("MlpPolicy", envs, seed=seed, device="cpu").learn(row.steps)
+    return lambda obs: model.predict(envs.normalize_obs(obs) if boxes else obs, deterministic=True)[0]
+
+
+LIBRARIES: dict[str, Callable[[Row, MakeEnv, int], Policy]] = {
+    "lit_rl": train_lit_rl,
+    "lit_rl-other-units": train_lit_rl,
+    "sb3": train_sb3,
+    "sb3-normalized": lambda *args: train_sb3(*args, normalize=True),
+}
+NOT_IN_SB3 = ("REINFORCE", "A3C", "DiscreteDDPG")
+
+
+class Run(NamedTuple):
+    library: str
+    row: Row
+    seed: int
+    folder: Path
+
+    @property
+    def file(self) -> Path:
+        """The name holds a checksum of lit_rl's defaults, so that a change to them is not hidden by old results."""
+        classes = getattr(lit_rl, self.row.algorithm).__mro__ if self.library.startswith("lit_rl") else ()
+        defaults = [inspect.signature(each) for each in classes if each.__module__.startswith("lit_rl.")]
+        checksum = zlib.crc32(
+            str([(p.name, p.default) for each in defaults for p in each.parameters.values()]).encode()
+        )
+        return self.folder / self.library / self.row.name / f"seed-{self.seed}-{checksum:08x}.json"
+
+    def make_env(self) -> tuple[gym.Env, float]:
+        env = self.row.make_env()
+        return in_other_units(env, self.seed) if self.library.endswith("other-units") else (env, 1.0)
+
+    def finish(self) -> str:
+        torch.set_num_threads(1)
+        started = time.process_time()
+        policy = LIBRARIES[self.library](self.row, lambda: self.make_env()[0], self.seed)
+        seconds, (env, reward_factor) = time.process_time() - started, self.make_env()
+        score = self.row.score(lit_rl.evaluate(policy, env, EPISODES)["return_mean"] / reward_factor)
+        self.file.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(self.file) as path:
+            path.write_text(json.dumps({"score": score, "seconds": seconds}) + "\n")
+        return f"{self.library}, {self.row.name}, seed {self.seed}: {score:.4g} in {seconds:.0f} s"
+
+
+def table(runs: list[Run], libraries: list[str]) -> str:
+    """Each cell has the median score, the seeds that reach the floor, and the median seconds. A miss is in bold."""
+    lines = [["Task", "Algorithm", "Steps", "Floor", *libraries], ["---"] * 2 + ["---:"] * (2 + len(libraries))]
+    held: dict[str, list[bool]] = {library: [] for library in libraries}
+    for row in dict.fromkeys(run.row for run in runs):
+        lines.append([row.task, row.algorithm, f"{row.steps // 1_000}k", f"{row.floor:,g}"])
+        for library in libraries:
+            files = [run.file for run in runs if (run.library, run.row) == (library, row) and run.file.exists()]
+            results, cell = [json.loads(file.read_text()) for file in files], ""
+            if scores := [result["score"] for result in results]:
+                held[library].append(row.holds(scores))
+                median, seconds = np.median(scores), np.median([result["seconds"] for result in results])
+                cell = f"{median:,.{2 if abs(median) < 10 else 0}f}"
+                cell = cell if held[library][-1] else f"**{cell}**"
+                cell += f", {sum(score >= row.floor for score in scores)}/{len(scores)}, {seconds:.0f} s"
+            lines[-1].append(cell)
+    lines.append(["Rows that hold", "", "", "", *[f"{sum(each)} of {len(each)}" for each in held.values()]])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="?", default="", help="a pattern for TASK/ALGORITHM, such as Pendulum or /DQN")
+    parser.add_argument("--libraries", nargs="+", choices=LIBRARIES, default=list(LIBRARIES))
+    parser.add_argument("--seeds", type=int, nargs="+", help="(default: 1 to 5, and 1 to 3 for the slowest tasks)")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="runs at a time (default: one for each core)")
+    parser.add_argument("--runs", type=Path, default=Path("runs/defaults"), help="(default: %(default)s)")
+    parser.add_argument("--table", action="store_true", help="only print the results so far")
+    options = parser.parse_args()
+    if not (rows := [row for row in ROWS if re.search(options.rows, row.name)]):
+        parser.error(f"no row matches {options.rows}. There are {', '.join(row.name for row in ROWS)}")
+    runs = [
+        Run(library, row, seed, options.runs)
+        for library in options.libraries
+        for row in rows
+        for seed in options.seeds or range(1, row.seeds + 1)
+        if library.startswith("lit_rl") or row.algorithm not in NOT_IN_SB3
+    ]
+    # Seed by seed, so that a suite that is cut short has something on every row.
+    left = sorted((run for run in runs if not run.file.exists() and not options.table), key=lambda run: run.seed)
+    if left:
+        with multiprocessing.Pool(options.jobs) as pool:
+            for line in pool.imap_unordered(Run.finish, left):
+                print(line, file=sys.stderr)
+    print(table(runs, options.libraries))
+
+
+if __name__ == "__main__":
+    main()
