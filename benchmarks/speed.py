@@ -24,7 +24,7 @@ from lit_rl.cli.configs import find_config, read_config
 
 SB3, SBX, CONTRIB = "stable_baselines3", "sbx", "sb3_contrib"
 NAMES = {SB3: "Stable-Baselines3", SBX: "SBX", CONTRIB: "sb3-contrib"}
-COMMANDS = ("dqn/cartpole", "ddpg/pendulum")
+COMMANDS = ("dqn/cartpole_classic", "ddpg/pendulum")
 CHECKS = speed_use.CHECKS | {"peak": speed_peak.peak} | speed_load.CHECKS
 OURS, EAGER = "lit_rl", "lit_rl, compile false"
 

@@ -4,13 +4,18 @@ from typing import Any
 
 Settings = dict[str, Any]
 
-_CARTPOLE = {"env": "CartPole-v1", "hidden_sizes": [64, 64]}
-_PENDULUM = {"env": "Pendulum-v1", "hidden_sizes": [64, 64]}
+# Every library does the same work: the classic form of each algorithm.
+_CLASSIC = {"normalize_observations": False, "normalize_rewards": False, "lr_schedule": "constant", "gamma": 0.99}
+_CARTPOLE = _CLASSIC | {"env": "CartPole-v1", "hidden_sizes": [64, 64]}
+_PENDULUM = _CLASSIC | {"env": "Pendulum-v1", "hidden_sizes": [64, 64]}
 _REPLAY = {"learning_rate": 1e-3, "learning_starts": 1_000, "train_freq": 1, "gradient_steps": 1}
+_REPLAY |= {"n_steps": 1, "exploration_persistence": 1}
 _DQN = _CARTPOLE | _REPLAY | {"target_update_interval": 250, "exploration_fraction": 0.1, "exploration_final_eps": 0.05}
-_SAC = _PENDULUM | _REPLAY | {"gamma": 0.98}
+_DQN |= {"double": False, "dueling": False, "max_grad_norm": 10.0}
+_SAC = _PENDULUM | _REPLAY | {"gamma": 0.98, "tau": 0.005}
 _DDPG = _SAC | {"noise_scale": 0.1, "noise_final_scale": 0.1}
-_PPO = {"learning_rate": 1e-3, "gamma": 0.98, "gae_lambda": 0.8}
+_SAC |= {"ent_coef_init": 1.0}
+_PPO = {"learning_rate": 1e-3, "gamma": 0.98, "gae_lambda": 0.8, "ent_coef": 0.0}
 _WIDE = {"hidden_sizes": [256, 256], "batch_size": 256}
 _NATURE_CNN = {"channels": [32, 64, 64], "kernels": [8, 4, 3], "strides": [4, 2, 1], "padded": False}
 A2C = _CARTPOLE | {"num_envs": 8, "n_steps": 5, "optimizer": "torch.optim.Adam"}

@@ -3,6 +3,7 @@ import json
 import os
 import subprocess
 import sys
+from functools import cache
 from itertools import cycle
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from lightning.pytorch.loggers.logger import DummyLogger
 from warm_start import WarmProcess, can_fork
 
 from lit_rl import A2C, A3C, DDPG, DQN, PDQN, PPO, REINFORCE, SAC, TD3, DiscreteDDPG, HybridDDPG
+from lit_rl.cli.configs import read_config
 from lit_rl.cli.main import main
 from lit_rl.core.replay_module import ReplayModule
 
@@ -66,9 +68,24 @@ def fit(model, ckpt_path=None, **trainer_kwargs):
     return model
 
 
+@cache
+def classic(algorithm):
+    """The settings of the classic config of an algorithm, or of the nearest base class that has one."""
+    models = [read_config(path)["model"] for path in ROOT.glob("configs/*/classic.yaml")]
+    by_name = {model["class_path"].removeprefix("lit_rl."): model["init_args"] for model in models}
+    shared = {name: by_name["A2C"][name] for name in ("normalize_observations", "normalize_rewards", "lr_schedule")}
+    if issubclass(algorithm, ReplayModule):
+        shared |= {name: by_name["DQN"][name] for name in ("n_steps", "exploration_persistence", "batch_size")}
+    found = next((by_name[each.__name__] for each in algorithm.__mro__ if each.__name__ in by_name), shared)
+    return {name: value for name, value in found.items() if name != "env"}
+
+
 def small(algorithm, env=None, **kwargs):
-    """A quick model on the algorithm's usual task. Tracing costs as much as some 150 eager updates."""
-    defaults = {"total_steps": 400, "hidden_sizes": [16], "eval_episodes": 0}
+    """A quick model on the algorithm's usual task. Tracing costs as much as some 150 eager updates.
+
+    It has the classic form, whose results can be worked out by hand. test_defaults.py covers the default form.
+    """
+    defaults = classic(algorithm) | {"total_steps": 400, "hidden_sizes": [16], "eval_episodes": 0}
     defaults |= {"num_envs": 1, "n_steps": 2} if issubclass(algorithm, A2C) else {}
     defaults |= {"n_steps": 8, "batch_size": 6, "n_epochs": 2, "learning_rate": 2e-3} if algorithm is PPO else {}
     defaults |= {"ent_coef_init": 0.01} if algorithm is SAC else {}

@@ -38,7 +38,7 @@ def test_the_python_page():
     assert curriculum.trainer.callback_metrics["curriculum/length"] == pytest.approx(0.25)
     logged = custom.trainer.callback_metrics
     assert 0 <= logged["episode/survived"] <= 1 < logged["eval/worst"] < logged["eval/return"]
-    torch.testing.assert_close(frozen.model.q.trunk.encoder.module.state_dict(), frozen.pretrained.state_dict())
+    torch.testing.assert_close(frozen.model.q.network.trunk.encoder.module.state_dict(), frozen.pretrained.state_dict())
     assert (q.left, q.right) == pytest.approx((2, 2), abs=0.2)
     assert compared.rule["return_mean"] > 450 > compared.learned["return_mean"] == basics.tested[0]["test/return"]
 

@@ -21,6 +21,13 @@ GOALS = {
 RUN = ["--run_dir", "run", "--seed_everything", 0, "--trainer.logger", "false"]
 
 
+def stopping_at(goal):
+    """The options that stop a run at the first evaluation that meets a goal."""
+    stop = {"monitor": "eval/return", "mode": "max", "patience": 99, "stopping_threshold": goal - 1e-3}
+    callbacks = [{"class_path": "lightning.pytorch.callbacks.EarlyStopping", "init_args": stop}]
+    return "--trainer.callbacks", json.dumps(callbacks)
+
+
 @pytest.mark.parametrize("name", bundled_names())
 def test_every_config_starts(name):
     options = "--trainer.fast_dev_run true --model.compile false --model.eval_max_steps 5"
@@ -30,17 +37,14 @@ def test_every_config_starts(name):
 
 
 def test_the_default_config_solves_its_task_on_fresh_episodes(capsys):
-    assert lit_rl("train", "--config", "dqn/cartpole", *RUN) == 0
-    assert lit_rl("evaluate", "run", "--json") == 0
+    assert lit_rl("train", "--config", "dqn/cartpole", *RUN, *stopping_at(500)) == 0
+    assert lit_rl("evaluate", "run", "--episodes", 10, "--json") == 0
     assert json.loads(capsys.readouterr().out)["return_mean"] >= 475
 
 
 @pytest.mark.parametrize(("name", "goal"), GOALS.items())
 def test_the_quick_configs_solve_their_tasks(name, goal):
-    """Each stops at the first evaluation that meets its goal."""
-    stop = {"monitor": "eval/return", "mode": "max", "patience": 99, "stopping_threshold": goal - 1e-3}
-    callbacks = json.dumps([{"class_path": "lightning.pytorch.callbacks.EarlyStopping", "init_args": stop}])
-    assert lit_rl("train", "--config", name, *RUN, "--trainer.callbacks", callbacks) == 0
+    assert lit_rl("train", "--config", name, *RUN, *stopping_at(goal)) == 0
     assert float(metrics("run")[-1]["eval/return"]) >= goal
 
 

@@ -13,3 +13,6 @@ model:
     eval_interval: 15_000
     eval_episodes: 40
     eval_num_envs: 40
+    # The rest is the algorithm's classic form.
+    normalize_observations: false
+    normalize_rewards: false

@@ -19,6 +19,9 @@ model:
     max_grad_norm: 0.5
     eval_episodes: 200
     eval_num_envs: 50
+    # The rest is the algorithm's classic form.
+    normalize_observations: false
+    normalize_rewards: false
 trainer:
   strategy: hogwild
   devices: 2

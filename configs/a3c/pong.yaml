@@ -26,6 +26,8 @@ model:
     max_grad_norm: 0.5
     eval_interval: 400_000
     eval_episodes: 8
+    # The rest is the algorithm's classic form.
+    normalize_rewards: false
 trainer:
   strategy: hogwild
   devices: 2

@@ -21,6 +21,9 @@ model:
     max_grad_norm: 1.0
     eval_interval: 500_000
     eval_episodes: 2_315
+    # The rest is the algorithm's classic form.
+    normalize_observations: false
+    normalize_rewards: false
 trainer:
   strategy: hogwild
   devices: 2

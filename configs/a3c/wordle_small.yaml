@@ -20,6 +20,9 @@ model:
     lr_schedule: linear
     max_grad_norm: 1.0
     eval_episodes: 100
+    # The rest is the algorithm's classic form.
+    normalize_observations: false
+    normalize_rewards: false
 trainer:
   strategy: hogwild
   devices: 2

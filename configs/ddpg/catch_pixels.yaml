@@ -25,3 +25,7 @@ model:
     noise_final_scale: 0.2
     eval_episodes: 200
     eval_num_envs: 50
+    # The rest is the algorithm's classic form.
+    normalize_observations: false
+    normalize_rewards: false
+    exploration_persistence: 1

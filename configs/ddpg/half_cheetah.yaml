@@ -16,3 +16,9 @@ model:
     eval_interval: 25_000
     eval_episodes: 10
     eval_num_envs: 10
+    # The rest is the algorithm's classic form.
+    normalize_observations: false
+    normalize_rewards: false
+    exploration_persistence: 1
+    tau: 0.005
+    inverting_gradients: false

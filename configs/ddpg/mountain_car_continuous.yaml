@@ -18,3 +18,10 @@ model:
     noise_decay_fraction: 0.8
     eval_episodes: 10
     eval_num_envs: 10
+    # The rest is the algorithm's classic form.
+    normalize_rewards: false
+    hidden_sizes: [64, 64]
+    batch_size: 64
+    exploration_persistence: 1
+    tau: 0.005
+    inverting_gradients: false

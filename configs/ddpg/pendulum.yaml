@@ -14,3 +14,8 @@ model:
     noise_final_scale: 0.1
     eval_episodes: 20
     eval_num_envs: 20
+    # The rest is the algorithm's classic form.
+    normalize_observations: false
+    normalize_rewards: false
+    exploration_persistence: 1
+    inverting_gradients: false

@@ -14,3 +14,13 @@ model:
     eval_interval: 2_500
     eval_episodes: 20
     eval_num_envs: 20
+    # The rest is the algorithm's classic form.
+    normalize_rewards: false
+    hidden_sizes: [64, 64]
+    learning_rate: 1e-3
+    lr_schedule: constant
+    batch_size: 64
+    exploration_persistence: 1
+    inverting_gradients: false
+    noise_scale: 0.2
+    exploration_final_eps: 0.05

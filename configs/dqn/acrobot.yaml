@@ -19,3 +19,11 @@ model:
     eval_interval: 5_000
     eval_episodes: 150
     eval_num_envs: 50
+    # The rest is the algorithm's classic form.
+    gamma: 0.99
+    normalize_observations: false
+    normalize_rewards: false
+    max_grad_norm: 10.0
+    exploration_persistence: 1
+    double: false
+    dueling: false

@@ -25,3 +25,12 @@ model:
     exploration_final_eps: 0.01
     eval_interval: 250_000
     eval_max_steps: 27_000
+    # The rest is the algorithm's classic form.
+    gamma: 0.99
+    normalize_observations: false
+    lr_schedule: constant
+    max_grad_norm: 10.0
+    n_steps: 1
+    exploration_persistence: 1
+    double: false
+    dueling: false

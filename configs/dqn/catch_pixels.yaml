@@ -16,3 +16,13 @@ model:
     lr_schedule: linear
     eval_episodes: 200
     eval_num_envs: 50
+    # The rest is the algorithm's classic form.
+    normalize_observations: false
+    normalize_rewards: false
+    learning_rate: 1e-3
+    max_grad_norm: 10.0
+    train_freq: 1
+    exploration_persistence: 1
+    exploration_final_eps: 0.05
+    dueling: false
+    target_update_interval: 200

@@ -21,3 +21,7 @@ model:
     exploration_final_eps: 0.05
     eval_episodes: 30
     eval_num_envs: 30
+    # The rest is the algorithm's classic form.
+    normalize_rewards: false
+    max_grad_norm: 10.0
+    exploration_persistence: 1

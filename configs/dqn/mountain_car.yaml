@@ -18,3 +18,10 @@ model:
     eval_interval: 6_000
     eval_episodes: 40
     eval_num_envs: 40
+    # The rest is the algorithm's classic form.
+    gamma: 0.99
+    normalize_rewards: false
+    hidden_sizes: [64, 64]
+    max_grad_norm: 10.0
+    exploration_persistence: 1
+    dueling: false

@@ -24,3 +24,7 @@ model:
     noise_final_scale: 0.05
     eval_episodes: 100
     eval_num_envs: 50
+    # The rest is the algorithm's classic form.
+    normalize_rewards: false
+    exploration_persistence: 1
+    exploration_final_eps: 0.05

@@ -19,3 +19,9 @@ model:
     exploration_fraction: 0.1
     eval_episodes: 100
     eval_num_envs: 50
+    # The rest is the algorithm's classic form.
+    normalize_observations: false
+    normalize_rewards: false
+    exploration_persistence: 1
+    noise_scale: 0.2
+    exploration_final_eps: 0.05

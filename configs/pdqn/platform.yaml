@@ -21,3 +21,6 @@ model:
     noise_final_scale: 0.03
     eval_episodes: 100
     eval_num_envs: 50
+    # The rest is the algorithm's classic form.
+    normalize_rewards: false
+    exploration_persistence: 1

@@ -16,3 +16,8 @@ model:
     clip_range_final: 0.0
     eval_episodes: 16
     eval_num_envs: 16
+    # The rest is the algorithm's classic form.
+    normalize_observations: false
+    normalize_rewards: false
+    ent_coef: 0.0
+    ent_coef_final: null

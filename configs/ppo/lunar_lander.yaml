@@ -15,3 +15,6 @@ model:
     learning_rate: 1e-3
     lr_schedule: linear
     eval_episodes: 32
+    # The rest is the algorithm's classic form.
+    normalize_observations: false
+    ent_coef_final: null

@@ -10,3 +10,6 @@ model:
     lr_schedule: linear
     eval_episodes: 20
     eval_num_envs: 20
+    # The rest is the algorithm's classic form.
+    normalize_observations: false
+    normalize_rewards: false

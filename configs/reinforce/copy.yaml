@@ -16,3 +16,7 @@ model:
     max_grad_norm: 1.0
     eval_interval: 100_000
     eval_episodes: 100
+    # The rest is the algorithm's classic form.
+    normalize_observations: false
+    normalize_rewards: false
+    lr_schedule: constant

@@ -22,3 +22,7 @@ model:
     bptt_steps: 1
     optimizer: {class_path: torch.optim.AdamW, init_args: {weight_decay: 0.2}}
     compile: false  # Tracing an LSTM step by step would take longer than this whole run.
+    # The rest is the algorithm's classic form.
+    normalize_observations: false
+    normalize_rewards: false
+    lr_schedule: constant

@@ -11,3 +11,9 @@ model:
     ent_coef_init: 0.2
     eval_episodes: 20
     eval_num_envs: 20
+    # The rest is the algorithm's classic form.
+    normalize_observations: false
+    normalize_rewards: false
+    hidden_sizes: [64, 64]
+    batch_size: 64
+    exploration_persistence: 1

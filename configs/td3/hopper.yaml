@@ -18,3 +18,8 @@ model:
     eval_interval: 10_000
     eval_episodes: 10
     eval_num_envs: 10
+    # The rest is the algorithm's classic form.
+    normalize_rewards: false
+    exploration_persistence: 1
+    tau: 0.005
+    inverting_gradients: false

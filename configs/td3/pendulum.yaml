@@ -10,3 +10,11 @@ model:
     tau: 0.02
     eval_episodes: 20
     eval_num_envs: 20
+    # The rest is the algorithm's classic form.
+    normalize_observations: false
+    normalize_rewards: false
+    hidden_sizes: [64, 64]
+    batch_size: 64
+    exploration_persistence: 1
+    inverting_gradients: false
+    noise_scale: 0.2

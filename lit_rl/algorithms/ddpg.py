@@ -15,7 +15,7 @@ from lit_rl.envs.make import EnvSpec
 from lit_rl.envs.spaces.observations import Arrays
 from lit_rl.functional.bounds import clip_inverting_gradients
 from lit_rl.functional.schedules import linear
-from lit_rl.nn.exploration import GaussianNoise, OrnsteinUhlenbeckNoise
+from lit_rl.nn.exploration import OrnsteinUhlenbeckNoise
 from lit_rl.nn.networks import frozen_copy, played_value
 from lit_rl.nn.preprocess import Observation
 from lit_rl.utils import checks
@@ -32,7 +32,7 @@ class DDPG(ReplayModule):
         policy_delay: Updates of the critic for each one of the actor.
         critic_learning_rate: The critic's own step size. `learning_rate` by default.
         inverting_gradients: Keep the actor within the bounds by scaling its gradients, in place of a tanh.
-        noise: Independent Gaussian noise, or Ornstein-Uhlenbeck noise, which is correlated over time.
+        noise: Gaussian noise, correlated as `exploration_persistence` says, or Ornstein-Uhlenbeck noise.
         noise_scale: The noise's sigma at the start.
         noise_final_scale: The floor to which sigma falls. Half of `noise_scale` by default.
         noise_decay_fraction: The part of the run over which it falls.
@@ -46,13 +46,13 @@ class DDPG(ReplayModule):
         self,
         env: EnvSpec,
         *,
-        tau: float = 0.005,
+        tau: float = 0.02,
         target_update_interval: int | None = None,
         policy_delay: int = 1,
         critic_learning_rate: float | None = None,
-        inverting_gradients: bool = False,
+        inverting_gradients: bool = True,
         noise: Literal["gaussian", "ou"] = "gaussian",
-        noise_scale: float = 0.2,
+        noise_scale: float = 0.3,
         noise_final_scale: float | None = None,
         noise_decay_fraction: float = 0.5,
         ou_theta: float = 0.15,
@@ -73,7 +73,7 @@ class DDPG(ReplayModule):
         shape = (self.num_envs, self.actions.continuous)
         theta, dt = checks.fraction("ou_theta", ou_theta), checks.rate("ou_dt", ou_dt)
         checks.one_of("noise", noise, ("gaussian", "ou"))
-        self.noise = OrnsteinUhlenbeckNoise(shape, theta, dt) if noise == "ou" else GaussianNoise(shape)
+        self.noise = OrnsteinUhlenbeckNoise(shape, theta, dt) if noise == "ou" else self.action_noise
 
         self.actor, self.critic = self.make_actor(), self.make_critic()
         self.actor_target, self.critic_target = frozen_copy(self.actor), frozen_copy(self.critic)

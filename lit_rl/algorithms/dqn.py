@@ -29,7 +29,7 @@ class DQN(EpsilonGreedyModule):
         target_network: Whether targets come from a lagged copy of the network, or from the network itself.
         tau: How far the target network moves at each of its updates. 1 is a hard copy.
         target_update_interval: Environment steps between those updates. By default 1 if `tau` is below 1, and otherwise
-            a 200th of `total_steps`, up to 2,000.
+            a 200th of `total_steps` up to 100, or a 2,000th up to 2,000 if that is more.
     """
 
     action_kinds = (DiscreteActions,)
@@ -39,19 +39,32 @@ class DQN(EpsilonGreedyModule):
         env: EnvSpec,
         *,
         loss: Literal["mse", "huber"] = "mse",
-        double: bool = False,
-        dueling: bool = False,
+        double: bool = True,
+        dueling: bool = True,
         target_network: bool = True,
         tau: float = 1.0,
         target_update_interval: int | None = None,
-        max_grad_norm: float | None = 10.0,
+        gamma: float = 0.995,
+        train_freq: int = 4,
+        batch_size: int = 256,
+        n_steps: int = 2,
+        exploration_persistence: int = 8,
         **kwargs: Any,
     ) -> None:
-        super().__init__(env, max_grad_norm=max_grad_norm, **kwargs)
+        super().__init__(
+            env,
+            gamma=gamma,
+            train_freq=train_freq,
+            batch_size=batch_size,
+            n_steps=n_steps,
+            exploration_persistence=exploration_persistence,
+            **kwargs,
+        )
         self.penalty, self.double_q = TD_LOSSES[checks.one_of("loss", loss, TD_LOSSES)], double
         self.tau = checks.rate("tau", tau)
         if target_update_interval is None:
-            target_update_interval = 1 if self.tau < 1 else min(max(self.total_steps // 200, 1), 2_000)
+            steps = self.total_steps
+            target_update_interval = 1 if self.tau < 1 else max(min(steps // 200, 100), min(steps // 2_000, 2_000), 1)
         self.target_update_interval = checks.count("target_update_interval", target_update_interval)
 
         self.q = Dueling(self.network(1 + self.actions.size)) if dueling else self.network(self.actions.size)

@@ -29,7 +29,7 @@ class HybridDDPG(EpsilonGreedyModule, DDPG):
     Args:
         critic: `expected` values every option in one pass, and the actor maximises their exact expectation.
             `probabilities` takes the actor's whole output as its input.
-        barrier_coef: The weight, in units of return, of the options' mean log-probability in the actor's objective
+        barrier_coef: The weight, in normalised returns, of the options' mean log-probability in the actor's objective
             (Agarwal et al. 2021). Unlike an entropy bonus, it still has a gradient where the softmax has saturated.
         option_parameters: For the `expected` critic, the indices of the parameters that each option reads, as in PDQN.
     """

@@ -22,7 +22,8 @@ class PPO(A2C):
     """Makes several passes over each rollout, with an objective that keeps the policy near the one that played it.
 
     Args:
-        n_steps: Steps of each environment in a rollout, or `episode`. 2,048 by default, up to a tenth of the run.
+        n_steps: Steps of each environment in a rollout, or `episode`. By default 1,024 in all and at least 32
+            each, up to a tenth of the run.
         batch_size: Steps in each minibatch.
         n_epochs: Passes over each rollout.
         clip_range: The distance from 1 at which the objective clips an action's probability ratio.
@@ -40,7 +41,7 @@ class PPO(A2C):
         env: EnvSpec,
         *,
         n_steps: int | Literal["episode"] | None = None,
-        batch_size: int = 64,
+        batch_size: int = 128,
         n_epochs: int = 10,
         clip_range: float = 0.2,
         clip_range_final: float | None = None,
@@ -52,19 +53,25 @@ class PPO(A2C):
         num_envs: int = 1,
         total_steps: int = 100_000,
         optimizer: ClassSpec = ADAM,
-        learning_rate: float = 3e-4,
+        learning_rate: float = 1e-3,
+        gamma: float = 0.995,
+        ent_coef: float = 0.03,
+        ent_coef_final: float | None = 0.0,
         **kwargs: Any,
     ) -> None:
         tenth = checks.count("total_steps", total_steps) // (10 * checks.count("num_envs", num_envs))
         super().__init__(
             env,
-            n_steps=min(max(tenth, 1), 2_048) if n_steps is None else n_steps,
+            n_steps=min(max(tenth, 1), max(1_024 // int(num_envs), 32)) if n_steps is None else n_steps,
             gae_lambda=gae_lambda,
             normalize_advantage=normalize_advantage,
             num_envs=num_envs,
             total_steps=total_steps,
             optimizer=optimizer,
             learning_rate=learning_rate,
+            gamma=gamma,
+            ent_coef=ent_coef,
+            ent_coef_final=ent_coef_final,
             **kwargs,
         )
         self.batch_size, self.n_epochs = checks.count("batch_size", batch_size), checks.count("n_epochs", n_epochs)

@@ -38,11 +38,11 @@ class SAC(ReplayModule):
         self,
         env: EnvSpec,
         *,
-        tau: float = 0.005,
+        tau: float = 0.02,
         target_update_interval: int = 1,
         critic_learning_rate: float | None = None,
         ent_coef: float | Literal["auto"] = "auto",
-        ent_coef_init: float = 1.0,
+        ent_coef_init: float = 0.1,
         target_entropy: float | Literal["auto"] = "auto",
         **kwargs: Any,
     ) -> None:
@@ -71,7 +71,9 @@ class SAC(ReplayModule):
         return self.draw(obs)[0]
 
     def behave(self, obs: Arrays) -> np.ndarray:
-        return self.infer(self.sample, obs)
+        if self.persistence == 1:
+            return self.infer(self.sample, obs)
+        return self.action_noise.squashed(self.infer(self.actor, obs), self.rng)
 
     def values(self, obs: Observation) -> Tensor:
         return torch.minimum(*self.critic(obs, self.act(obs))).squeeze(-1)

@@ -53,7 +53,8 @@ def train(args: list[str]) -> None:
         folder, resumed = run_folder.find_run(own.resume)
         if own.run_dir is not None and own.run_dir.resolve() != folder.path.resolve():
             raise ConfigError("A resumed run stays in its folder. Drop --run_dir, or copy the folder and resume that.")
-        args = ["--config", str(folder.given / checkpoint.CONFIG), *args]
+        migrated = [f"--model.{name}={value}" for name, value in resumed.migrated.items()] if resumed else []
+        args = ["--config", str(folder.given / checkpoint.CONFIG), *migrated, *args]
     options = Options(args)
     if own.help:
         print(help_text(options.algorithm))

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from lit_rl.core.replay_module import ReplayModule
+from lit_rl.data.collector import Step
 from lit_rl.envs.make import EnvSpec
 from lit_rl.envs.spaces.observations import Arrays
 from lit_rl.functional.schedules import linear
@@ -26,7 +27,7 @@ class EpsilonGreedyModule(ReplayModule):
         env: EnvSpec,
         *,
         exploration_initial_eps: float = 1.0,
-        exploration_final_eps: float = 0.05,
+        exploration_final_eps: float = 0.03,
         exploration_fraction: float = 0.2,
         **kwargs: Any,
     ) -> None:
@@ -34,7 +35,8 @@ class EpsilonGreedyModule(ReplayModule):
         self.exploration_initial_eps = checks.fraction("exploration_initial_eps", exploration_initial_eps)
         self.exploration_final_eps = checks.fraction("exploration_final_eps", exploration_final_eps)
         self.exploration_fraction = checks.fraction("exploration_fraction", exploration_fraction)
-        self.exploration = EpsilonGreedy(self.random_actions)
+        masked = bool(self.layout.mask_size)
+        self.exploration = EpsilonGreedy(self.random_actions, self.persistence, self._is_legal if masked else None)
 
     @property
     def epsilon(self) -> float:
@@ -42,7 +44,20 @@ class EpsilonGreedyModule(ReplayModule):
         return linear(first, last, self.progress, self.exploration_fraction)
 
     def explore(self, obs: Arrays, memory: np.ndarray) -> np.ndarray:
-        return self.exploration.perturb(super().explore(obs, memory), obs, self.epsilon, self.rng)
+        held_in_warm_up = self.persistence > 1 and self.clock.env_steps < self.dataset.learning_starts
+        epsilon = 1.0 if held_in_warm_up else self.epsilon
+        return self.exploration.perturb(super().explore(obs, memory), obs, epsilon, self.rng)
+
+    def observe(self, step: Step | None) -> None:
+        if step is not None and len(step.ended):
+            self.exploration.reset(step.ended)
+        super().observe(step)
+
+    def _is_legal(self, obs: Arrays, action: np.ndarray) -> np.ndarray:
+        if not self.layout.mask_size:  # A run of release 0.1.0 may go on without its masks.
+            return np.ones(len(action), bool)
+        options = self.actions.played(action)[:, 0].astype(np.int64)
+        return self.frames.newest(obs)[-1][np.arange(len(action)), options]
 
     def schedule_metrics(self) -> dict[str, float]:
         return super().schedule_metrics() | {"train/epsilon": self.epsilon}

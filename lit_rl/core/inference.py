@@ -19,7 +19,8 @@ from lit_rl.graph.module_graph import ModuleGraph
 
 def to_device(tensor: Tensor, module: LightningModule) -> Tensor:
     """Floats are also cast to the module's dtype, since not every device supports float64."""
-    dtype = cast(torch.dtype, module.dtype) if tensor.is_floating_point() else None
+    kept = tensor.dtype == torch.float64 and cast(Any, module).preprocess.needs_float64 and module.device.type != "mps"
+    dtype = cast(torch.dtype, module.dtype) if tensor.is_floating_point() and not kept else None
     return tensor.to(module.device, dtype, non_blocking=module.device.type == "cuda")
 
 

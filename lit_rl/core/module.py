@@ -49,7 +49,7 @@ from lit_rl.functional.weights import clip_gradients
 from lit_rl.nn.encoders import NAMED, make_encoder
 from lit_rl.nn.exploration import GaussianNoise
 from lit_rl.nn.networks import ACTIVATIONS, Network, Trunk, mlp
-from lit_rl.nn.normalizers import RewardNormalizer
+from lit_rl.nn.normalizers import CentredRewardNormalizer, RewardNormalizer
 from lit_rl.nn.preprocess import Observation, Preprocessor
 from lit_rl.utils import checks
 from lit_rl.utils.errors import ConfigError
@@ -57,6 +57,8 @@ from lit_rl.utils.memory import memory_limit
 from lit_rl.utils.redaction import reveal
 from lit_rl.utils.seeds import Stream, seed_for
 from lit_rl.utils.specs import ClassSpec, resolve
+
+AUTO_OR_SWITCH = ("auto", True, False)
 
 
 class RLModule(TrainerModule):
@@ -80,8 +82,10 @@ class RLModule(TrainerModule):
         total_steps: Environment steps to train for, over all environments.
         stop_at_return: Stop once the last 100 training episodes average this return.
         gamma: The discount for each step.
-        normalize_observations: Standardise each element of a Box observation by running statistics.
-        normalize_rewards: Scale rewards by the running spread of their discounted sum. Reported returns stay raw.
+        normalize_observations: Standardise each element of a Box by running statistics. `auto` works in any units, and
+            leaves images alone. `true` is the classic form, for every Box.
+        normalize_rewards: Scale rewards by the running spread of their discounted sum. `auto` works in any units, also
+            centres the values, and is off with `clip_rewards`. `true` is the classic form. Reported returns stay raw.
         clip_rewards: Learn from rewards clipped to plus or minus this, after any normalising.
         hidden_sizes: The widths of each network's hidden layers.
         activation: The function between those layers.
@@ -126,15 +130,15 @@ class RLModule(TrainerModule):
         total_steps: int = 100_000,
         stop_at_return: float | None = None,
         gamma: float = 0.99,
-        normalize_observations: bool = False,
-        normalize_rewards: bool = False,
+        normalize_observations: bool | Literal["auto"] = "auto",
+        normalize_rewards: bool | Literal["auto"] = "auto",
         clip_rewards: float | None = None,
         hidden_sizes: Sequence[int] = (64, 64),
         activation: Literal["relu", "tanh", "elu", "silu"] = "relu",
         encoder: ClassSpec | None = None,
         optimizer: ClassSpec = "torch.optim.Adam",
         learning_rate: float = 1e-3,
-        lr_schedule: Literal["constant", "linear", "cosine"] = "constant",
+        lr_schedule: Literal["constant", "linear", "cosine"] = "linear",
         max_grad_norm: float | None = None,
         max_grad_value: float | None = None,
         compile: CompileSetting = "auto",
@@ -169,7 +173,7 @@ class RLModule(TrainerModule):
         self.lr_schedule = checks.one_of("lr_schedule", lr_schedule, LR_SCHEDULES)
         self.max_grad_norm = checks.optional(checks.positive, "max_grad_norm", max_grad_norm)
         self.max_grad_value = checks.optional(checks.positive, "max_grad_value", max_grad_value)
-        self.compile_setting = checks.one_of("compile", compile, ("auto", True, False))
+        self.compile_setting = checks.one_of("compile", compile, AUTO_OR_SWITCH)
         self.init_from = init_from
         tenth, hundredth = math.ceil(self.total_steps / 10), math.ceil(self.total_steps / 100)
         self.eval_interval = checks.optional(checks.count, "eval_interval", eval_interval) or tenth
@@ -195,8 +199,14 @@ class RLModule(TrainerModule):
             self.store_setting("env_kwargs", env_kwargs := (env_kwargs or {}) | self.saved_env_kwargs)
         if observe_action:
             self.layout.add_last_action(self.actions.choices, self.actions.continuous)
-        self.preprocess = Preprocessor(self.layout, self.frames.size, normalize_observations)
-        self.reward_normalizer = RewardNormalizer(self.num_envs, self.gamma) if normalize_rewards else None
+        checks.one_of("normalize_observations", normalize_observations, AUTO_OR_SWITCH)
+        own_encoder = self.encoder not in (None, "flat")
+        self.preprocess = Preprocessor(self.layout, self.frames.size, normalize_observations, own_encoder)
+        self.reward_normalizer: RewardNormalizer | None = None
+        if checks.one_of("normalize_rewards", normalize_rewards, AUTO_OR_SWITCH) is True:
+            self.reward_normalizer = RewardNormalizer(self.num_envs, self.gamma)
+        elif normalize_rewards and clip_rewards is None:
+            self.reward_normalizer = CentredRewardNormalizer(self.num_envs, self.gamma)
 
         named = {"env": env, "env_kwargs": env_kwargs, "wrappers": wrappers, "test_env_kwargs": test_env_kwargs}
         named |= {"eval_env": eval_env, "eval_env_kwargs": eval_env_kwargs, "eval_wrappers": eval_wrappers}
@@ -358,17 +368,18 @@ class RLModule(TrainerModule):
         else:
             self.preprocess.observe(self.frames.newest(step.obs))
             if self.reward_normalizer is not None:
-                self.reward_normalizer.observe(step.reward, step.ended)
+                self.reward_normalizer.observe(step.reward, step.discount, step.ended)
             self.on_env_step(step)
             if step.episodes:
                 self.peers.share_episodes(step.episodes)
         if isinstance(stage := self._stage, FitCallback) and stage.stepping:
             stage.observe(step)
 
-    def scale_reward(self, reward: Tensor) -> Tensor:
+    def scale_reward(self, reward: np.ndarray, discount: np.ndarray) -> np.ndarray:
+        """Rewards as they are learned from. Both arrays are float32."""
         if self.reward_normalizer is not None:
-            reward = self.reward_normalizer(reward)
-        return reward if self.clip_rewards is None else reward.clamp(-self.clip_rewards, self.clip_rewards)
+            reward = self.reward_normalizer.normalize(reward, discount)
+        return reward if self.clip_rewards is None else reward.clip(-self.clip_rewards, self.clip_rewards)
 
     def record_episodes(self, episodes: list[Episode]) -> None:
         self.reporter.episodes.add(episodes)

@@ -1,6 +1,6 @@
 """The base of algorithms that learn from a replay buffer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from lit_rl.data.samplers import PrioritizedSampler, Sampler
 from lit_rl.envs.make import EnvSpec
 from lit_rl.envs.spaces.observations import Arrays
 from lit_rl.functional.returns import td_target
+from lit_rl.nn.exploration import GaussianNoise, PinkNoise
 from lit_rl.utils import checks
 from lit_rl.utils.errors import ConfigError
 from lit_rl.utils.memory import memory_limit
@@ -33,6 +34,8 @@ class ReplayModule(RLModule):
         train_freq: Steps of each environment between rounds of updates.
         gradient_steps: Updates in each round. `num_envs` by default, and -1 means one for each new transition.
         n_steps: How many rewards a target sums before it bootstraps.
+        exploration_persistence: The most steps for which a random action is held, or over which noise is correlated.
+            With 1, every step explores independently.
         prioritized_replay: Draw transitions with large TD errors more often.
         priority_alpha: A transition's chance is proportional to its TD error to this power. 0 is uniform.
         priority_beta: The exponent of the importance weights at the start. It rises to 1 over the run.
@@ -44,18 +47,21 @@ class ReplayModule(RLModule):
         self,
         env: EnvSpec,
         *,
-        batch_size: int = 64,
+        batch_size: int = 128,
         buffer_size: int | None = None,
         learning_starts: int | None = None,
         train_freq: int = 1,
         gradient_steps: int | None = None,
         n_steps: int = 1,
+        exploration_persistence: int = 16,
         prioritized_replay: bool = False,
         priority_alpha: float = 0.6,
         priority_beta: float = 0.4,
+        hidden_sizes: Sequence[int] = (128, 128),
+        learning_rate: float = 2e-3,
         **kwargs: Any,
     ) -> None:
-        super().__init__(env, **kwargs)
+        super().__init__(env, hidden_sizes=hidden_sizes, learning_rate=learning_rate, **kwargs)
         self.batch_size = checks.count("batch_size", batch_size)
         self.buffer_size = checks.optional(checks.count, "buffer_size", buffer_size) or 1_000_000
         warm_up = min(self.total_steps // 10, 1_000) if learning_starts is None else learning_starts
@@ -66,6 +72,10 @@ class ReplayModule(RLModule):
         self.n_steps, self.prioritized_replay = checks.count("n_steps", n_steps), prioritized_replay
         self.priority_alpha = checks.fraction("priority_alpha", priority_alpha)
         self.priority_beta = checks.fraction("priority_beta", priority_beta)
+
+        self.persistence = checks.count("exploration_persistence", exploration_persistence, maximum=LONGEST_RETURN)
+        shape = (self.num_envs, self.actions.continuous)
+        self.action_noise = PinkNoise(shape, self.persistence) if self.persistence > 1 else GaussianNoise(shape)
 
         self._check_sizes()
         if self.learning_starts >= self.total_steps:
@@ -90,8 +100,13 @@ class ReplayModule(RLModule):
 
     def explore(self, obs: Arrays, memory: np.ndarray) -> np.ndarray:
         if self.clock.env_steps < self.dataset.learning_starts:
-            return self.random_actions(obs, np.arange(self.num_envs))
+            return self.warm_up_actions(obs)
         return self.behave(obs)
+
+    def warm_up_actions(self, obs: Arrays) -> np.ndarray:
+        if self.persistence == 1 or self.actions.choices or not self.actions.continuous:
+            return self.random_actions(obs, np.arange(self.num_envs))
+        return np.tanh(self.action_noise.sample(self.rng)).astype(np.float32)
 
     def random_actions(self, obs: Arrays, envs: np.ndarray) -> np.ndarray:
         legal = self.frames.newest(obs)[-1][envs] if self.layout.mask_size else None

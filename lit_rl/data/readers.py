@@ -17,15 +17,15 @@ class NStepReader:
 
     buffer: ReplayBuffer
     n_steps: int
-    scale_reward: Callable[[Tensor], Tensor]
+    scale_reward: Callable[[np.ndarray, np.ndarray], np.ndarray]
 
     def read(self, positions: np.ndarray, weight: Tensor | None = None) -> Transitions:
         """The transitions that start at these positions, which count from the oldest step in the buffer."""
         buffer = self.buffer
         slots = last = positions + (buffer.cursor - buffer.size)
         if self.n_steps == 1:
-            reward = self.scale_reward(torch.from_numpy(buffer.reward.take(slots)))
             discount = buffer.discount.take(slots)
+            reward = torch.from_numpy(self.scale_reward(buffer.reward.take(slots), discount))
         else:
             reward, discount, last = self._returns(slots)
         action = torch.from_numpy(buffer.action.take(slots, 0))
@@ -38,8 +38,8 @@ class NStepReader:
         stops = (buffer.final.take(window, mode="wrap") != 0) | (window >= buffer.cursor - buffer.num_envs)
         stops[:, -1] = True
         last = stops.argmax(1)
-        discounts = buffer.discount.take(window, mode="wrap").cumprod(1)
-        rewards = self.scale_reward(torch.from_numpy(buffer.reward.take(window, mode="wrap"))).numpy()
+        discounts = buffer.discount.take(window, mode="wrap")
+        rewards, discounts = self.scale_reward(buffer.reward.take(window, mode="wrap"), discounts), discounts.cumprod(1)
         rewards *= ahead <= last[:, None]
         rewards[:, 1:] *= discounts[:, :-1]
         return torch.from_numpy(rewards.sum(1)), discounts[np.arange(len(slots)), last], slots + last * buffer.num_envs

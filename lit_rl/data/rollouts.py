@@ -71,6 +71,9 @@ class OnPolicyDataset(ExperienceDataset):
         if fmean(self.algorithm.peers.gather(float(results["train/approx_kl"]))) > 1.5 * target:
             self.epochs.clear()
 
+    def scaled(self, reward: np.ndarray, discount: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(self.algorithm.scale_reward(reward.astype(np.float32), discount.astype(np.float32)))
+
     def get_state(self) -> dict[str, Any]:
         own = {name: copy.deepcopy(getattr(self, name)) for name in self.saved}
         epochs = {"epochs": self.epochs.get_state()} if self.epochs else {}
@@ -134,8 +137,7 @@ class RolloutDataset(OnPolicyDataset):
         rollout = Rollout(
             obs=tuple(_join(leaf, last[None]) for leaf, last in zip(obs, last_obs, strict=True)),
             action=torch.from_numpy(action),
-            reward=self.algorithm.scale_reward(torch.from_numpy(reward.astype(np.float32)))
-            + torch.from_numpy(bootstrap),
+            reward=self.scaled(reward, discount) + torch.from_numpy(bootstrap),
             discount=torch.from_numpy(discount.astype(np.float32) * continues),
             weight=torch.full(reward.shape, 1 / reward.size),
             memory=torch.from_numpy(self.first_memory),
@@ -223,7 +225,7 @@ class EpisodeDataset(OnPolicyDataset):
         return Rollout(
             obs=tuple(map(torch.from_numpy, obs)),
             action=torch.from_numpy(action[:-1]),
-            reward=self.algorithm.scale_reward(torch.from_numpy(reward[:-1].astype(np.float32))),
+            reward=self.scaled(reward[:-1], discount[:-1]),
             discount=torch.from_numpy(discount[:-1].astype(np.float32)),
             weight=torch.from_numpy((steps[:-1] < length).astype(np.float32) / count),
             memory=torch.zeros(count, self.algorithm.memory_size),

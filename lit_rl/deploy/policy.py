@@ -105,8 +105,9 @@ class Policy:
         """
         module, method = self._module, self._method("values", "value estimates")
         values = module.infer_once(method, self._read(observation, action_mask), self._memory.copy())[0]
-        scale = 1.0 if module.reward_normalizer is None else module.reward_normalizer.std
-        return np.where(values <= ILLEGAL / 2, -np.inf, values) * scale
+        normalizer = module.reward_normalizer
+        raw = values if normalizer is None else normalizer.offset + normalizer.std * values
+        return np.where(values <= ILLEGAL / 2, -np.inf, raw)[()]
 
     def _method(self, name: str, result: str) -> Callable[..., Any]:
         if not callable(method := getattr(self._module, name, None)):

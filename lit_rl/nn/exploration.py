@@ -8,16 +8,50 @@ from lit_rl.envs.spaces.observations import Arrays
 
 
 class EpsilonGreedy:
-    """Replaces each action with probability epsilon by one from `random_actions(obs, rows)`."""
+    """Takes a share epsilon of all actions from `random_actions(obs, rows)`, and holds each for a while.
 
-    def __init__(self, random_actions: Callable[[Arrays, np.ndarray], np.ndarray]) -> None:
-        self.random_actions = random_actions
+    A hold lasts at least n steps with the chance 1 / n, up to `persistence` (Dabney et al. 2021). It ends with the
+    episode, or when its action becomes illegal.
+
+    Args:
+        is_legal: Takes observations and an action for each, and says which are legal. None if all are.
+    """
+
+    def __init__(
+        self,
+        random_actions: Callable[[Arrays, np.ndarray], np.ndarray],
+        persistence: int,
+        is_legal: Callable[[Arrays, np.ndarray], np.ndarray] | None = None,
+    ) -> None:
+        self.random_actions, self.persistence, self.is_legal = random_actions, persistence, is_legal
+        self.mean_hold = sum(1 / steps for steps in range(1, persistence + 1))
+        self.holds: dict[int, tuple[int, np.ndarray]] = {}  # the steps left and the action, by environment
 
     def perturb(self, action: np.ndarray, obs: Arrays, epsilon: float, rng: np.random.Generator) -> np.ndarray:
-        rows = (rng.random(len(action)) < epsilon).nonzero()[0]
-        if len(rows):
+        chance = epsilon / (epsilon + self.mean_hold * (1 - epsilon)) if self.persistence > 1 else epsilon
+        starts, holds = rng.random(len(action)) < chance, self.holds
+        if holds:
+            for row, (_, held) in holds.items():
+                action[row], starts[row] = held, False
+            if self.is_legal is not None:
+                starts |= ~self.is_legal(obs, action)
+            self.holds = {row: (left - 1, held) for row, (left, held) in holds.items() if left > 1 and not starts[row]}
+        if len(rows := starts.nonzero()[0]):
             action[rows] = self.random_actions(obs, rows)
+            for row in rows.tolist() if self.persistence > 1 else ():
+                if (steps := min(int(1 / (1 - rng.random())), self.persistence)) > 1:
+                    self.holds[row] = steps - 1, np.array(action[row])
         return action
+
+    def reset(self, envs: np.ndarray) -> None:
+        for row in envs.tolist():
+            self.holds.pop(row, None)
+
+    def get_state(self) -> list[tuple[int, int, np.ndarray]]:
+        return [(row, *hold) for row, hold in self.holds.items()]
+
+    def set_state(self, state: list[tuple[int, int, np.ndarray]]) -> None:
+        self.holds = {row: (left, np.array(held)) for row, left, held in state}
 
 
 def gumbel_softmax(action: np.ndarray, options: int, rng: np.random.Generator) -> np.ndarray:
@@ -39,11 +73,40 @@ class GaussianNoise:
         numbers[:] = np.minimum(np.maximum(numbers + scale * self.sample(rng), -1.0), 1.0)
         return action
 
+    def squashed(self, parameters: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A sample of a tanh-squashed Gaussian, whose means are followed by the logs of its standard deviations."""
+        mean, log_std = parameters[:, : self.shape[1]], parameters[:, self.shape[1] :]
+        return np.tanh(mean + np.exp(np.minimum(log_std, 2)) * self.sample(rng)).astype(np.float32)
+
     def sample(self, rng: np.random.Generator) -> np.ndarray:
         return rng.standard_normal(self.shape)
 
     def reset(self, envs: np.ndarray) -> None:
         """Forget the past of the given environments."""
+
+
+class PinkNoise(GaussianNoise):
+    """N(0, 1) noise that varies on every time scale from 1 to about `persistence` steps (Eberhard et al. 2023).
+
+    It is a sum of Gaussians, of which number k is drawn again with the chance 1 / 2**k at each step.
+    """
+
+    def __init__(self, shape: tuple[int, int], persistence: int) -> None:
+        super().__init__(shape)
+        self.chances = 0.5 ** np.arange(persistence.bit_length())[:, None, None]
+        self.terms = np.zeros((0, *shape))
+
+    def sample(self, rng: np.random.Generator) -> np.ndarray:
+        new = rng.standard_normal((len(self.chances), *self.shape))
+        kept = len(self.terms) == len(new)
+        self.terms = np.where(rng.random(new.shape) < self.chances, new, self.terms) if kept else new
+        return self.terms.sum(0) * len(new) ** -0.5
+
+    def get_state(self) -> np.ndarray:
+        return self.terms.copy()
+
+    def set_state(self, state: np.ndarray) -> None:
+        self.terms = state.copy()
 
 
 class OrnsteinUhlenbeckNoise(GaussianNoise):

@@ -1,122 +1,173 @@
-"""Running normalisation of observations and rewards. The statistics are part of a module's state dict."""
+"""Running normalisation of observations and rewards. The statistics are part of a module's state dict.
 
-from collections.abc import Callable
+Each has a classic form, as in OpenAI's Baselines, which adds a fixed epsilon to the variance. The unit-free forms add
+nothing, so they give the same results in any units.
+"""
+
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lit_rl.graph.moving import Movable
+from lit_rl.nn.moments import Moments, RunningMoments
+
 CLIP = 10.0  # in standard deviations
 EPSILON = 1e-8
-
-Moments = tuple[int, np.ndarray, np.ndarray]  # the count, mean and variance of some values
-
-
-def merged(first: Moments, second: Moments) -> Moments:
-    """The moments of both sets of values together, by Chan's parallel formula."""
-    (count, mean, var), (more, their_mean, their_var) = first, second
-    weight, shift = more / max(count + more, 1), their_mean - mean
-    return count + more, mean + weight * shift, (1 - weight) * (var + weight * shift * shift) + weight * their_var
+MERGE_PERIOD = 128  # the most steps between two merges of a unit-free normaliser
 
 
-def without(whole: Moments, part: Moments) -> Moments:
-    """The inverse of `merged`: the moments of the values that are not in `part`, of which there must be some."""
-    (count, mean, var), (fewer, their_mean, their_var) = whole, part
-    weight = (count - fewer) / count
-    shift = (mean - their_mean) / weight
-    rest_var = (var - (1 - weight) * (their_var + weight * shift * shift)) / weight
-    return count - fewer, their_mean + shift, np.maximum(rest_var, 0.0)
-
-
-class RunningMoments(nn.Module):
-    """The mean and variance of all values seen, kept in float64 whatever the module's precision."""
-
-    volatile = True  # Changes to its statistics do not make a traced graph stale. See `Snapshot`.
-    gather: Callable[[np.ndarray], np.ndarray] | None = None  # joins the batches of all ranks, where there are several
-
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        super().__init__()
-        self.count, self.mean, self.var = 0, np.zeros(shape), np.ones(shape)
-
-    @property
-    def moments(self) -> Moments:
-        return self.count, self.mean, self.var
-
-    def set_moments(self, moments: Moments) -> None:
-        vars(self).update(count=moments[0], mean=moments[1], var=moments[2])  # A module's `__setattr__` is slow.
-
-    def update(self, batch: np.ndarray) -> None:
-        """Merge in a batch, [N, *shape]."""
-        if self.gather is not None:
-            batch = self.gather(batch)
-        count = len(batch)
-        mean = batch.sum(0, dtype=np.float64) / count
-        self.set_moments(merged(self.moments, (count, mean, np.square(batch - mean).sum(0) / count)))
-
-    def get_extra_state(self) -> Tensor:
-        return torch.from_numpy(np.stack([np.full_like(self.mean, self.count), self.mean, self.var]))
-
-    def set_extra_state(self, state: Tensor) -> None:
-        count, self.mean, self.var = state.cpu().numpy().copy()
-        self.count = int(count.max())
-
-
-class ObservationNormalizer(RunningMoments):
+class ObservationNormalizer(RunningMoments, Movable):
     """Shifts and scales each element to zero mean and unit variance."""
 
     shift: Tensor
     scale: Tensor
+    _arrays: list[np.ndarray] | None = None  # the buffers, for `on_array`
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        super().__init__(shape)
+    def __init__(self, shape: tuple[int, ...], period: int = 1) -> None:
+        super().__init__(shape, period)
         self.register_buffer("shift", torch.zeros(shape))
         self.register_buffer("scale", torch.ones(shape))
 
     def set_moments(self, moments: Moments) -> None:
         super().set_moments(moments)
-        shift, scale = self._shift_and_scale()
-        shift.copy_(torch.from_numpy(np.asarray(self.mean)))
-        scale.copy_(torch.from_numpy(np.asarray((self.var + EPSILON) ** -0.5)))
+        self.shift.copy_(torch.from_numpy(np.asarray(self.mean)))
+        self.scale.copy_(torch.from_numpy(np.asarray(self.inverse_std())))
 
-    def forward(self, obs: Tensor) -> Tensor:
-        return ((obs - self.shift) * self.scale).clamp(-CLIP, CLIP)
+    def inverse_std(self) -> np.ndarray:
+        return (self.var + EPSILON) ** -0.5
+
+    def forward(self, obs: Tensor, dtype: torch.dtype) -> Tensor:
+        return ((obs.to(dtype) - self.shift) * self.scale).clamp(-CLIP, CLIP)
 
     @np.errstate(over="ignore")  # The clip deals with it.
     def on_array(self, obs: np.ndarray) -> np.ndarray:
         """`forward` for a NumPy array, with exactly the same result."""
-        shift, scale = [each.cpu().numpy() for each in self._shift_and_scale()]
-        return np.minimum(np.maximum((obs.astype(shift.dtype, copy=False) - shift) * scale, -CLIP), CLIP)
+        if (arrays := self._arrays) is None:
+            arrays = vars(self)["_arrays"] = [each.cpu().numpy() for each in self.buffers()]
+        return np.minimum(np.maximum(self.centred(obs, arrays) * arrays[1], -CLIP), CLIP)
 
-    def _shift_and_scale(self) -> Any:
-        return self.shift, self.scale
+    def centred(self, obs: np.ndarray, buffers: list[np.ndarray]) -> np.ndarray:
+        return obs.astype(buffers[0].dtype, copy=False) - buffers[0]
+
+    def on_change(self) -> None:
+        vars(self)["_arrays"] = None
+
+    on_move = on_change
+
+
+class UnitFreeNormalizer(ObservationNormalizer):
+    """An element that has never varied becomes 0."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__(shape, max(min(MERGE_PERIOD, 2**14 // max(int(np.prod(shape)), 1)), 1))
+        self.scale.zero_()
+
+    def inverse_std(self) -> np.ndarray:
+        return np.where(self.var > 1e-74, self.var, np.inf) ** -0.5  # A smaller variance would overflow float32.
+
+
+class DoubleNormalizer(UnitFreeNormalizer):
+    """For 64-bit numbers, such as a time stamp, whose offset would swamp their variation in float32.
+
+    It subtracts before it casts. `remainder` is the part of the mean that `shift` has lost to rounding.
+    """
+
+    remainder: Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__(shape)
+        self.register_buffer("remainder", torch.zeros(shape))
+
+    def set_moments(self, moments: Moments) -> None:
+        super().set_moments(moments)
+        self.remainder.copy_(torch.from_numpy(np.asarray(self.mean - self.shift.cpu().numpy())))
+
+    def forward(self, obs: Tensor, dtype: torch.dtype) -> Tensor:
+        wide = obs if obs.is_mps else obs.double()
+        return (((wide - self.shift.to(wide.dtype)).to(dtype) - self.remainder) * self.scale).clamp(-CLIP, CLIP)
+
+    def centred(self, obs: np.ndarray, buffers: list[np.ndarray]) -> np.ndarray:
+        return (obs.astype(np.float64, copy=False) - buffers[0]).astype(buffers[0].dtype) - buffers[2]
 
 
 class RewardNormalizer(RunningMoments):
-    """Scales rewards so that their discounted sum has unit variance. It does not shift them: that changes the task."""
+    """Scales rewards so that their discounted sum has unit variance, and clips them.
+
+    A value `v` that is learned from them stands for `offset + std * v` in the environment's units.
+    """
+
+    offset, std = 0.0, 1.0
+
+    def __init__(self, num_envs: int, gamma: float, shape: tuple[int, ...] = (), period: int = 1) -> None:
+        super().__init__(shape, period)
+        self.gamma, self.sums = gamma, np.zeros(num_envs)
+
+    def values_of(self, steps: list[tuple[np.ndarray, ...]]) -> np.ndarray:
+        """Each step is its rewards, its discounts, and the indices of the environments whose episodes ended."""
+        return self.running_sums([reward for reward, _, _ in steps], steps)
+
+    def running_sums(self, rewards: Any, steps: list[tuple[np.ndarray, ...]]) -> np.ndarray:
+        """The discounted sum of each episode's rewards up to each step."""
+        rows, sums = np.empty((len(steps), len(self.sums))), self.sums
+        for row, reward, (_, _, ended) in zip(rows, rewards, steps, strict=True):
+            sums *= self.gamma
+            sums += reward
+            row[:] = sums
+            if len(ended):
+                sums[ended] = 0.0
+        return rows.ravel()
+
+    def on_change(self) -> None:
+        vars(self)["std"] = float(self.var + EPSILON) ** 0.5
+
+    def normalize(self, reward: np.ndarray, discount: np.ndarray) -> np.ndarray:
+        return np.clip(reward / np.float32(self.std), -CLIP, CLIP)
+
+    def get_state(self) -> dict[str, Any]:
+        return super().get_state() | {"sums": self.sums.copy()}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state({name: value for name, value in state.items() if name != "sums"})
+        self.sums[:] = state["sums"]
+
+
+class CentredRewardNormalizer(RewardNormalizer):
+    """Gives values a mean near 0 and a spread near 1, in any units, and leaves the best policy as it is.
+
+    Subtracting `offset * (1 - discount)` from each reward subtracts `offset` from every value, also where episodes
+    terminate. The offset is the constant value that makes the mean TD error 0. A rare, large reward raises `std`,
+    so that the clip hardly applies once the statistics have seen it.
+    """
 
     def __init__(self, num_envs: int, gamma: float) -> None:
-        super().__init__(())
-        self.gamma = gamma
-        self.sums = np.zeros(num_envs)
+        super().__init__(num_envs, gamma, (3,), MERGE_PERIOD)
+        self._gain = 0.0  # 1 / std, or 0 while every reward has been 0
 
-    def observe(self, reward: np.ndarray, ended: np.ndarray) -> None:
-        self.sums = self.gamma * self.sums + reward
-        self.update(self.sums)
-        self.sums[ended] = 0.0
+    def values_of(self, steps: list[tuple[np.ndarray, ...]]) -> np.ndarray:
+        """The rewards, one minus the discounts, and the squares of the centred rewards' discounted sums."""
+        rewards, discounts, _ = zip(*steps, strict=True)
+        reward, leak = np.array(rewards, np.float64), 1 - np.array(discounts, np.float32).astype(np.float64)
+        totals = self.count * self.mean[:2] + (reward.sum(), leak.sum())
+        sums = self.running_sums(reward - leak * _ratio(*totals), steps)
+        return np.column_stack([reward.ravel(), leak.ravel(), sums**2])
 
-    def get_state(self) -> np.ndarray:
-        return self.sums.copy()
+    def on_change(self) -> None:
+        offset, square = _ratio(*self.mean[:2]), float(self.mean[2])
+        # However rare the large sums are, this is about their size. For a Gaussian it is 1.7 standard deviations.
+        large = _ratio(self.var[2] + square**2, square) ** 0.5
+        # Where all rewards are the same, the last term keeps rounding errors from being scaled up.
+        std = max(square**0.5, large / 3, 1e-4 * abs(offset))
+        vars(self).update(offset=offset, std=std, _gain=min(_ratio(1, std), 1e37))
 
-    def set_state(self, state: np.ndarray) -> None:
-        self.sums[:] = state
+    def normalize(self, reward: np.ndarray, discount: np.ndarray) -> np.ndarray:
+        centred = (reward - self.offset * (1 - discount)) * self._gain
+        return np.minimum(np.maximum(centred, -CLIP), CLIP)
 
-    @property
-    def std(self) -> float:
-        return float(self.var + EPSILON) ** 0.5
 
-    def forward(self, reward: Tensor) -> Tensor:
-        return (reward / self.std).clamp(-CLIP, CLIP)
+def _ratio(numerator: float, denominator: float) -> float:
+    return float(numerator / denominator) if denominator > 0 else 0.0
 
 
 class MovingMean(nn.Module):

@@ -1,5 +1,7 @@
 """Converting raw observations to the floats that networks take."""
 
+from typing import Literal
+
 import numpy as np
 import torch
 from gymnasium import spaces
@@ -7,25 +9,40 @@ from torch import Tensor, nn
 
 from lit_rl.envs.spaces.observations import Arrays, Leaf, ObservationLayout
 from lit_rl.graph.moving import Movable
-from lit_rl.nn.normalizers import ObservationNormalizer
+from lit_rl.nn.normalizers import DoubleNormalizer, ObservationNormalizer, UnitFreeNormalizer
 
 # One tensor for each leaf of the observation space, with any batch axes first. An action mask follows as one more.
 Observation = tuple[Tensor, ...]
 
 
 class Preprocessor(nn.Module):
-    """Turns categories into one-hot vectors and pixels into [0, 1], or normalises every Box if asked to.
+    """Turns categories into one-hot vectors and pixels into [0, 1], and normalises Boxes.
 
-    `shapes` holds each leaf's shape afterwards, without batch axes.
+    Args:
+        normalize: `True` for the classic normaliser on every Box. `auto` for the unit-free one on all but pixels.
+        keeps_integers: Whether `auto` leaves integers as they are, for an encoder that may look them up in a table.
+
+    Attributes:
+        shapes: Each leaf's shape afterwards, without batch axes.
+        needs_float64: Whether float64 observations must reach `forward` uncast.
     """
 
-    def __init__(self, layout: ObservationLayout, frame_stack: int, normalize: bool) -> None:
+    def __init__(
+        self,
+        layout: ObservationLayout,
+        frame_stack: int,
+        normalize: bool | Literal["auto"],
+        keeps_integers: bool = False,
+    ) -> None:
         super().__init__()
         self.layout, self.stacked = layout, frame_stack > 1
         converters = [
-            OneHot(leaf) if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete) else Numbers(leaf, normalize)
+            OneHot(leaf)
+            if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete)
+            else Numbers(leaf, _normalizer(leaf, normalize, keeps_integers))
             for leaf in layout.leaves
         ]
+        self.needs_float64 = any(isinstance(each, DoubleNormalizer) for part in converters for each in part.modules())
         self.converters = nn.ModuleList(converters)
         self.shapes = [(frame_stack, *each.shape) if frame_stack > 1 else each.shape for each in converters]
         self._normalizers = [
@@ -37,7 +54,7 @@ class Preprocessor(nn.Module):
     def observe(self, frames: Arrays) -> None:
         """Update the running statistics with a batch of training frames."""
         for index, normalizer in self._normalizers:
-            normalizer.update(frames[index])
+            normalizer.observe(frames[index])
 
     def with_normalized(self, obs: Arrays) -> Arrays:
         """Add copies that are normalised by the present statistics, which `forward` then uses in place of later ones.
@@ -85,16 +102,27 @@ class OneHot(Movable):
 class Numbers(nn.Module):
     """A Box or MultiBinary leaf as floats."""
 
-    def __init__(self, space: Leaf, normalize: bool) -> None:
+    def __init__(self, space: Leaf, normalizer: ObservationNormalizer | None) -> None:
         super().__init__()
         self.shape = tuple(space.shape or ())
         self.pixels = is_pixels(space)
-        self.normalizer = ObservationNormalizer(self.shape) if normalize and isinstance(space, spaces.Box) else None
+        self.normalizer = normalizer
 
     def forward(self, leaf: Tensor, dtype: torch.dtype) -> Tensor:
         if self.normalizer is not None:
-            return self.normalizer(leaf.to(dtype))
+            return self.normalizer(leaf, dtype)
         return leaf.to(dtype).mul_(1 / 255) if self.pixels else leaf.to(dtype)
+
+
+def _normalizer(leaf: Leaf, setting: bool | str, keeps_integers: bool) -> ObservationNormalizer | None:
+    if not setting or not isinstance(leaf, spaces.Box):
+        return None
+    if setting != "auto":
+        return ObservationNormalizer(leaf.shape)
+    # The elements of an image or a board share their units, and convolutions rely on that.
+    if is_pixels(leaf) or len(leaf.shape) > 2 or (keeps_integers and leaf.dtype.kind != "f"):
+        return None
+    return (DoubleNormalizer if leaf.dtype.itemsize == 8 else UnitFreeNormalizer)(leaf.shape)
 
 
 def is_pixels(space: Leaf) -> bool:

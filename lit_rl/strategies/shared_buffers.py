@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lit_rl.nn.normalizers import Moments, RunningMoments, merged, without
+from lit_rl.nn.moments import Moments, RunningMoments, merged, without
 
 
 def shared_copy(tensor: Tensor) -> Tensor:

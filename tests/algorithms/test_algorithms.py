@@ -41,7 +41,7 @@ def flat(network):
     ],
 )
 def test_dqn_loss(settings, loss):
-    model = DQN(Constant, hidden_sizes=[], **settings)
+    model = small(DQN, Constant, hidden_sizes=[], **settings)
     set_linear(model.q, [[1.0], [4.0]], [0.5, 0.0])  # Q is 0.5 for the action taken, and then [1.5, 4]
     if model.q_target:
         set_linear(model.q_target, [[10.0], [6.0]], [0.0, 0.0])
@@ -83,7 +83,7 @@ def test_dqn_target_moves_every_so_many_environment_steps(tau, num_envs):
 
 
 def test_ddpg_losses():
-    model = DDPG(lambda: Constant(UNIT), hidden_sizes=[])
+    model = small(DDPG, lambda: Constant(UNIT), hidden_sizes=[])
     set_linear(model.actor, [[0.0]], [math.atanh(0.25)])
     set_linear(model.critic, [[0.0, 2.0]], [1.0])
     set_linear(model.actor_target, [[math.atanh(0.5)]], [0.0])

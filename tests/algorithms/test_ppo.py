@@ -155,6 +155,6 @@ def test_each_rollout_follows_the_settings_of_its_time():
     assert model.clip_now == 0.5
 
 
-@pytest.mark.parametrize(("total_steps", "n_steps"), [(10**6, 2_048), (2_000, 100)])
+@pytest.mark.parametrize(("total_steps", "n_steps"), [(10**6, 512), (2_000, 100)])
 def test_the_default_rollout_fits_the_run(total_steps, n_steps):
     assert PPO(Constant, num_envs=2, total_steps=total_steps).n_steps == n_steps

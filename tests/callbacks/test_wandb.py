@@ -45,7 +45,7 @@ def test_config_metrics_and_summary_arrive_and_a_resume_continues_the_run():
     assert {
         "algorithm": "DQN",
         "env": "CartPole-v1",
-        "gamma": 0.99,
+        "gamma": 0.995,
         "seed_everything": 3,
     }.items() <= first.config.items()
     assert second.config["total_steps"] == 400

@@ -14,7 +14,8 @@ from lit_rl.cli.configs import bundled_names
 from lit_rl.utils.yaml_text import load_yaml
 
 ORDINARY = "--model DQN --model.env CartPole-v1 --model.total_steps 3e2 --model.eval_episodes 1"
-DQN = f"{ORDINARY} --model.compile false"
+ORDINARY += " --model.train_freq 1"
+DQN = f"{ORDINARY} --model.compile false --model.batch_size 64 --model.learning_rate 1e-3 --model.lr_schedule constant"
 QUICK = f"{DQN} --trainer.logger false"
 
 
@@ -75,7 +76,7 @@ def test_an_ordinary_run_fills_its_folder_and_prints_no_warnings():
 def test_the_saved_config_repeats_the_run_and_other_runs_get_other_seeds():
     assert train(QUICK, "--run_dir", "a") == train("--config a/config.yaml --run_dir b") == 0
     assert train(QUICK, "--run_dir", "c") == 0
-    first, again, other = (weights(f"{run}/checkpoints/last.ckpt")["q.output.weight"] for run in "abc")
+    first, again, other = (weights(f"{run}/checkpoints/last.ckpt")["q.network.output.weight"] for run in "abc")
     assert torch.equal(first, again)
     assert not torch.equal(first, other)
 
@@ -144,7 +145,7 @@ def test_a_users_own_environment_encoder_optimizer_and_wrapper_come_from_the_wor
     assert train("--config mine.yaml --run_dir run --model.optimizer.init_args.momentum 0.75") == 0
     last = torch.load("run/checkpoints/last.ckpt", weights_only=True)
     assert last["optimizer_states"][0]["param_groups"][0]["momentum"] == 0.75
-    assert last["state_dict"]["q.trunk.encoder.module.0.weight"].shape == (3, 1)
+    assert last["state_dict"]["q.network.trunk.encoder.module.0.weight"].shape == (3, 1)
     assert lit_rl("evaluate", "run", "--json", "--episodes", "1e1", "--env", "my_things:Constant") == 0
     result = json.loads(capsys.readouterr().out)
     assert result == {"episodes": 10, "episodes_cut": 0, "return_mean": 4, "return_std": 0, "length_mean": 4}

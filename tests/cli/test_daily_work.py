@@ -121,7 +121,7 @@ def test_a_new_run_starts_from_anothers_weights(capsys):
 
     assert lit_rl("train", *second, "--seed_everything", 1, "--model.learning_rate", 1e-12) == 0
     before, after = weights("first/checkpoints/last.ckpt"), weights("second/checkpoints/last.ckpt")
-    torch.testing.assert_close(after["q.output.weight"], before["q.output.weight"])
+    torch.testing.assert_close(after["q.network.output.weight"], before["q.network.output.weight"])
     assert after["preprocess.converters.0.normalizer._extra_state"][0, 0] == 80  # the count of steps seen
     assert summary("second")["env_steps"] == 40
     shutil.rmtree("first")  # which is needed no longer

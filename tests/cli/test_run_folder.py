@@ -12,7 +12,7 @@ from probes import Constant
 
 from lit_rl.utils import files
 
-QUICK = "--model DQN --model.env probes:Constant --model.total_steps 40 --model.eval_episodes 1".split()
+QUICK = "--config dqn/classic --model.env probes:Constant --model.total_steps 40 --model.eval_episodes 1".split()
 QUICK += "--model.eval_interval 20 --model.log_interval 10 --model.compile false --trainer.logger false".split()
 
 

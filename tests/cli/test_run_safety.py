@@ -196,7 +196,8 @@ def test_two_processes_cannot_write_one_folder(capsys, monkeypatch):
 
 
 def test_a_stop_on_a_logged_step_leaves_one_row_for_it():
-    train(f"{QUICK} --run_dir run --model.total_steps 300 --model.log_interval 10 --trainer.max_steps 20")
+    options = "--model.total_steps 300 --model.log_interval 10 --model.train_freq 1 --trainer.max_steps 20"
+    train(f"{QUICK} --run_dir run {options}")
     assert train("--resume run --trainer.max_steps -1") == 0
     assert [int(row["env_steps"]) for row in metrics("run")] == list(range(10, 301, 10))
 

@@ -26,7 +26,7 @@ def collector_for(num_envs, frame_stack=1, subprocesses=False, seed=0, longest=5
 
 def replay_for(collector, capacity, n_steps=1, prioritized=False):
     buffer = ReplayBuffer(capacity, collector.num_envs, collector.layout, collector.actions, collector.frames)
-    reader = NStepReader(buffer, n_steps, lambda reward: reward)
+    reader = NStepReader(buffer, n_steps, lambda reward, discount: reward)
     return buffer, PrioritizedSampler(reader, Clock(100), alpha=0.5, beta=0.5) if prioritized else Sampler(reader)
 
 

@@ -45,16 +45,15 @@ def test_running_moments_match_those_of_all_the_data(seed):
     for batch in batches[10:]:
         restored.update(batch)
     data = np.concatenate(batches).astype(np.float64)
-    assert restored(torch.from_numpy(data)).numpy() == pytest.approx((data - data.mean(0)) / data.std(0), abs=1e-3)
+    assert restored.on_array(data) == pytest.approx((data - data.mean(0)) / data.std(0), abs=1e-3)
 
 
 def test_rewards_are_scaled_by_the_spread_of_their_discounted_sums():
     normalizer = RewardNormalizer(num_envs=1, gamma=0.5)
     for reward, ended in [(2.0, []), (5.0, [0]), (2.0, []), (5.0, [])]:
-        normalizer.observe(np.array([reward]), np.array(ended, int))
-    assert normalizer(torch.tensor([4.0, 1e9])).tolist() == pytest.approx(
-        [2, 10]
-    )  # the sums 2, 6, 2, 6 have a std of 2
+        normalizer.observe(np.array([reward]), np.array([0.5]), np.array(ended, int))
+    # The sums 2, 6, 2, 6 have a standard deviation of 2.
+    assert normalizer.normalize(np.float32([4, 1e9]), np.float32([0.5, 0.5])) == pytest.approx([2, 10])
 
 
 def test_moving_mean_is_that_of_earlier_values():

@@ -34,9 +34,9 @@ def assert_equal_on_both(model):
     np.testing.assert_equal(*gather((state, model.env_steps, model.updates, model.reporter.episodes.count)))
 
 
-def ranks_agree_and_resume(algorithm, **settings):
+def ranks_agree_and_resume(algorithm, normalize=True, **settings):
     """Rank 1's episodes are five times as long, and each rank starts from other weights."""
-    settings |= {"normalize_observations": True, "normalize_rewards": True, "total_steps": 72, "num_envs": 2}
+    settings |= {"normalize_observations": normalize, "normalize_rewards": normalize, "total_steps": 72, "num_envs": 2}
     settings |= {"eval_episodes": 1, "eval_interval": 40, "log_interval": 30}
     make = lambda: small(algorithm, lambda: Counter(2 + 8 * RANK, actions_of(algorithm)), **settings)  # noqa: E731
     L.seed_everything(RANK)
@@ -44,7 +44,8 @@ def ranks_agree_and_resume(algorithm, **settings):
     whole = train(make())
     assert_equal_on_both(whole)
     assert whole.updates > 0
-    assert whole.preprocess.converters[0].normalizer.count == whole.env_steps >= 72
+    lag = whole.env_steps - whole.preprocess.converters[0].normalizer.count
+    assert 0 <= lag <= (8 if normalize == "auto" else 0) < 72 <= whole.env_steps
 
     L.seed_everything(RANK)
     path = saved(train(make(), max_epochs=1))
@@ -115,7 +116,7 @@ if __name__ == "__main__":
         ranks_agree_and_resume(algorithm, compile=compile, **{"batch_size": 8} if algorithm in REPLAY else {})
         done.append(algorithm.__name__)
     ranks_agree_and_resume(PPO, n_steps="episode", target_kl=1e-4, compile=False)
-    ranks_agree_and_resume(REINFORCE, baseline="mean", compile=False)
+    ranks_agree_and_resume(REINFORCE, "auto", baseline="mean", compile=False)
     assert_equal_on_both(train(small(DDPG, encoder=NormedEncoder, total_steps=40)))
     each_rank_has_its_own_experience()
     gradients_counters_and_metrics_are_global("auto", 32)

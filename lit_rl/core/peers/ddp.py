@@ -16,7 +16,7 @@ from lit_rl.core.peers.single import Peers, T
 from lit_rl.core.update.optimizers import replace_gradients
 from lit_rl.data.episode_stats import means
 from lit_rl.graph.graph import TRACING
-from lit_rl.nn.normalizers import RunningMoments
+from lit_rl.nn.moments import RunningMoments
 from lit_rl.utils.seeds import seed_globals
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ class DdpPeers(Peers):
 
     def skip_step(self) -> None:
         for normalizer in self._normalizers:
-            normalizer.update(np.zeros((0, *normalizer.mean.shape)))
+            normalizer.observe()
 
     def end_step_early(self) -> None:
         pass

@@ -23,9 +23,23 @@ def _rename_reinforce_weights(weights: dict[str, Any]) -> None:
                 weights[new + name.removeprefix(old)] = weights.pop(name)
 
 
+def _settings_of_2(settings: dict[str, Any]) -> dict[str, Any]:
+    """What that release did, where its saved settings leave it to a default that has since changed."""
+    if "dueling" in settings and settings.get("target_update_interval") is None and settings["tau"] == 1:
+        interval = min(max(int(settings["total_steps"] // 200), 1), 2_000)
+        return {"exploration_persistence": 1, "target_update_interval": interval}
+    if "learning_starts" in settings:
+        return {"exploration_persistence": 1}
+    if "n_epochs" in settings and settings.get("n_steps") is None:
+        return {"n_steps": min(max(int(settings["total_steps"] // (10 * settings["num_envs"])), 1), 2_048)}
+    return {}
+
+
 def _from_2(saved: dict[str, Any], own: dict[str, Any]) -> None:
     for weights in filter(None, map(saved.get, ("state_dict", "current_model_state"))):
         _rename_reinforce_weights(weights)
+    own["migrated_settings"] = _settings_of_2(saved["hyper_parameters"])
+    saved["hyper_parameters"].update(own["migrated_settings"])
     own.setdefault("action_features", None)
     own |= {"evaluators": [], "encoder_output": None, "longest_episode": 0, "settings": dict(saved["hyper_parameters"])}
     own["ignored_mask_method"] = not own["mask_size"]  # That release read masks only from `info`.
@@ -44,6 +58,8 @@ def _from_2(saved: dict[str, Any], own: dict[str, Any]) -> None:
         counts = dataset.pop("env_steps"), updates
         parts["clock"] = {"counts": counts, "evaluated_at": (evaluated_at, updates), "progress": progress}
         parts["envs"] = {"assignments": [], "collector": dataset.pop("collector"), "action": dataset.pop("action")}
+        if "reward_normalizer" in parts:
+            parts["reward_normalizer"] = {"sums": parts["reward_normalizer"]}
         dataset["gamma"] = saved["hyper_parameters"]["gamma"]
         if "replay" in dataset:
             dataset.setdefault("drawn", None)

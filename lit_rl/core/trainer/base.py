@@ -11,7 +11,7 @@ from lightning.pytorch import LightningModule
 
 from lit_rl.core import settings
 from lit_rl.core.saving import compatibility, private_config, state
-from lit_rl.core.saving.checkpoint import read
+from lit_rl.core.saving.checkpoint import KEY, read
 from lit_rl.core.trainer.adapting import adapt
 from lit_rl.core.trainer.fit import FitCallback
 from lit_rl.core.trainer.loop import is_fitting
@@ -74,6 +74,7 @@ class TrainerModule(Movable, LightningModule, ABC):
         saved = read(Path(checkpoint_path)) if is_file else {"hyper_parameters": {}}
         hidden = saved["hyper_parameters"]
         found = {name: value for name, value in private_config.complete(hidden, saved).items() if value != hidden[name]}
+        found |= saved.get(KEY, {}).get("migrated_settings", {})  # Lightning reads the file unmigrated.
         kwargs = found | kwargs | cls.expand_own_settings(hidden | found | kwargs)
         module: Any = super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
         if is_file:  # The hook was not told where the file is, so it could not find the doubtful values.

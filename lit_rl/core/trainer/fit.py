@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader
 from lit_rl.core.steps import Descend, Follow
 from lit_rl.core.trainer import loop
 from lit_rl.core.trainer.closing_message import print_outcome
+from lit_rl.core.trainer.health import HealthCheck
 from lit_rl.core.trainer.interrupts import Interrupts
 from lit_rl.core.trainer.progress import replace_default_bar
 from lit_rl.core.trainer.stage import StageCallback
@@ -109,6 +110,7 @@ class FitCallback(StageCallback):
             if module.eval_episodes and trainer.enable_validation and peers.rank == 0:
                 module.eval_envs.connect(1 if trainer.fast_dev_run else module.eval_episodes, module.evaluation_seed())
         module.reporter.start(trainer)
+        self._health = HealthCheck(module)
         clock.plan_epoch(module.eval_interval)
 
     def _check_loader(self, loader: Any) -> None:
@@ -175,6 +177,8 @@ class FitCallback(StageCallback):
         for each in self._follows:
             if clock.stepped_past(each.every):
                 follow(each.target, each.source, each.tau)
+        if self._health.active and step is not None and module.peers.rank == 0:
+            self._health.observe(step)
         if step is not None and step.episodes and self._wants_episodes:
             for index, episode in zip(step.finished, step.episodes, strict=True):
                 public = {name: value for name, value in episode.items() if name != AGENT_STEPS}

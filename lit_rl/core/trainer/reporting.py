@@ -65,7 +65,7 @@ class Reporter:
             if name not in INPUT_KEYS and not math.isfinite(value):
                 raise NotFiniteError(
                     f"{name} is {float(value)} at {env_steps:,} environment steps. "
-                    "Try a lower learning_rate, or normalize_observations and normalize_rewards."
+                    "Try a lower learning_rate, and leave normalize_observations and normalize_rewards on."
                 )
 
     def add_rollout(self, rollout: Minibatch | None) -> None:

@@ -1,0 +1,8 @@
+# The classic form of REINFORCE, as in release 0.1.0. Set --model.env and --model.total_steps for your own task.
+model:
+  class_path: lit_rl.REINFORCE
+  init_args:
+    env: CartPole-v1
+    normalize_observations: false
+    normalize_rewards: false
+    lr_schedule: constant
