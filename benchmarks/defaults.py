@@ -13,6 +13,7 @@ import sys
 import time
 import zlib
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -53,7 +54,7 @@ LIBRARIES: dict[str, Callable[[Row, MakeEnv, int], Policy]] = {
     "lit_rl": train_lit_rl,
     "lit_rl-other-units": train_lit_rl,
     "sb3": train_sb3,
-    "sb3-normalized": lambda *args: train_sb3(*args, normalize=True),
+    "sb3-normalized": partial(train_sb3, normalize=True),
 }
 NOT_IN_SB3 = ("REINFORCE", "A3C", "DiscreteDDPG")
 

@@ -14,7 +14,7 @@ from speed_workloads import Settings, warm_up
 LIT_RL_ONLY: tuple[str, ...] = ("eval_episodes", "eval_interval", "eval_num_envs", "sequence_length")
 # These turn off what the peers lack, or have one way by default.
 LIT_RL_ONLY += ("normalize_observations", "normalize_rewards", "exploration_persistence", "double", "dueling")
-LIT_RL_ONLY += ("ent_coef_init",)
+LIT_RL_ONLY += ("ent_coef_init", "inverting_gradients")
 
 
 def build(library: str, algorithm: str, given: Settings, seed: int, device: str = "cpu") -> Any:
@@ -42,7 +42,7 @@ def build(library: str, algorithm: str, given: Settings, seed: int, device: str 
     elif task == "Taxi-v4":
         algorithm = "MaskablePPO"
     if algorithm not in ("A2C", "PPO", "RecurrentPPO", "MaskablePPO"):
-        del settings["n_steps"]  # It is 1, as theirs is.
+        settings.pop("n_steps", None)  # It is 1, as theirs is.
     if algorithm == "A2C":
         settings["use_rms_prop"] = settings.pop("optimizer") != "torch.optim.Adam"
     if "noise_scale" in settings:
