@@ -28,7 +28,8 @@ def stopping_at(goal):
     return "--trainer.callbacks", json.dumps(callbacks)
 
 
-@pytest.mark.parametrize("name", bundled_names())
+# `helpers.small` builds most tests' models from the classic configs.
+@pytest.mark.parametrize("name", [name for name in bundled_names() if not name.endswith("/classic")])
 def test_every_config_starts(name):
     options = "--trainer.fast_dev_run true --model.compile false --model.eval_max_steps 5"
     options += " --model.buffer_size 1000" * (name == "dqn/atari")
