@@ -4,8 +4,8 @@ Stop it at any time. The same command continues with the runs that are not finis
 """
 
 import argparse
+import csv
 import inspect
-import json
 import multiprocessing
 import os
 import re
@@ -24,7 +24,6 @@ import torch
 from defaults_rows import EPISODES, ROWS, Row, in_other_units
 
 import lit_rl
-from lit_rl.utils.files import replacing
 
 Policy = Callable[[Any], Any]
 MakeEnv = Callable[[], gym.Env]
@@ -59,50 +58,61 @@ LIBRARIES: dict[str, Callable[[Row, MakeEnv, int], Policy]] = {
 NOT_IN_SB3 = ("REINFORCE", "A3C", "DiscreteDDPG")
 
 
+class Result(NamedTuple):
+    score: float
+    seconds: float
+
+
 class Run(NamedTuple):
     library: str
     row: Row
     seed: int
-    folder: Path
 
     @property
-    def file(self) -> Path:
-        """The name holds a checksum of lit_rl's defaults, so that a change to them is not hidden by old results."""
+    def key(self) -> tuple[str, ...]:
+        """It holds a checksum of lit_rl's defaults, so that a change to them is not hidden by old results."""
         classes = getattr(lit_rl, self.row.algorithm).__mro__ if self.library.startswith("lit_rl") else ()
-        defaults = [inspect.signature(each) for each in classes if each.__module__.startswith("lit_rl.")]
-        checksum = zlib.crc32(
-            str([(p.name, p.default) for each in defaults for p in each.parameters.values()]).encode()
-        )
-        return self.folder / self.library / self.row.name / f"seed-{self.seed}-{checksum:08x}.json"
+        signatures = [inspect.signature(each) for each in classes if each.__module__.startswith("lit_rl.")]
+        defaults = [(p.name, p.default) for each in signatures for p in each.parameters.values()]
+        return self.library, self.row.name, str(self.seed), f"{zlib.crc32(str(defaults).encode()):08x}"
 
     def make_env(self) -> tuple[gym.Env, float]:
         env = self.row.make_env()
         return in_other_units(env, self.seed) if self.library.endswith("other-units") else (env, 1.0)
 
-    def finish(self) -> str:
+    def finish(self) -> list[str]:
+        """Train and score. Returns a line of the results file."""
         torch.set_num_threads(1)
         started = time.process_time()
         policy = LIBRARIES[self.library](self.row, lambda: self.make_env()[0], self.seed)
         seconds, (env, reward_factor) = time.process_time() - started, self.make_env()
         score = self.row.score(lit_rl.evaluate(policy, env, EPISODES)["return_mean"] / reward_factor)
-        self.file.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(self.file) as path:
-            path.write_text(json.dumps({"score": score, "seconds": seconds}) + "\n")
-        return f"{self.library}, {self.row.name}, seed {self.seed}: {score:.4g} in {seconds:.0f} s"
+        return [*self.key, f"{score:.6g}", f"{seconds:.1f}"]
 
 
-def table(runs: list[Run], libraries: list[str]) -> str:
+def read(file: Path, runs: list[Run]) -> dict[Run, Result]:
+    """The results of those runs that are finished."""
+    _, *lines = csv.reader(file.read_text().splitlines())
+    found = {tuple(key): Result(float(score), float(seconds)) for *key, score, seconds in lines}
+    return {run: found[run.key] for run in runs if run.key in found}
+
+
+def append(file: Path, line: list[str]) -> None:
+    with file.open("a") as stream:
+        csv.writer(stream, lineterminator="\n").writerow(line)
+
+
+def table(finished: dict[Run, Result], rows: list[Row], libraries: list[str]) -> str:
     """Each cell has the median score, the seeds that reach the floor, and the median seconds. A miss is in bold."""
     lines = [["Task", "Algorithm", "Steps", "Floor", *libraries], ["---"] * 2 + ["---:"] * (2 + len(libraries))]
     held: dict[str, list[bool]] = {library: [] for library in libraries}
-    for row in dict.fromkeys(run.row for run in runs):
+    for row in rows:
         lines.append([row.task, row.algorithm, f"{row.steps // 1_000}k", f"{row.floor:,g}"])
         for library in libraries:
-            files = [run.file for run in runs if (run.library, run.row) == (library, row) and run.file.exists()]
-            results, cell = [json.loads(file.read_text()) for file in files], ""
-            if scores := [result["score"] for result in results]:
+            results, cell = [each for run, each in finished.items() if (run.library, run.row) == (library, row)], ""
+            if scores := [result.score for result in results]:
                 held[library].append(row.holds(scores))
-                median, seconds = np.median(scores), np.median([result["seconds"] for result in results])
+                median, seconds = np.median(results, axis=0)
                 cell = f"{median:,.{2 if abs(median) < 10 else 0}f}"
                 cell = cell if held[library][-1] else f"**{cell}**"
                 cell += f", {sum(score >= row.floor for score in scores)}/{len(scores)}, {seconds:.0f} s"
@@ -115,27 +125,32 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="?", default="", help="a pattern for TASK/ALGORITHM, such as Pendulum or /DQN")
     parser.add_argument("--libraries", nargs="+", choices=LIBRARIES, default=list(LIBRARIES))
-    parser.add_argument("--seeds", type=int, nargs="+", help="(default: 1 to 5, and 1 to 3 for the slowest tasks)")
+    parser.add_argument("--seeds", type=int, nargs="+", help="(default: five, and fewer for slow and held-out tasks)")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="runs at a time (default: one for each core)")
-    parser.add_argument("--runs", type=Path, default=Path("runs/defaults"), help="(default: %(default)s)")
+    parser.add_argument("--results", type=Path, default=Path("runs/defaults.csv"), help="(default: %(default)s)")
     parser.add_argument("--table", action="store_true", help="only print the results so far")
     options = parser.parse_args()
     if not (rows := [row for row in ROWS if re.search(options.rows, row.name)]):
         parser.error(f"no row matches {options.rows}. There are {', '.join(row.name for row in ROWS)}")
     runs = [
-        Run(library, row, seed, options.runs)
+        Run(library, row, seed)
         for library in options.libraries
         for row in rows
-        for seed in options.seeds or range(1, row.seeds + 1)
+        for seed in options.seeds or row.seeds
         if library.startswith("lit_rl") or row.algorithm not in NOT_IN_SB3
     ]
+    if not options.results.exists():
+        options.results.parent.mkdir(parents=True, exist_ok=True)
+        append(options.results, ["library", "row", "seed", "defaults", "score", "seconds"])
+    finished = read(options.results, runs)
     # Seed by seed, so that a suite that is cut short has something on every row.
-    left = sorted((run for run in runs if not run.file.exists() and not options.table), key=lambda run: run.seed)
-    if left:
+    left = sorted((run for run in runs if run not in finished), key=lambda run: run.seed - run.row.seeds[0])
+    if left and not options.table:
         with multiprocessing.Pool(options.jobs) as pool:
             for line in pool.imap_unordered(Run.finish, left):
-                print(line, file=sys.stderr)
-    print(table(runs, options.libraries))
+                append(options.results, line)
+                print("{0}, {1}, seed {2}: {4} in {5} s".format(*line), file=sys.stderr)
+    print(table(read(options.results, runs), rows, options.libraries))
 
 
 if __name__ == "__main__":

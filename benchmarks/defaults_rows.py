@@ -29,7 +29,7 @@ GYMNASIUM: dict[str, tuple[float, dict[str, int]]] = {
 }
 SLOW = ("LunarLanderContinuous-v3", "InvertedDoublePendulum-v5", "HalfCheetah-v5")  # These get three seeds.
 EVERYDAY = ("Stock", "Battery", "Queue", "Furnace")
-HELD_OUT = ("Dose", "Seats", "Reservoir")  # No default is tuned on these.
+HELD_OUT = ("Dose", "Seats", "Reservoir")  # No default is tuned on these, and each is tried once.
 EVERYDAY_STEPS = {"DQN": 30, "PPO": 100, "SAC": 15, "TD3": 15}
 
 
@@ -46,8 +46,10 @@ class Row(NamedTuple):
         return f"{self.task}/{self.algorithm}"
 
     @property
-    def seeds(self) -> int:
-        return 3 if self.task in SLOW else 5
+    def seeds(self) -> range:
+        """None of these served for tuning, which lower ones did for the algorithms with replay."""
+        first = 1 if self.algorithm in ("PPO", "A2C", "A3C", "REINFORCE") else 11
+        return range(first, first + (1 if self.task in HELD_OUT else 3 if self.task in SLOW else 5))
 
     def make_env(self) -> gym.Env:
         if self.task in GYMNASIUM:

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
+from pathlib import Path
 
 import speed_load
 import speed_peak
@@ -19,12 +20,11 @@ from speed_runs import Finding, Findings, Result, as_options, medians, run_lit_r
 from speed_workloads import MAIN, OTHERS, SPECIAL, WORKLOADS, Settings, needs_contrib
 from threadpoolctl import threadpool_info
 
-import lit_rl
-from lit_rl.cli.configs import find_config, read_config
+from lit_rl.cli.configs import read_config
 
 SB3, SBX, CONTRIB = "stable_baselines3", "sbx", "sb3_contrib"
 NAMES = {SB3: "Stable-Baselines3", SBX: "SBX", CONTRIB: "sb3-contrib"}
-COMMANDS = ("dqn/cartpole_classic", "ddpg/pendulum")
+COMMANDS = {file.stem: file for file in sorted(Path(__file__).with_name("commands").glob("*.yaml"))}
 CHECKS = speed_use.CHECKS | {"peak": speed_peak.peak} | speed_load.CHECKS
 OURS, EAGER = "lit_rl", "lit_rl, compile false"
 
@@ -79,11 +79,9 @@ def throughput(name: str, repeats: int, device: str, eager: bool) -> Results:
 
 
 def whole_command(name: str, repeats: int) -> Results:
-    model = read_config(find_config(name))["model"]
-    algorithm = model["class_path"].rpartition(".")[2]
-    warm_up_steps = getattr(lit_rl, algorithm)(**model["init_args"]).learning_starts
-    settings = model["init_args"] | {"learning_starts": warm_up_steps}
-    ours = partial(run_lit_rl, ["--config", name], settings)
+    model = read_config(COMMANDS[name])["model"]
+    algorithm, settings = model["class_path"].rpartition(".")[2], model["init_args"]
+    ours = partial(run_lit_rl, ["--config", COMMANDS[name]], settings)
     return compare(name, algorithm, settings, {OURS: ours}, repeats, "cpu")
 
 

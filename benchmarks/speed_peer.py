@@ -14,7 +14,7 @@ from speed_workloads import Settings, warm_up
 LIT_RL_ONLY: tuple[str, ...] = ("eval_episodes", "eval_interval", "eval_num_envs", "sequence_length")
 # These turn off what the peers lack, or have one way by default.
 LIT_RL_ONLY += ("normalize_observations", "normalize_rewards", "exploration_persistence", "double", "dueling")
-LIT_RL_ONLY += ("ent_coef_init", "inverting_gradients")
+LIT_RL_ONLY += ("ent_coef_init", "inverting_gradients", "activation")
 
 
 def build(library: str, algorithm: str, given: Settings, seed: int, device: str = "cpu") -> Any:

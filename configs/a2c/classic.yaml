@@ -1,4 +1,4 @@
-# The classic form of A2C, as in release 0.1.0. Set --model.env and --model.total_steps for your own task.
+# The classic form of A2C. Set --model.env and --model.total_steps for your own task.
 model:
   class_path: lit_rl.A2C
   init_args:

@@ -1,4 +1,4 @@
-# Measured: mean return 500 over 100 fresh episodes, on each of 5 seeds.
+# docs/results.md has the scores.
 model:
   class_path: lit_rl.A3C
   init_args:
@@ -10,12 +10,8 @@ model:
     ent_coef: 0.001
     learning_rate: 2e-3
     optimizer: {class_path: torch.optim.Adam, init_args: {eps: 1e-5}}
-    lr_schedule: linear
     eval_episodes: 20
     eval_num_envs: 20
-    # The rest is the algorithm's classic form.
-    normalize_observations: false
-    normalize_rewards: false
 trainer:
   strategy: hogwild
   devices: 2

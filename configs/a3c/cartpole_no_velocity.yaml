@@ -1,4 +1,4 @@
-# Measured: mean return 500 over 100 fresh episodes, on each of 5 seeds. Without the LSTM it is about 44.
+# docs/results.md has the scores.
 model:
   class_path: lit_rl.A3C
   init_args:
@@ -19,7 +19,6 @@ model:
     ent_coef: 0.003
     learning_rate: 3e-3
     optimizer: {class_path: torch.optim.Adam, init_args: {eps: 1e-5}}
-    lr_schedule: linear
     eval_episodes: 20
     eval_num_envs: 20
 trainer:

@@ -1,4 +1,4 @@
-# Measured over 100 fresh episodes: mean return 1, on each of 3 seeds.
+# docs/results.md has the scores.
 model:
   class_path: lit_rl.A3C
   init_args:
@@ -15,12 +15,10 @@ model:
     ent_coef: 0.02
     optimizer: {class_path: torch.optim.Adam, init_args: {eps: 1e-5}}
     learning_rate: 2e-3
-    lr_schedule: linear
     max_grad_norm: 0.5
     eval_episodes: 200
     eval_num_envs: 50
     # The rest is the algorithm's classic form.
-    normalize_observations: false
     normalize_rewards: false
 trainer:
   strategy: hogwild

@@ -22,7 +22,6 @@ model:
     gae_lambda: 0.95
     optimizer: {class_path: torch.optim.Adam, init_args: {eps: 1e-5}}
     learning_rate: 1e-3
-    lr_schedule: linear
     max_grad_norm: 0.5
     eval_interval: 400_000
     eval_episodes: 8

@@ -17,7 +17,6 @@ model:
     ent_coef_final: 0.01
     optimizer: {class_path: torch.optim.Adam, init_args: {eps: 1e-6}}
     learning_rate: 1.5e-3
-    lr_schedule: linear
     max_grad_norm: 1.0
     eval_interval: 500_000
     eval_episodes: 2_315

@@ -1,4 +1,4 @@
-# Measured over 100 fresh episodes: mean return 0.90 to 0.96, on 3 seeds.
+# docs/results.md has the scores.
 model:
   class_path: lit_rl.DDPG
   init_args:
@@ -10,22 +10,17 @@ model:
     encoder: {class_path: lit_rl.nn.ConvEncoder, init_args: {channels: [16, 32], kernels: [8, 3], strides: [8, 2]}}
     hidden_sizes: [64, 64]
     gamma: 0.95
-    inverting_gradients: true
     learning_starts: 4_000
     batch_size: 32
     gradient_steps: 2
     learning_rate: 3e-4
     critic_learning_rate: 1e-3
-    lr_schedule: linear
     tau: 0.05
     noise: ou
     ou_theta: 0.3
     ou_dt: 1.0
     noise_scale: 0.6
     noise_final_scale: 0.2
+    activation: relu
     eval_episodes: 200
     eval_num_envs: 50
-    # The rest is the algorithm's classic form.
-    normalize_observations: false
-    normalize_rewards: false
-    exploration_persistence: 1

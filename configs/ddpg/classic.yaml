@@ -1,4 +1,4 @@
-# The classic form of DDPG, as in release 0.1.0. Set --model.env and --model.total_steps for your own task.
+# The classic form of DDPG. Set --model.env and --model.total_steps for your own task.
 model:
   class_path: lit_rl.DDPG
   init_args:
@@ -13,3 +13,4 @@ model:
     tau: 0.005
     inverting_gradients: false
     noise_scale: 0.2
+    activation: relu

@@ -6,7 +6,6 @@ model:
     total_steps: 1_000_000
     hidden_sizes: [256, 256]
     learning_rate: 1e-3
-    lr_schedule: linear
     batch_size: 256
     learning_starts: 25_000
     policy_delay: 2
@@ -22,3 +21,4 @@ model:
     exploration_persistence: 1
     tau: 0.005
     inverting_gradients: false
+    activation: relu

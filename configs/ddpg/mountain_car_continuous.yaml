@@ -1,12 +1,10 @@
-# Measured over 100 fresh episodes: mean return 93.4 to 94.0, on 3 seeds.
+# docs/results.md has the scores.
 model:
   class_path: lit_rl.DDPG
   init_args:
     env: MountainCarContinuous-v0
     total_steps: 30_000
-    normalize_observations: true # The velocity is a tenth the size of the position.
     learning_rate: 1e-3
-    lr_schedule: linear
     learning_starts: 100
     n_steps: 5
     # Only noise that keeps its direction for about one swing, 30 steps, finds the goal.
@@ -16,12 +14,8 @@ model:
     noise_scale: 0.7
     noise_final_scale: 0.1
     noise_decay_fraction: 0.8
-    eval_episodes: 10
-    eval_num_envs: 10
-    # The rest is the algorithm's classic form.
-    normalize_rewards: false
     hidden_sizes: [64, 64]
     batch_size: 64
-    exploration_persistence: 1
-    tau: 0.005
-    inverting_gradients: false
+    activation: relu
+    eval_episodes: 10
+    eval_num_envs: 10

@@ -1,21 +1,10 @@
-# Measured: mean return -141 to -144 over 100 fresh episodes, on 5 seeds.
+# docs/results.md has the scores.
 model:
   class_path: lit_rl.DDPG
   init_args:
     env: Pendulum-v1
     total_steps: 15_000
-    gamma: 0.98
+    # Smaller networks are enough here, and are quicker.
     hidden_sizes: [64, 64]
-    learning_rate: 2e-3
-    lr_schedule: linear
     batch_size: 64
-    tau: 0.01
-    noise_scale: 0.2
-    noise_final_scale: 0.1
-    eval_episodes: 20
-    eval_num_envs: 20
-    # The rest is the algorithm's classic form.
-    normalize_observations: false
-    normalize_rewards: false
-    exploration_persistence: 1
-    inverting_gradients: false
+    activation: relu

@@ -1,4 +1,4 @@
-# Measured over 100 fresh episodes: mean return -77.0 to -73.7, on 3 seeds.
+# docs/results.md has the scores.
 model:
   class_path: lit_rl.DQN
   init_args:
@@ -7,11 +7,7 @@ model:
     hidden_sizes: [256, 256]
     loss: huber
     learning_rate: 1e-3
-    lr_schedule: linear
-    batch_size: 128
-    train_freq: 4
     gradient_steps: 3
-    n_steps: 5
     target_update_interval: 50
     exploration_fraction: 0.05
     exploration_final_eps: 0.02
@@ -19,11 +15,3 @@ model:
     eval_interval: 5_000
     eval_episodes: 150
     eval_num_envs: 50
-    # The rest is the algorithm's classic form.
-    gamma: 0.99
-    normalize_observations: false
-    normalize_rewards: false
-    max_grad_norm: 10.0
-    exploration_persistence: 1
-    double: false
-    dueling: false

@@ -19,7 +19,6 @@ model:
     learning_rate: 1e-4
     learning_starts: 80_000
     batch_size: 32
-    train_freq: 4
     target_update_interval: 1_000
     exploration_fraction: 0.1
     exploration_final_eps: 0.01

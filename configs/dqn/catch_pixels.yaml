@@ -1,4 +1,4 @@
-# Measured over 100 fresh episodes: mean return 0.98 to 1, on 3 seeds.
+# docs/results.md has the scores.
 model:
   class_path: lit_rl.DQN
   init_args:
@@ -10,19 +10,8 @@ model:
     hidden_sizes: [128]
     gamma: 0.95
     n_steps: 3
-    double: true
     batch_size: 32
     gradient_steps: 2
-    lr_schedule: linear
+    train_freq: 1
     eval_episodes: 200
     eval_num_envs: 50
-    # The rest is the algorithm's classic form.
-    normalize_observations: false
-    normalize_rewards: false
-    learning_rate: 1e-3
-    max_grad_norm: 10.0
-    train_freq: 1
-    exploration_persistence: 1
-    exploration_final_eps: 0.05
-    dueling: false
-    target_update_interval: 200

@@ -1,4 +1,4 @@
-# The classic form of DQN, as in release 0.1.0. Set --model.env and --model.total_steps for your own task.
+# The classic form of DQN. Set --model.env and --model.total_steps for your own task.
 model:
   class_path: lit_rl.DQN
   init_args:
@@ -17,3 +17,4 @@ model:
     exploration_final_eps: 0.05
     double: false
     dueling: false
+    cut_returns: false

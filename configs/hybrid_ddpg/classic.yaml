@@ -1,4 +1,4 @@
-# The classic form of HybridDDPG, as in release 0.1.0. Set --model.env and --model.total_steps for your own task.
+# The classic form of HybridDDPG. Set --model.env and --model.total_steps for your own task.
 model:
   class_path: lit_rl.HybridDDPG
   init_args:
@@ -14,3 +14,5 @@ model:
     inverting_gradients: false
     noise_scale: 0.2
     exploration_final_eps: 0.05
+    activation: relu
+    cut_returns: false

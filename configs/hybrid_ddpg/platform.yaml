@@ -1,4 +1,4 @@
-# Measured over 100 fresh episodes: mean return 1, on each of 3 seeds.
+# docs/results.md has the scores.
 model:
   class_path: lit_rl.HybridDDPG
   init_args:
@@ -8,23 +8,14 @@ model:
         init_args: {filter_keys: [0]}
     total_steps: 60_000
     num_envs: 8
-    normalize_observations: true
     hidden_sizes: [128]
     gamma: 0.95
-    inverting_gradients: true
     buffer_size: 20_000
-    batch_size: 128
     gradient_steps: 4
     learning_rate: 5e-4
     critic_learning_rate: 2e-3
-    lr_schedule: linear
-    tau: 0.02
     barrier_coef: 0.02
-    noise_scale: 0.3
     noise_final_scale: 0.05
+    activation: relu
     eval_episodes: 100
     eval_num_envs: 50
-    # The rest is the algorithm's classic form.
-    normalize_rewards: false
-    exploration_persistence: 1
-    exploration_final_eps: 0.05

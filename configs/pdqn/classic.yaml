@@ -1,4 +1,4 @@
-# The classic form of PDQN, as in release 0.1.0. Set --model.env and --model.total_steps for your own task.
+# The classic form of PDQN. Set --model.env and --model.total_steps for your own task.
 model:
   class_path: lit_rl.PDQN
   init_args:
@@ -13,3 +13,5 @@ model:
     tau: 0.005
     noise_scale: 0.2
     exploration_final_eps: 0.05
+    activation: relu
+    cut_returns: false

@@ -1,4 +1,4 @@
-# The classic form of REINFORCE, as in release 0.1.0. Set --model.env and --model.total_steps for your own task.
+# The classic form of REINFORCE. Set --model.env and --model.total_steps for your own task.
 model:
   class_path: lit_rl.REINFORCE
   init_args:

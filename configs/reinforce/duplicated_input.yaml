@@ -1,4 +1,4 @@
-# Measured over 100 fresh episodes: mean return 15.1 to 15.3 at the last level, on 3 seeds.
+# docs/results.md has the scores.
 model:
   class_path: lit_rl.REINFORCE
   init_args:
@@ -17,6 +17,5 @@ model:
     eval_interval: 100_000
     eval_episodes: 100
     # The rest is the algorithm's classic form.
-    normalize_observations: false
     normalize_rewards: false
     lr_schedule: constant

@@ -1,4 +1,4 @@
-# Measured over 100 fresh episodes: mean return 31.0 at the last level, on each of 8 seeds.
+# docs/results.md has the scores.
 model:
   class_path: lit_rl.REINFORCE
   init_args:
@@ -23,6 +23,5 @@ model:
     optimizer: {class_path: torch.optim.AdamW, init_args: {weight_decay: 0.2}}
     compile: false  # Tracing an LSTM step by step would take longer than this whole run.
     # The rest is the algorithm's classic form.
-    normalize_observations: false
     normalize_rewards: false
     lr_schedule: constant

@@ -1,4 +1,4 @@
-# The classic form of SAC, as in release 0.1.0. Set --model.env and --model.total_steps for your own task.
+# The classic form of SAC. Set --model.env and --model.total_steps for your own task.
 model:
   class_path: lit_rl.SAC
   init_args:
@@ -12,3 +12,4 @@ model:
     exploration_persistence: 1
     tau: 0.005
     ent_coef_init: 1.0
+    activation: relu

@@ -1,4 +1,4 @@
-# The classic form of TD3, as in release 0.1.0. Set --model.env and --model.total_steps for your own task.
+# The classic form of TD3. Set --model.env and --model.total_steps for your own task.
 model:
   class_path: lit_rl.TD3
   init_args:
@@ -13,3 +13,6 @@ model:
     tau: 0.005
     inverting_gradients: false
     noise_scale: 0.2
+    activation: relu
+    gamma: 0.99
+    n_steps: 1

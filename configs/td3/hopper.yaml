@@ -6,11 +6,8 @@ model:
     total_steps: 800_000
     gamma: 0.993
     normalize_observations: true
-    hidden_sizes: [128, 128]
     activation: elu # With ReLU, many units die.
     learning_rate: 1e-3
-    lr_schedule: linear
-    batch_size: 128
     learning_starts: 10_000
     n_steps: 2
     noise_scale: 0.2

@@ -15,7 +15,7 @@ from lit_rl.envs.make import EnvSpec
 from lit_rl.envs.spaces.observations import Arrays
 from lit_rl.functional.bounds import clip_inverting_gradients
 from lit_rl.functional.schedules import linear
-from lit_rl.nn.exploration import OrnsteinUhlenbeckNoise
+from lit_rl.nn.exploration import OrnsteinUhlenbeckNoise, pink_noise
 from lit_rl.nn.networks import frozen_copy, played_value
 from lit_rl.nn.preprocess import Observation
 from lit_rl.utils import checks
@@ -57,9 +57,10 @@ class DDPG(ReplayModule):
         noise_decay_fraction: float = 0.5,
         ou_theta: float = 0.15,
         ou_dt: float = 0.01,
+        activation: Literal["relu", "tanh", "elu", "silu"] = "elu",
         **kwargs: Any,
     ) -> None:
-        super().__init__(env, **kwargs)
+        super().__init__(env, activation=activation, **kwargs)
         self.tau = checks.rate("tau", tau)
         self.policy_delay = checks.count("policy_delay", policy_delay)
         interval = checks.optional(checks.count, "target_update_interval", target_update_interval)
@@ -73,7 +74,7 @@ class DDPG(ReplayModule):
         shape = (self.num_envs, self.actions.continuous)
         theta, dt = checks.fraction("ou_theta", ou_theta), checks.rate("ou_dt", ou_dt)
         checks.one_of("noise", noise, ("gaussian", "ou"))
-        self.noise = OrnsteinUhlenbeckNoise(shape, theta, dt) if noise == "ou" else self.action_noise
+        self.noise = OrnsteinUhlenbeckNoise(shape, theta, dt) if noise == "ou" else pink_noise(shape, self.persistence)
 
         self.actor, self.critic = self.make_actor(), self.make_critic()
         self.actor_target, self.critic_target = frozen_copy(self.actor), frozen_copy(self.critic)

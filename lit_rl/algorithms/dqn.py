@@ -46,8 +46,7 @@ class DQN(EpsilonGreedyModule):
         target_update_interval: int | None = None,
         gamma: float = 0.995,
         train_freq: int = 4,
-        batch_size: int = 256,
-        n_steps: int = 2,
+        n_steps: int = 5,
         exploration_persistence: int = 8,
         **kwargs: Any,
     ) -> None:
@@ -55,7 +54,6 @@ class DQN(EpsilonGreedyModule):
             env,
             gamma=gamma,
             train_freq=train_freq,
-            batch_size=batch_size,
             n_steps=n_steps,
             exploration_persistence=exploration_persistence,
             **kwargs,

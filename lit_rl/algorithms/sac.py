@@ -44,9 +44,10 @@ class SAC(ReplayModule):
         ent_coef: float | Literal["auto"] = "auto",
         ent_coef_init: float = 0.1,
         target_entropy: float | Literal["auto"] = "auto",
+        activation: Literal["relu", "tanh", "elu", "silu"] = "elu",
         **kwargs: Any,
     ) -> None:
-        super().__init__(env, **kwargs)
+        super().__init__(env, activation=activation, **kwargs)
         self.tau = checks.rate("tau", tau)
         self.target_update_interval = checks.count("target_update_interval", target_update_interval)
         self.critic_learning_rate = checks.optional(checks.positive, "critic_learning_rate", critic_learning_rate)
@@ -71,9 +72,7 @@ class SAC(ReplayModule):
         return self.draw(obs)[0]
 
     def behave(self, obs: Arrays) -> np.ndarray:
-        if self.persistence == 1:
-            return self.infer(self.sample, obs)
-        return self.action_noise.squashed(self.infer(self.actor, obs), self.rng)
+        return self.infer(self.sample, obs)
 
     def values(self, obs: Observation) -> Tensor:
         return torch.minimum(*self.critic(obs, self.act(obs))).squeeze(-1)

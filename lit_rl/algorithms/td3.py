@@ -29,9 +29,11 @@ class TD3(DDPG):
         target_policy_noise: float = 0.2,
         target_noise_clip: float = 0.5,
         policy_delay: int = 2,
+        gamma: float = 0.995,
+        n_steps: int = 3,
         **kwargs: Any,
     ) -> None:
-        super().__init__(env, policy_delay=policy_delay, **kwargs)
+        super().__init__(env, policy_delay=policy_delay, gamma=gamma, n_steps=n_steps, **kwargs)
         self.target_policy_noise = checks.non_negative("target_policy_noise", target_policy_noise)
         self.target_noise_clip = checks.non_negative("target_noise_clip", target_noise_clip)
 

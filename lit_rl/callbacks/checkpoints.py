@@ -32,7 +32,7 @@ class RunCheckpoints(Checkpoint):
     """Keeps `checkpoints/last.ckpt` and `checkpoints/best.ckpt` in a run folder, and other processes out of it.
 
     The last is written at each tenth of `total_steps`, every five minutes, at the end, and when the run is interrupted
-    or fails. The best holds the weights with the highest `eval/return`, the latest of equals.
+    or fails. The best holds the weights of the run's `BestScore`.
     """
 
     def __init__(self, run_dir: str | PathLike[str]) -> None:

@@ -23,7 +23,7 @@ def summarize(module: RLModule) -> dict[str, Any]:
         "updates": module.updates,
         "seconds": round(reporter.seconds, 3),
         "return_mean": reporter.episodes.return_mean,
-        "best_eval_return": reporter.best and reporter.best[0],
+        "best_eval_return": reporter.best and reporter.best.score,
         "last_eval_return": reporter.latest.get("eval/return"),
     }
 

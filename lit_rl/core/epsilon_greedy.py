@@ -20,6 +20,8 @@ class EpsilonGreedyModule(ReplayModule):
         exploration_initial_eps: The chance of a random action at the start.
         exploration_final_eps: The floor to which that chance falls.
         exploration_fraction: The part of the run over which it falls.
+        cut_returns: End an n-step return ahead of a random action, as Watkins's Q(lambda) does. Values are then those
+            of the policy, and do not count the cost of exploring.
     """
 
     def __init__(
@@ -29,12 +31,14 @@ class EpsilonGreedyModule(ReplayModule):
         exploration_initial_eps: float = 1.0,
         exploration_final_eps: float = 0.03,
         exploration_fraction: float = 0.2,
+        cut_returns: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(env, **kwargs)
         self.exploration_initial_eps = checks.fraction("exploration_initial_eps", exploration_initial_eps)
         self.exploration_final_eps = checks.fraction("exploration_final_eps", exploration_final_eps)
         self.exploration_fraction = checks.fraction("exploration_fraction", exploration_fraction)
+        self.cut_returns = cut_returns
         masked = bool(self.layout.mask_size)
         self.exploration = EpsilonGreedy(self.random_actions, self.persistence, self._is_legal if masked else None)
 
@@ -44,9 +48,12 @@ class EpsilonGreedyModule(ReplayModule):
         return linear(first, last, self.progress, self.exploration_fraction)
 
     def explore(self, obs: Arrays, memory: np.ndarray) -> np.ndarray:
-        held_in_warm_up = self.persistence > 1 and self.clock.env_steps < self.dataset.learning_starts
-        epsilon = 1.0 if held_in_warm_up else self.epsilon
-        return self.exploration.perturb(super().explore(obs, memory), obs, epsilon, self.rng)
+        action, warming_up = super().explore(obs, memory), self.warming_up
+        chosen = action.copy()
+        self.exploration.perturb(action, obs, 1.0 if warming_up and self.persistence > 1 else self.epsilon, self.rng)
+        replaced = action != chosen if action.ndim == 1 else (action != chosen).any(1)
+        self.dataset.buffer.mark_off_policy(self.cut_returns and (warming_up or replaced))
+        return action
 
     def observe(self, step: Step | None) -> None:
         if step is not None and len(step.ended):

@@ -16,7 +16,7 @@ from lit_rl.data.samplers import PrioritizedSampler, Sampler
 from lit_rl.envs.make import EnvSpec
 from lit_rl.envs.spaces.observations import Arrays
 from lit_rl.functional.returns import td_target
-from lit_rl.nn.exploration import GaussianNoise, PinkNoise
+from lit_rl.nn.exploration import HeldNoise
 from lit_rl.utils import checks
 from lit_rl.utils.errors import ConfigError
 from lit_rl.utils.memory import memory_limit
@@ -30,11 +30,11 @@ class ReplayModule(RLModule):
     Args:
         batch_size: Transitions in each minibatch.
         buffer_size: Transitions that replay holds. By default the whole run, up to a million.
-        learning_starts: Environment steps of warm-up. A tenth of `total_steps` by default, up to 1,000.
+        learning_starts: Environment steps of warm-up. A tenth of `total_steps` by default, up to 5,000.
         train_freq: Steps of each environment between rounds of updates.
         gradient_steps: Updates in each round. `num_envs` by default, and -1 means one for each new transition.
         n_steps: How many rewards a target sums before it bootstraps.
-        exploration_persistence: The most steps for which a random action is held, or over which noise is correlated.
+        exploration_persistence: The time scale, in steps, on which random actions are held and noise is correlated.
             With 1, every step explores independently.
         prioritized_replay: Draw transitions with large TD errors more often.
         priority_alpha: A transition's chance is proportional to its TD error to this power. 0 is uniform.
@@ -64,7 +64,7 @@ class ReplayModule(RLModule):
         super().__init__(env, hidden_sizes=hidden_sizes, learning_rate=learning_rate, **kwargs)
         self.batch_size = checks.count("batch_size", batch_size)
         self.buffer_size = checks.optional(checks.count, "buffer_size", buffer_size) or 1_000_000
-        warm_up = min(self.total_steps // 10, 1_000) if learning_starts is None else learning_starts
+        warm_up = min(self.total_steps // 10, 5_000) if learning_starts is None else learning_starts
         self.learning_starts = checks.count("learning_starts", warm_up, minimum=0)
         self.train_freq = checks.count("train_freq", train_freq)
         gradient_steps = self.train_freq * self.num_envs if gradient_steps == -1 else gradient_steps
@@ -74,8 +74,8 @@ class ReplayModule(RLModule):
         self.priority_beta = checks.fraction("priority_beta", priority_beta)
 
         self.persistence = checks.count("exploration_persistence", exploration_persistence, maximum=LONGEST_RETURN)
-        shape = (self.num_envs, self.actions.continuous)
-        self.action_noise = PinkNoise(shape, self.persistence) if self.persistence > 1 else GaussianNoise(shape)
+        held = self.persistence > 1 and self.actions.continuous and not self.actions.choices
+        self.warm_up_noise = HeldNoise((self.num_envs, self.actions.continuous), [self.persistence]) if held else None
 
         self._check_sizes()
         if self.learning_starts >= self.total_steps:
@@ -98,15 +98,21 @@ class ReplayModule(RLModule):
         """The exploring action after the warm-up, from raw arrays. `explore` adds the warm-up and epsilon."""
         return self.greedy(obs)
 
+    @property
+    def warming_up(self) -> bool:
+        return self.clock.env_steps < self.dataset.learning_starts
+
     def explore(self, obs: Arrays, memory: np.ndarray) -> np.ndarray:
-        if self.clock.env_steps < self.dataset.learning_starts:
-            return self.warm_up_actions(obs)
-        return self.behave(obs)
+        return self.warm_up_actions(obs) if self.warming_up else self.behave(obs)
 
     def warm_up_actions(self, obs: Arrays) -> np.ndarray:
-        if self.persistence == 1 or self.actions.choices or not self.actions.continuous:
+        """Uniform actions. In the first half, continuous ones are instead held, and mostly near their bounds.
+
+        Held actions reach states that jitter never does. But alone they would leave too little data near the start.
+        """
+        if self.warm_up_noise is None or 2 * self.clock.env_steps >= self.dataset.learning_starts:
             return self.random_actions(obs, np.arange(self.num_envs))
-        return np.tanh(self.action_noise.sample(self.rng)).astype(np.float32)
+        return np.tanh(2 * self.warm_up_noise.sample(self.rng)).astype(np.float32)
 
     def random_actions(self, obs: Arrays, envs: np.ndarray) -> np.ndarray:
         legal = self.frames.newest(obs)[-1][envs] if self.layout.mask_size else None

@@ -46,7 +46,7 @@ RESUMABLE = set(
     "env env_kwargs wrappers subprocesses compile optimizer "
     "eval_env eval_env_kwargs eval_wrappers test_env_kwargs eval_episodes test_episodes eval_num_envs eval_max_steps "
     "learning_starts prioritized_replay priority_alpha priority_beta loss double policy_delay "
-    "exploration_persistence "
+    "exploration_persistence cut_returns "
     "noise noise_scale noise_final_scale ou_theta ou_dt episodes_per_update bptt_steps sequence_length".split()
 )
 # These say what task is played, and so what a return means.

@@ -32,10 +32,14 @@ class NStepReader:
         return Transitions(buffer.obs(slots), action, reward, torch.from_numpy(discount), buffer.next_obs(last), weight)
 
     def _returns(self, slots: np.ndarray) -> tuple[Tensor, np.ndarray, np.ndarray]:
-        """Each window's return, discount and last slot. A window stops at an episode's end and at the newest step."""
+        """Each window's return, discount and last slot.
+
+        A window stops at an episode's end, at the newest step, and ahead of an action that is off the policy.
+        """
         buffer, ahead = self.buffer, np.arange(self.n_steps)
         window = slots[:, None] + ahead * buffer.num_envs
         stops = (buffer.final.take(window, mode="wrap") != 0) | (window >= buffer.cursor - buffer.num_envs)
+        stops[:, :-1] |= buffer.off_policy.take(window[:, 1:], mode="wrap")
         stops[:, -1] = True
         last = stops.argmax(1)
         discounts = buffer.discount.take(window, mode="wrap")

@@ -19,8 +19,8 @@ LARGE_BYTES = 2**10  # Frames count as large if a slot takes more than this.
 
 
 def slot_bytes(layout: ObservationLayout, actions: Actions) -> int:
-    """The size of one transition, apart from final frames and priorities. Its four scalars take 20 bytes."""
-    return sum(leaf.nbytes for leaf in layout.allocate(1)) + np.zeros(actions.shape, actions.dtype).nbytes + 20
+    """The size of one transition, apart from final frames and priorities. Its five scalars take 21 bytes."""
+    return sum(leaf.nbytes for leaf in layout.allocate(1)) + np.zeros(actions.shape, actions.dtype).nbytes + 21
 
 
 class ReplayBuffer:
@@ -38,6 +38,7 @@ class ReplayBuffer:
         history: How many frames of the same episode come before each slot's, up to what a stack needs.
         final: Where each slot's next frame is: 0 in the ring, -1 nowhere, or else at that index of the pool. So it is
             nonzero exactly where an episode ended.
+        off_policy: Whether exploration replaced each slot's action, so that no earlier step's return may include it.
         saving: A background save that is still reading the views that `get_state` returned.
     """
 
@@ -52,6 +53,7 @@ class ReplayBuffer:
         self.action: np.ndarray = np.zeros((self.slots, *actions.shape), actions.dtype)
         self.reward, self.discount = np.zeros(self.slots, np.float32), np.zeros(self.slots, np.float32)
         self.history, self.final = np.zeros(self.slots, np.int32), np.zeros(self.slots, np.int64)
+        self.off_policy = np.zeros(self.slots, bool)
         self.pool, self.pool_used = layout.allocate(1), 1  # Its entry 0 is never used.
         self.cursor = self.size = self.added = 0
         self.copied_slots = max(self.slots // 32, COPIED_BYTES // slot_bytes(layout, actions))
@@ -83,6 +85,10 @@ class ReplayBuffer:
             self._keep_final(under_way - self.num_envs, select(self.frames, under_way))
         self._write(slice(self.cursor, self.cursor + self.num_envs), obs)
         self.history[here] = 0
+
+    def mark_off_policy(self, replaced: np.ndarray | bool) -> None:
+        """Say in which environments the step that is about to be taken is off the policy."""
+        self.off_policy[self.cursor : self.cursor + self.num_envs] = replaced
 
     def add(self, step: Step) -> None:
         """Add the step that follows the last one added, or `start`."""
@@ -151,7 +157,8 @@ class ReplayBuffer:
         self.pool_used += len(slots)
 
     def _rings(self) -> dict[str, np.ndarray]:
-        rings = {name: getattr(self, name) for name in ("action", "reward", "discount", "history", "final")}
+        names = ("action", "reward", "discount", "history", "final", "off_policy")
+        rings = {name: getattr(self, name) for name in names}
         return rings | {f"frames.{index}": frames for index, frames in enumerate(self.frames)}
 
     def _wait_for_save(self) -> None:

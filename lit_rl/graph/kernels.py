@@ -72,6 +72,32 @@ def _tanh(out: ndarray, x: ndarray) -> Calls:
         yield from _ufunc(np.tanh, out, x)
 
 
+def _elu_slope(x: ndarray, slope: ndarray) -> Calls:
+    yield from _ufunc(np.minimum, slope, x, _filled(0, x.shape, x.dtype))
+    yield from _ufunc(np.exp, slope, slope)
+
+
+def _elu(out: ndarray, x: ndarray, alpha: float = 1) -> Calls:
+    """This uses exp(x) - 1, which is within 1e-7 of expm1(x) and much faster."""
+    yield from _elu_slope(x, below := np.empty_like(out))
+    yield from _ufunc(np.subtract, below, below, 1)
+    if alpha == 1:
+        yield from _ufunc(np.maximum, out, x, below)
+    else:
+        yield from _ufunc(np.multiply, below, below, alpha)
+        yield from _relu(out, x)
+        yield from _ufunc(np.add, out, out, below)
+
+
+def _elu_backward(out: ndarray, gradient: ndarray, *options: Any) -> Calls:
+    *settings, x = options
+    if settings != [1, 1, 1, False]:  # another form of ELU, such as SELU
+        yield from _torch_backward(aten.elu_backward, out, gradient, *options)
+    else:
+        yield from _elu_slope(x, slope := np.empty_like(out))
+        yield from _ufunc(np.multiply, out, gradient, slope)
+
+
 def _torch_backward(operator: Any, out: ndarray, *args: Any) -> Calls:
     tensors = [from_numpy(each) if isinstance(each, ndarray) else each for each in args]
     yield partial(operator.grad_input.op, *tensors, grad_input=from_numpy(out))
@@ -145,6 +171,10 @@ def _sum(out: ndarray, x: ndarray, axes: Sequence[int] | None = None, keepdims: 
     return iter([partial(np.add.reduce, x, tuple(axes), None, out, keepdims)])
 
 
+def _reduce(ufunc: np.ufunc, out: ndarray, x: ndarray, axes: Sequence[int], keepdims: bool = False) -> Calls:
+    yield partial(ufunc.reduce, x, tuple(axes) if axes and x.ndim else None, None, out, keepdims)
+
+
 def _mean(out: ndarray, x: ndarray) -> Calls:
     yield from _sum(out, x)
     yield from _ufunc(np.divide, out, out, x.size)
@@ -201,6 +231,8 @@ POINTWISE: dict[Any, Kernel] = {
     aten.pow.Tensor_Scalar: _power,
     aten.relu.default: _relu,
     aten.tanh.default: _tanh,
+    aten.elu.default: _elu,
+    aten.elu_backward.default: _elu_backward,
     aten.threshold_backward.default: partial(_torch_backward, aten.threshold_backward),
     aten.tanh_backward.default: partial(_torch_backward, aten.tanh_backward),
 }
@@ -229,6 +261,8 @@ KERNELS: dict[Any, Kernel] = {
     aten.addcmul.default: _addcmul,
     aten.clamp.default: _clamp,
     aten.clamp.Tensor: _clamp,
+    aten.amin.default: partial(_reduce, np.minimum),
+    aten.amax.default: partial(_reduce, np.maximum),
     aten.mse_loss.default: _mse,
     aten.mse_loss_backward.default: _mse_backward,
     aten.linalg_vector_norm.default: _norm,

@@ -1,6 +1,6 @@
 """The parts that make an off-policy algorithm's actions explore. Each changes a batch of actions in place."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -73,11 +73,6 @@ class GaussianNoise:
         numbers[:] = np.minimum(np.maximum(numbers + scale * self.sample(rng), -1.0), 1.0)
         return action
 
-    def squashed(self, parameters: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """A sample of a tanh-squashed Gaussian, whose means are followed by the logs of its standard deviations."""
-        mean, log_std = parameters[:, : self.shape[1]], parameters[:, self.shape[1] :]
-        return np.tanh(mean + np.exp(np.minimum(log_std, 2)) * self.sample(rng)).astype(np.float32)
-
     def sample(self, rng: np.random.Generator) -> np.ndarray:
         return rng.standard_normal(self.shape)
 
@@ -85,15 +80,16 @@ class GaussianNoise:
         """Forget the past of the given environments."""
 
 
-class PinkNoise(GaussianNoise):
-    """N(0, 1) noise that varies on every time scale from 1 to about `persistence` steps (Eberhard et al. 2023).
+class HeldNoise(GaussianNoise):
+    """N(0, 1) noise that is a sum of Gaussians, each of which keeps its value for a while.
 
-    It is a sum of Gaussians, of which number k is drawn again with the chance 1 / 2**k at each step.
+    Args:
+        holds: The mean number of steps for which each term is kept.
     """
 
-    def __init__(self, shape: tuple[int, int], persistence: int) -> None:
+    def __init__(self, shape: tuple[int, int], holds: Sequence[int]) -> None:
         super().__init__(shape)
-        self.chances = 0.5 ** np.arange(persistence.bit_length())[:, None, None]
+        self.chances = 1 / np.array(holds)[:, None, None]
         self.terms = np.zeros((0, *shape))
 
     def sample(self, rng: np.random.Generator) -> np.ndarray:
@@ -107,6 +103,13 @@ class PinkNoise(GaussianNoise):
 
     def set_state(self, state: np.ndarray) -> None:
         self.terms = state.copy()
+
+
+def pink_noise(shape: tuple[int, int], persistence: int) -> GaussianNoise:
+    """Noise that varies on every time scale from 1 to about `persistence` steps (Eberhard et al. 2023)."""
+    return (
+        HeldNoise(shape, [2**k for k in range(persistence.bit_length())]) if persistence > 1 else GaussianNoise(shape)
+    )
 
 
 class OrnsteinUhlenbeckNoise(GaussianNoise):

@@ -15,7 +15,7 @@ from test_exact_resume import assert_identical, broken_and_whole
 
 from lit_rl import A2C, DDPG, DQN, PDQN, PPO, REINFORCE, SAC, TD3, DiscreteDDPG, Policy, load_policy
 from lit_rl.cli.configs import read_config
-from lit_rl.nn.exploration import EpsilonGreedy, PinkNoise
+from lit_rl.nn.exploration import EpsilonGreedy, pink_noise
 from lit_rl.nn.normalizers import CentredRewardNormalizer, DoubleNormalizer, UnitFreeNormalizer
 
 
@@ -162,8 +162,29 @@ def test_a_held_action_is_dropped_when_it_becomes_illegal(algorithm):
     assert fit(model).env_steps == 120  # The environment insists on legal actions.
 
 
+@pytest.mark.parametrize(("cut_returns", "expected"), [(True, [1.75, 1.5, 1, 1.5, 1]), (False, [1.75] * 3 + [1.5, 1])])
+def test_a_return_ends_ahead_of_a_random_action(cut_returns, expected):
+    settings = {"n_steps": 3, "gamma": 0.5, "normalize_rewards": False, "learning_starts": 0}
+    model = default(DQN, lambda: Constant(actions_of(DQN), 50), cut_returns=cut_returns, **settings)
+    explores = iter([False, False, False, True, False])
+    model.exploration.perturb = lambda action, *_: np.bitwise_xor(action, next(explores), out=action)
+    while model.env_steps < 5:
+        model.dataset.act()
+    assert model.dataset.sampler.reader.read(np.arange(5)).reward.tolist() == expected
+
+
+def test_the_warm_up_holds_actions_at_first_and_is_then_uniform():
+    model = default(SAC, total_steps=1_000, learning_starts=800, num_envs=2, exploration_persistence=4)
+    while model.env_steps < 800:
+        model.dataset.act()
+    held, uniform = model.dataset.buffer.action[:800].reshape(2, 200, 2)
+    assert (np.diff(held, axis=0) == 0).mean() == pytest.approx(3 / 4, abs=0.08)
+    assert np.diff(uniform, axis=0).all()
+    assert np.abs(uniform).mean() == pytest.approx(0.5, abs=0.05)
+
+
 def test_pink_noise_has_unit_variance_and_the_correlations_of_its_terms():
-    noise, rng = PinkNoise((5_000, 2), 4), np.random.default_rng(0)
+    noise, rng = pink_noise((5_000, 2), 4), np.random.default_rng(0)
     first, second, third = (noise.sample(rng) for _ in range(3))
     # Its three terms survive a step with the chances 0, 1/2 and 3/4.
     expected = [1, (1 / 2 + 3 / 4) / 3, (1 / 4 + 9 / 16) / 3]
@@ -201,15 +222,16 @@ def test_runs_of_the_first_release_keep_their_settings(monkeypatch):
     model = DQN.load_from_checkpoint(FIXTURES / "format2/DQN.ckpt")
     assert (model.persistence, model.n_steps, model.double_q, model.lr_schedule) == (1, 1, False, "constant")
 
-    stored = torch.load(FIXTURES / "format2/PPO.ckpt")
-    stored["hyper_parameters"] |= {"n_steps": None, "total_steps": 100_000}
-    torch.save(stored, "ppo.ckpt")
-    assert PPO.load_from_checkpoint("ppo.ckpt").n_steps == 2_048
+    for algorithm, name, value in [(PPO, "n_steps", 2_048), (SAC, "learning_starts", 1_000)]:
+        stored = torch.load(FIXTURES / f"format2/{algorithm.__name__}.ckpt")
+        stored["hyper_parameters"] |= {name: None, "total_steps": 100_000}
+        torch.save(stored, "long.ckpt")
+        assert getattr(algorithm.load_from_checkpoint("long.ckpt"), name) == value
 
     monkeypatch.setenv("WANDB_MODE", "disabled")
     before = read_config(shutil.copytree(FIXTURES / "format2/run", Path("run")) / "config.yaml")
     assert lit_rl("train", "--resume", "run", "--model.total_steps", 340, "--model.compile", "false") == 0
     after = torch.load("run/checkpoints/last.ckpt")["hyper_parameters"]
     expected = before["model"]["init_args"] | {"total_steps": 340, "compile": False, "exploration_persistence": 1}
-    expected["target_update_interval"] = 1  # a 200th of its first 300 steps
+    expected |= {"cut_returns": False, "target_update_interval": 1}  # a 200th of its first 300 steps
     assert {name: after[name] for name in expected} == expected

@@ -37,6 +37,14 @@ class Survival(Counter):
         return 1.0
 
 
+class Mastered(Survival):
+    """Its first episode is short, and all others last as long as they can."""
+
+    def reset(self, **kwargs):
+        self.length = 3 if hasattr(self, "t") else 2
+        return super().reset(**kwargs)
+
+
 def said(env, caplog, **trainer_kwargs):
     fit(small(A2C, env, num_envs=25, total_steps=5_000, learning_rate=1e-3, compile=False), **trainer_kwargs)
     return [each.message for each in caplog.records if each.name == "lit_rl"]
@@ -61,6 +69,6 @@ def test_actions_at_their_bounds_are_named(caplog):
     assert "bounds" in message
 
 
-@pytest.mark.parametrize("env", [Bandit, Survival, lambda: Match(UNIT, SIDES)])
+@pytest.mark.parametrize("env", [Bandit, Survival, Mastered, lambda: Match(UNIT, SIDES)])
 def test_a_healthy_run_says_nothing(env, caplog):
     assert said(env, caplog) == []

@@ -10,7 +10,7 @@ import pytest
 import torch
 from helpers import fit, small
 from threadpoolctl import threadpool_info
-from torch.nn.functional import conv2d, linear, mse_loss
+from torch.nn.functional import conv2d, elu, linear, mse_loss
 
 from lit_rl import DQN
 from lit_rl.graph import kernels, passes, plan, processor
@@ -46,6 +46,9 @@ from lit_rl.graph.processor import limit_threads
             .movedim(1, -1)
             .flatten(1)
         ),
+        lambda x, w: x.amin(0) + x.amax(-1, keepdim=True) + x.amax() + x.amin((0, 1)) + x[0, 0].amax(0),
+        lambda x, w: elu(x * 3) + elu(x.t(), alpha=2.0),
+        lambda x, w: sum(torch.ops.aten.elu_backward(w, alpha, 1, 1, False, x * 2) for alpha in (1, 2)),
         lambda x, w: torch.rand_like(x) + torch.randn_like(x) + torch.randn_like(x[0].double()),
     ],
 )

@@ -25,14 +25,18 @@ def _rename_reinforce_weights(weights: dict[str, Any]) -> None:
 
 def _settings_of_2(settings: dict[str, Any]) -> dict[str, Any]:
     """What that release did, where its saved settings leave it to a default that has since changed."""
-    if "dueling" in settings and settings.get("target_update_interval") is None and settings["tau"] == 1:
-        interval = min(max(int(settings["total_steps"] // 200), 1), 2_000)
-        return {"exploration_persistence": 1, "target_update_interval": interval}
+    kept: dict[str, Any] = {}
     if "learning_starts" in settings:
-        return {"exploration_persistence": 1}
+        kept["exploration_persistence"] = 1
+        if settings["learning_starts"] is None and settings["total_steps"] > 10_000:
+            kept["learning_starts"] = 1_000
+    if "exploration_fraction" in settings:
+        kept["cut_returns"] = False
+    if "dueling" in settings and settings.get("target_update_interval") is None and settings["tau"] == 1:
+        kept["target_update_interval"] = min(max(int(settings["total_steps"] // 200), 1), 2_000)
     if "n_epochs" in settings and settings.get("n_steps") is None:
-        return {"n_steps": min(max(int(settings["total_steps"] // (10 * settings["num_envs"])), 1), 2_048)}
-    return {}
+        kept["n_steps"] = min(max(int(settings["total_steps"] // (10 * settings["num_envs"])), 1), 2_048)
+    return kept
 
 
 def _from_2(saved: dict[str, Any], own: dict[str, Any]) -> None:
@@ -53,7 +57,7 @@ def _from_2(saved: dict[str, Any], own: dict[str, Any]) -> None:
         reporter.setdefault("outbox", [])
         reporter["episodes"]["longest"], reporter["custom"] = 0, []
         score, evaluated_at = reporter["latest"].get("eval/return"), state.pop("evaluated_at")
-        reporter["best"] = None if score is None else (score, evaluated_at)
+        reporter["best"] = None if score is None else (score, evaluated_at, score)
         updates, progress = reporter.pop("updates"), state.pop("progress")
         counts = dataset.pop("env_steps"), updates
         parts["clock"] = {"counts": counts, "evaluated_at": (evaluated_at, updates), "progress": progress}

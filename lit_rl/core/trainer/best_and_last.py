@@ -29,7 +29,7 @@ def keep_best_and_last(callback: ModelCheckpoint) -> None:
 
 
 class BestAndLast(ModelCheckpoint):
-    """`best_model_path` has the highest `eval/return`, the latest of equals. `last_model_path` has the latest epoch.
+    """`best_model_path` has the policy of the `BestScore`, and `last_model_path` has the latest epoch.
 
     `monitor` would keep the first of equals, and would save the last checkpoint only along with a new best.
     """
@@ -52,7 +52,7 @@ class BestAndLast(ModelCheckpoint):
                 module.reporter.compare_with(*loop.from_first_rank(trainer, self._rescore, module))
             if module.reporter.latest_is_best:
                 self._save_none_monitor_checkpoint(trainer, self._monitor_candidates(trainer))
-            self.best_model_score = torch.tensor(module.reporter.best[0], dtype=torch.float64)
+            self.best_model_score = torch.tensor(module.reporter.best.score, dtype=torch.float64)
 
     def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
         self._save_last_checkpoint(trainer, self._monitor_candidates(trainer))

@@ -19,7 +19,7 @@ def print_outcome(trainer: Any, module: Any) -> None:
     """The best and last scores, the checkpoint, and how to evaluate it."""
     reporter, lines = module.reporter, [f"Trained for {module.env_steps:,} steps."]
     if reporter.best is not None:
-        (best, steps), last = reporter.best, reporter.latest["eval/return"]
+        (best, steps, _), last = reporter.best, reporter.latest["eval/return"]
         lines[0] += f" Best evaluation: {format_return(best)}, at {steps:,} steps. Last: {format_return(last)}."
     elif (mean := reporter.episodes.return_mean) is not None:
         lines[0] += f" Mean return of the latest training episodes: {format_return(mean)}."

@@ -24,9 +24,12 @@ class HealthCheck:
         self._samples: tuple[list[Any], list[Any]] = [], []
         self._first_obs: Any = None
         self._obs_changed = False
+        self._returns: set[float] = set()  # up to two of the returns seen
 
     def observe(self, step: Step) -> None:
         env_steps = self.clock.env_steps
+        if step.episodes and len(self._returns) < 2:
+            self._returns.add(step.episodes[0]["return"])
         late = env_steps > self._end - SAMPLE_STEPS
         if late or env_steps <= self._first_end or not self._samples[0]:
             self._samples[late].append((step.reward.copy(), step.action.copy()))
@@ -44,7 +47,8 @@ class HealthCheck:
         episodes, continuous = self.module.reporter.episodes, self.module.actions.continuous
         if not episodes.count:
             return "No episode has ended. If the task has no end of its own, give it a max_episode_steps."
-        if len(set(episodes.recent_returns)) == 1 and np.ptp(np.concatenate([early, late])) == 0:
+        # A task that pays the same at each step is learned from the lengths of its episodes.
+        if len({*self._returns, *episodes.recent_returns}) == 1 and np.ptp(np.concatenate([early, late])) == 0:
             return f"Every reward is {late[0]:g}. Check the reward. If the goal is never met, pay for progress."
         if not self._obs_changed:
             return "The observations never change. Check that reset and step return the present state."

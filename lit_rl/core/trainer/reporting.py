@@ -8,6 +8,7 @@ import torch
 from lightning.pytorch import Trainer
 
 from lit_rl.core.diagnostics import INPUT_KEYS, INPUTS, explained_variance
+from lit_rl.core.trainer.best_score import NO_SCORE, BestScore, standard_error
 from lit_rl.data.batches import Minibatch
 from lit_rl.data.episode_stats import EpisodeStats, means
 from lit_rl.data.episode_tracker import Episode
@@ -29,7 +30,7 @@ class Reporter:
     batches.
 
     Attributes:
-        best: The highest `eval/return`, the latest of equals, and its `env_steps`.
+        best: The evaluation whose policy is kept.
         loaded_steps: The `env_steps` of weights that were loaded without the rest of their run.
     """
 
@@ -37,7 +38,8 @@ class Reporter:
         self.episodes = EpisodeStats()
         self.outbox: list[Episode] = []  # episodes that other processes have yet to hear of
         self.custom: list[dict[str, float]] = []  # what `on_episode_end` has logged since the latest row
-        self.best: tuple[float, int] | None = None
+        self.best: BestScore | None = None
+        self._earlier_best, self._error = NO_SCORE, 0.0  # what the latest evaluation was compared with, and its error
         self.loaded_steps: int | None = None
         self.losses: dict[str, Any] = {}  # the latest update's metrics, and the inputs of its deferred ones
         self.latest: dict[str, float] = {"env_steps": 0, "time/seconds": 0.0}
@@ -76,14 +78,18 @@ class Reporter:
 
     @property
     def latest_is_best(self) -> bool:
-        return self.just_evaluated and self.best == (self.latest["eval/return"], self.latest["env_steps"])
+        return self.just_evaluated and self.best is not self._earlier_best
 
     def compare_with(self, score: float, env_steps: int) -> None:
-        """Take an earlier score as the best so far, unless the latest evaluation is as good."""
-        latest = self.latest["eval/return"], int(self.latest["env_steps"])
-        self.best = (score, env_steps) if score > latest[0] else latest
+        """Judge the latest evaluation again, now that the best of an earlier fit has been scored again."""
+        if (score, env_steps) != self._earlier_best[:2]:
+            self._compare(BestScore(score, env_steps, score))
 
-    def write(self, trainer: Trainer, env_steps: int, metrics: dict[str, float]) -> None:
+    def _compare(self, earlier: BestScore) -> None:
+        self._earlier_best = earlier
+        self.best = earlier.after(self.latest["eval/return"], self._error, int(self.latest["env_steps"]))
+
+    def write(self, trainer: Any, env_steps: int, metrics: dict[str, float]) -> None:
         self.check_losses(env_steps)
         metrics, self.custom = means(self.custom) | metrics | self.read_losses(), []
         row = {"env_steps": env_steps, **self.episodes.report(), **metrics, "time/seconds": self.seconds}
@@ -92,7 +98,10 @@ class Reporter:
         self.latest |= row
         self.just_evaluated = "eval/return" in row
         if self.just_evaluated:
-            self.compare_with(*self.best or (-math.inf, 0))
+            # At a constant learning rate a policy never settles, so a later one is no likelier to be better.
+            settles = (module := trainer.lightning_module).lr_schedule != "constant"
+            self._error = settles * standard_error(row.get("eval/return_std", 0.0), module.eval_episodes)
+            self._compare(self.best or NO_SCORE)
         self.publish(trainer, row)
         for logger in trainer.loggers if trainer.is_global_zero else ():
             logger.log_metrics(row, step=env_steps)
@@ -123,7 +132,7 @@ class Reporter:
             "episodes": self.episodes.get_state(),
             "outbox": list(self.outbox),
             "custom": list(self.custom),
-            "best": self.best,
+            "best": self.best and tuple(self.best),
             "losses": self.read_losses(),
             "latest": dict(self.latest),
             "seconds": self.seconds,
@@ -132,5 +141,5 @@ class Reporter:
     def set_state(self, state: dict[str, Any]) -> None:
         self.episodes.set_state(state["episodes"])
         self.losses, self.outbox = dict(state["losses"]), list(state["outbox"])
-        self.custom, self.best = list(state["custom"]), state["best"]
+        self.custom, self.best = list(state["custom"]), state["best"] and BestScore(*state["best"])
         self.latest, self._seconds_before = dict(state["latest"]), state["seconds"]

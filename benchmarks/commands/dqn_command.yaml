@@ -1,4 +1,4 @@
-# The classic form, tuned. Its best checkpoint scores 500, but its last one is often far worse.
+# A tuned classic form, which the peers can run too. speed.py times the whole command.
 model:
   class_path: lit_rl.DQN
   init_args:
@@ -15,7 +15,6 @@ model:
     eval_interval: 2_048
     eval_episodes: 20
     eval_num_envs: 20
-    # The rest is the algorithm's classic form.
     gamma: 0.99
     normalize_observations: false
     normalize_rewards: false
@@ -25,3 +24,4 @@ model:
     exploration_persistence: 1
     double: false
     dueling: false
+    learning_starts: 1_000
