@@ -5,7 +5,6 @@ Stop it at any time. The same command continues with the runs that are not finis
 
 import argparse
 import csv
-import inspect
 import multiprocessing
 import os
 import re
@@ -24,6 +23,7 @@ import torch
 from defaults_rows import EPISODES, ROWS, Row, in_other_units
 
 import lit_rl
+from lit_rl.core.settings import built_in
 
 Policy = Callable[[Any], Any]
 MakeEnv = Callable[[], gym.Env]
@@ -71,9 +71,7 @@ class Run(NamedTuple):
     @property
     def key(self) -> tuple[str, ...]:
         """It holds a checksum of lit_rl's defaults, so that a change to them is not hidden by old results."""
-        classes = getattr(lit_rl, self.row.algorithm).__mro__ if self.library.startswith("lit_rl") else ()
-        signatures = [inspect.signature(each) for each in classes if each.__module__.startswith("lit_rl.")]
-        defaults = [(p.name, p.default) for each in signatures for p in each.parameters.values()]
+        defaults = sorted(built_in(getattr(lit_rl, self.row.algorithm)).items()) if "lit_rl" in self.library else []
         return self.library, self.row.name, str(self.seed), f"{zlib.crc32(str(defaults).encode()):08x}"
 
     def make_env(self) -> tuple[gym.Env, float]:

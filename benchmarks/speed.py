@@ -17,7 +17,7 @@ import speed_peak
 import speed_use
 import torch
 from speed_runs import Finding, Findings, Result, as_options, medians, run_lit_rl, run_peer
-from speed_workloads import MAIN, OTHERS, SPECIAL, WORKLOADS, Settings, needs_contrib
+from speed_workloads import MAIN, OTHERS, SIMULATORS, TARGETS, WORKLOADS, Settings, needs_contrib
 from threadpoolctl import threadpool_info
 
 from lit_rl.cli.configs import read_config
@@ -45,7 +45,8 @@ def compare(
     title: str, algorithm: str, settings: Settings, ours: dict[str, Callable[[int], Result]], repeats: int, device: str
 ) -> Results:
     """Run each of `ours`, a function of the seed, and each peer, in turn, and print the medians."""
-    peers = [CONTRIB] if needs_contrib(settings) else [SB3] if algorithm == "A2C" or device != "cpu" else [SB3, SBX]
+    only_sb3 = algorithm == "A2C" or device != "cpu" or title in SIMULATORS
+    peers = [CONTRIB] if needs_contrib(settings) else [SB3] if only_sb3 else [SB3, SBX]
     cores = {peer: best_cores(peer, algorithm, settings, device) for peer in peers}
     runs: dict[str, list[Result]] = {}
     for seed in range(repeats):
@@ -54,7 +55,10 @@ def compare(
         for peer in peers:
             runs.setdefault(peer, []).append(run_peer(peer, algorithm, settings, seed, cores[peer], device))
     counts = {name: {result.updates for result in results} for name, results in runs.items()}
-    if len(set().union(*counts.values())) > 1:
+    # lit_rl does not count a step that only resets, so with a batched CartPole it makes a few more updates.
+    theirs, own = (set().union(*(counts[name] for name in names)) for names in (peers, ours))
+    batched = settings["env"] == "CartPole-v1" and settings.get("num_envs", 1) >= 8
+    if len(theirs) > 1 or not min(theirs) <= min(own) <= max(own) <= (1.06 if batched else 1) * min(theirs):
         sys.exit(f"The libraries did not make the same number of updates: {counts}")
     for name, result in (results := medians(runs)).items():
         label = f"{NAMES[name]}, {cores[name]} core{'s' * (cores[name] > 1)}" if name in cores else name
@@ -91,7 +95,7 @@ def speedups(measured: dict[str, Results], device: str) -> Findings:
         return rates[ours] / max(rate for library, rate in rates.items() if library in peers)
 
     for name in filter(WORKLOADS.__contains__, measured):
-        least = 3 if device != "cpu" else 1.5 if name in SPECIAL else 1
+        least = 3 if device != "cpu" else TARGETS.get(name, 1)
         yield Finding(f"{name}, times as fast as the faster peer", ratio(name), least, at_least=True)
         if EAGER in measured[name]:
             what = f"{name} with compile false, times as fast as Stable-Baselines3"

@@ -12,7 +12,7 @@ from typing import Any
 import psutil
 import torch
 from speed_runs import Finding, Findings, as_options, rate, run_lit_rl, train
-from speed_workloads import A2C, WORKLOADS
+from speed_workloads import A2C, WORKLOADS, Settings
 
 from lit_rl import DQN
 from lit_rl.data.samplers import TD_ERRORS
@@ -29,23 +29,42 @@ def hogwild(repeats: int) -> Findings:
     yield Finding(f"two hogwild workers on a2c, times one's {one:,.0f} steps a second", two / one, 1.8, at_least=True)
 
 
+def _gain(algorithm: str, settings: Settings, change: Settings, repeats: int) -> tuple[float, float]:
+    """The steps a second with some settings changed, and how many times as fast it is without the change."""
+    variants = settings, settings | change
+    pairs = [
+        [run_lit_rl(as_options(algorithm, each), each, seed).steps_per_second for each in variants]
+        for seed in range(repeats)
+    ]
+    plain, changed = map(statistics.median, zip(*pairs, strict=True))
+    return changed, plain / changed
+
+
+def batched(repeats: int) -> Findings:
+    single, gain = _gain("A2C", A2C | {"num_envs": 256, "total_steps": 512_000}, {"vectorize": False}, repeats)
+    yield Finding(f"a2c with 256 batched CartPoles, times single copies' {single:,.0f} steps a second", gain, 3, True)
+
+
+def workers(repeats: int) -> Findings:
+    alone, gain = _gain(*WORKLOADS["ppo_hopper_workers"], {"subprocesses": False}, repeats)
+    yield Finding(f"ppo_hopper_workers, times one process's {alone:,.0f} steps a second", gain, 1.5, at_least=True)
+
+
+def normalizing(repeats: int) -> Findings:
+    for name in ("dqn_small", "ddpg_small", "a2c", "ppo_continuous"):
+        _, ratio = _gain(*WORKLOADS[name], {"normalize_observations": "auto", "normalize_rewards": "auto"}, repeats)
+        yield Finding(f"extra time for normalising on {name}, %", 100 * (ratio - 1), 10)
+
+
 def prioritized(repeats: int) -> Findings:
-    algorithm, settings = WORKLOADS["dqn_zoo"]
-    rates: dict[bool, list[float]] = {False: [], True: []}
-    for seed in range(repeats):
-        for on, measured in rates.items():
-            options = [*as_options(algorithm, settings), f"--model.prioritized_replay={str(on).lower()}"]
-            measured.append(run_lit_rl(options, settings, seed).steps_per_second)
-    uniform, by_priority = map(statistics.median, rates.values())
-    yield Finding(
-        f"extra time for prioritised replay on dqn_zoo, from {uniform:,.0f} steps a second, %",
-        100 * (uniform / by_priority - 1),
-        30,
-    )
+    _, ratio = _gain(*WORKLOADS["dqn_zoo"], {"prioritized_replay": True}, repeats)
+    yield Finding("extra time for prioritised replay on dqn_zoo, %", 100 * (ratio - 1), 30)
 
 
 def _filled(size: int, env: str = "CartPole-v1", **settings: Any) -> DQN:
-    model = DQN(env, total_steps=size + 1, buffer_size=size, learning_starts=size, num_envs=50, **settings)
+    model = DQN(
+        env, total_steps=size + 1, buffer_size=size, learning_starts=size, num_envs=50, vectorize=False, **settings
+    )
     model.clock.stop_at = size
     list(model.dataset)
     return model
@@ -122,5 +141,6 @@ def saving(repeats: int) -> Findings:
 
 
 CHECKS: dict[str, Callable[[int], Findings]] = {
-    check.__name__: check for check in (hogwild, prioritized, sampling, pixel_memory, endurance, saving)
+    check.__name__: check
+    for check in (hogwild, batched, workers, normalizing, prioritized, sampling, pixel_memory, endurance, saving)
 }

@@ -14,27 +14,19 @@ from speed_workloads import Settings, warm_up
 LIT_RL_ONLY: tuple[str, ...] = ("eval_episodes", "eval_interval", "eval_num_envs", "sequence_length")
 # These turn off what the peers lack, or have one way by default.
 LIT_RL_ONLY += ("normalize_observations", "normalize_rewards", "exploration_persistence", "double", "dueling")
-LIT_RL_ONLY += ("ent_coef_init", "inverting_gradients", "activation")
+LIT_RL_ONLY += ("ent_coef_init", "inverting_gradients", "activation", "shared_trunk")
+LIT_RL_ONLY += ("env", "env_kwargs", "num_envs", "frame_stack", "vectorize", "subprocesses")  # See `make_envs`.
 
 
 def build(library: str, algorithm: str, given: Settings, seed: int, device: str = "cpu") -> Any:
     """The peer's model for lit_rl's settings."""
-    import gymnasium as gym
     import numpy as np
-    from stable_baselines3.common.env_util import make_vec_env
+    from speed_peer_envs import make_envs
     from stable_baselines3.common.noise import NormalActionNoise
 
     settings = {name: value for name, value in given.items() if name not in (*LIT_RL_ONLY, "total_steps")}
-    task, policy, stack = settings.pop("env"), "MlpPolicy", settings.pop("frame_stack", None)
+    env, task, policy = make_envs(given, seed), given["env"], "MlpPolicy"
     networks = settings["policy_kwargs"] = {"net_arch": settings.pop("hidden_sizes")}
-
-    def make_env() -> Any:
-        env: Any = gym.make(f"lit_rl:{task}" if task.startswith("lit_rl/") else task)
-        if task == "Taxi-v4":
-            env.action_masks = lambda: env.unwrapped.action_mask(env.unwrapped.s)
-        return gym.wrappers.FrameStackObservation(env, stack) if stack else env
-
-    env = make_vec_env(make_env, settings.pop("num_envs", 1), seed=seed)
     if settings.pop("encoder", None):  # The peers' own network is the same one.
         policy, settings["policy_kwargs"] = "CnnPolicy", {}
     elif settings.pop("recurrent", False):

@@ -8,7 +8,7 @@ Settings = dict[str, Any]
 _CLASSIC = {"normalize_observations": False, "normalize_rewards": False, "lr_schedule": "constant", "gamma": 0.99}
 _CARTPOLE = _CLASSIC | {"env": "CartPole-v1", "hidden_sizes": [64, 64]}
 _PENDULUM = _CLASSIC | {"env": "Pendulum-v1", "hidden_sizes": [64, 64]}
-_REPLAY = {"learning_rate": 1e-3, "learning_starts": 1_000, "train_freq": 1, "gradient_steps": 1}
+_REPLAY: Settings = {"learning_rate": 1e-3, "learning_starts": 1_000, "train_freq": 1, "gradient_steps": 1}
 _REPLAY |= {"n_steps": 1, "exploration_persistence": 1, "activation": "relu"}
 _DQN = _CARTPOLE | _REPLAY | {"target_update_interval": 250, "exploration_fraction": 0.1, "exploration_final_eps": 0.05}
 _DQN |= {"double": False, "dueling": False, "max_grad_norm": 10.0}
@@ -66,7 +66,18 @@ SPECIAL: dict[str, tuple[str, Settings]] = {
     ),
     "ppo_masked": ("PPO", _ppo(_CARTPOLE | {"env": "Taxi-v4"}, 8, 64, 256, 4, rollouts=100)),
 }
-WORKLOADS = MAIN | OTHERS | SPECIAL
+SIMULATORS: dict[str, tuple[str, Settings]] = {
+    "ppo_hopper_workers": ("PPO", _ppo(_CARTPOLE | {"env": "Hopper-v5", "subprocesses": True}, 64, 32, 512, 4, 40)),
+    "ppo_pong": (
+        "PPO",
+        _ppo(_CLASSIC | {"env": "ale_py:ALE/Pong-v5", "vectorize": True}, 8, 128, 256, 4, rollouts=4)
+        | {"encoder": {"class_path": "lit_rl.nn.ConvEncoder", "init_args": _NATURE_CNN}, "hidden_sizes": [512]}
+        | {"activation": "relu", "shared_trunk": True, "learning_rate": 2.5e-4},
+    ),
+}
+WORKLOADS = MAIN | OTHERS | SPECIAL | SIMULATORS
+# How many times as fast as the faster peer lit_rl is to be, where that is more than once.
+TARGETS = dict.fromkeys((*SPECIAL, "ppo_pong"), 1.5) | {"ppo_256_envs": 2, "ppo_hopper_workers": 2}
 
 
 def needs_contrib(settings: Settings) -> bool:

@@ -65,6 +65,17 @@ def test_a_guide(guide, capsys, monkeypatch):
         assert set(load_policy("runs/soft").batch([0] * 9, deterministic=False)) <= {0, 1}
 
 
+def test_the_simulators_page(capsys, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "disabled")
+    Path("points.py").write_text(examples("docs/simulators.md", "python")[0])
+    for _, *words in map(shlex.split, "".join(examples("docs/simulators.md", "bash")[:2]).splitlines()):
+        assert (
+            lit_rl(*[word.replace("6000", "240") for word in words], *["--seed_everything", 0] * ("train" in words))
+            == 0
+        )
+    assert float(re.search(r"success_rate (\S+)", capsys.readouterr().out)[1]) > 0.9
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):

@@ -19,4 +19,3 @@ model:
     exploration_persistence: 1
     inverting_gradients: false
     learning_starts: 1_000
-    activation: relu

@@ -21,6 +21,5 @@ model:
     ou_dt: 1.0
     noise_scale: 0.6
     noise_final_scale: 0.2
-    activation: relu
     eval_episodes: 200
     eval_num_envs: 50

@@ -13,4 +13,3 @@ model:
     tau: 0.005
     inverting_gradients: false
     noise_scale: 0.2
-    activation: relu

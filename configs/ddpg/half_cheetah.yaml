@@ -21,4 +21,3 @@ model:
     exploration_persistence: 1
     tau: 0.005
     inverting_gradients: false
-    activation: relu

@@ -16,6 +16,5 @@ model:
     noise_decay_fraction: 0.8
     hidden_sizes: [64, 64]
     batch_size: 64
-    activation: relu
     eval_episodes: 10
     eval_num_envs: 10

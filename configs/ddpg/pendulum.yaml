@@ -7,4 +7,3 @@ model:
     # Smaller networks are enough here, and are quicker.
     hidden_sizes: [64, 64]
     batch_size: 64
-    activation: relu

@@ -12,7 +12,6 @@ model:
     tau: 0.03
     hidden_sizes: [64, 64]
     batch_size: 64
-    activation: relu
     eval_interval: 2_500
     eval_episodes: 20
     eval_num_envs: 20

@@ -14,5 +14,4 @@ model:
     inverting_gradients: false
     noise_scale: 0.2
     exploration_final_eps: 0.05
-    activation: relu
     cut_returns: false

@@ -16,6 +16,5 @@ model:
     critic_learning_rate: 2e-3
     barrier_coef: 0.02
     noise_final_scale: 0.05
-    activation: relu
     eval_episodes: 100
     eval_num_envs: 50

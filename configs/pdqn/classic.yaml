@@ -13,5 +13,4 @@ model:
     tau: 0.005
     noise_scale: 0.2
     exploration_final_eps: 0.05
-    activation: relu
     cut_returns: false

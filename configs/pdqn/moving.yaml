@@ -14,6 +14,5 @@ model:
     critic_learning_rate: 1e-3
     tau: 0.01
     exploration_fraction: 0.1
-    activation: relu
     eval_episodes: 100
     eval_num_envs: 50

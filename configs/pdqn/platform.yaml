@@ -14,6 +14,5 @@ model:
     exploration_final_eps: 0.02
     noise_scale: 0.2
     noise_final_scale: 0.03
-    activation: relu
     eval_episodes: 100
     eval_num_envs: 50

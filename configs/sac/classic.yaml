@@ -12,4 +12,3 @@ model:
     exploration_persistence: 1
     tau: 0.005
     ent_coef_init: 1.0
-    activation: relu

@@ -57,10 +57,9 @@ class DDPG(ReplayModule):
         noise_decay_fraction: float = 0.5,
         ou_theta: float = 0.15,
         ou_dt: float = 0.01,
-        activation: Literal["relu", "tanh", "elu", "silu"] = "elu",
         **kwargs: Any,
     ) -> None:
-        super().__init__(env, activation=activation, **kwargs)
+        super().__init__(env, **kwargs)
         self.tau = checks.rate("tau", tau)
         self.policy_delay = checks.count("policy_delay", policy_delay)
         interval = checks.optional(checks.count, "target_update_interval", target_update_interval)

@@ -44,10 +44,9 @@ class SAC(ReplayModule):
         ent_coef: float | Literal["auto"] = "auto",
         ent_coef_init: float = 0.1,
         target_entropy: float | Literal["auto"] = "auto",
-        activation: Literal["relu", "tanh", "elu", "silu"] = "elu",
         **kwargs: Any,
     ) -> None:
-        super().__init__(env, activation=activation, **kwargs)
+        super().__init__(env, **kwargs)
         self.tau = checks.rate("tau", tau)
         self.target_update_interval = checks.count("target_update_interval", target_update_interval)
         self.critic_learning_rate = checks.optional(checks.positive, "critic_learning_rate", critic_learning_rate)

@@ -1,6 +1,6 @@
 """Twin delayed DDPG (Fujimoto et al. 2018)."""
 
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -31,9 +31,10 @@ class TD3(DDPG):
         policy_delay: int = 2,
         gamma: float = 0.995,
         n_steps: int = 3,
+        activation: Literal["relu", "tanh", "elu", "silu"] = "elu",
         **kwargs: Any,
     ) -> None:
-        super().__init__(env, policy_delay=policy_delay, gamma=gamma, n_steps=n_steps, **kwargs)
+        super().__init__(env, policy_delay=policy_delay, gamma=gamma, n_steps=n_steps, activation=activation, **kwargs)
         self.target_policy_noise = checks.non_negative("target_policy_noise", target_policy_noise)
         self.target_noise_clip = checks.non_negative("target_noise_clip", target_noise_clip)
 

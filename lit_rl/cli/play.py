@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium as gym
 
 from lit_rl.cli.evaluate import load_run, number, run_parser
+from lit_rl.cli.human_player import play_against
 from lit_rl.cli.wordle_helper import suggest
 from lit_rl.core.trainer.reporting import format_return
 from lit_rl.deploy.playback import Playback, rendering_env
@@ -20,11 +21,12 @@ from lit_rl.utils.seeds import Stream, env_seeds, seed_for
 
 
 def play(args: list[str]) -> None:
-    """Watch a trained policy play, or have it suggest guesses for a live game of Wordle."""
+    """Watch a trained policy, play a game for two against it, or have it suggest guesses for Wordle."""
     parser = run_parser(play, args)
     parser.add_argument("--episodes", type=number, default=3, help="how many to play (default: 3)")
     parser.add_argument("--seed", type=number, help="picks the episodes (default: new ones each time)")
     parser.add_argument("--text", action="store_true", help="print each step, in place of opening a window")
+    parser.add_argument("--watch", action="store_true", help="a game for two: watch, in place of playing")
     parser.add_argument("--suggest", action="store_true", help="Wordle: suggest guesses, from colours that you type")
     options = parser.parse_args(args)
     episodes = checks.count("--episodes", options.episodes)
@@ -38,6 +40,9 @@ def play(args: list[str]) -> None:
                 if not isinstance(env.unwrapped, WordleEnv):
                     raise ConfigError("--suggest is for runs on lit_rl/Wordle-v0.")
                 return suggest(policy, env.unwrapped.task)
+        if policy.module.make_env.is_game and not options.watch:
+            with closing(rendering_env(policy.module, ["ansi"])) as env:
+                return play_against(Playback(policy, env), seed, episodes)
         try:
             with closing(_watched_env(policy, options.text)) as env:
                 hooks.set_evaluation(env, seed, 2**32)  # As one copy of very many, its episodes vary with the seed.

@@ -25,9 +25,9 @@ class Resumed:
     def __init__(self, file: Path, saved: dict[str, Any], config: dict[str, Any]) -> None:
         training = checkpoint.training_state(saved)  # It refuses a weights-only checkpoint.
         self.checkpoint, self.config = file, config
-        # The config of an earlier release leaves these to defaults that have since changed.
+        # The config of an earlier release leaves these to defaults, or to a `true`, that have since changed.
         migrated, given = saved[checkpoint.KEY].get("migrated_settings", {}), config["model"]["init_args"]
-        self.migrated = {name: value for name, value in migrated.items() if given.get(name) is None}
+        self.migrated = {name: value for name, value in migrated.items() if given.get(name) in (None, True)}
         given.update(self.migrated)
         self.env_steps: int = saved[checkpoint.KEY]["env_steps"]
         self._callbacks, self._reporter = copy.deepcopy((saved["callbacks"], unpack(training["parts"]["reporter"])))

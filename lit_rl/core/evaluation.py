@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from torch.utils.data import IterableDataset
 
 from lit_rl.data.collector import Collector
@@ -18,6 +17,7 @@ from lit_rl.envs import probe
 from lit_rl.envs.episode_info import NOTHING
 from lit_rl.envs.make import EnvFactory
 from lit_rl.envs.spaces.observations import Arrays
+from lit_rl.envs.vector.batched import BatchedEnvs
 from lit_rl.utils.errors import ConfigError, log
 from lit_rl.utils.seeds import global_seed, globals_kept, seed_globals
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 # A greedy policy can loop for ever, so episodes are cut, but never before these many steps. The first is for an
 # environment with no time limit. The second is for one whose limit may never apply: a game that goes on after a reset,
-# or a natively vectorised environment.
+# or a vector environment.
 EVAL_MAX_STEPS, LAST_RESORT_STEPS = 10_000, 100_000
 
 Act = Callable[[Arrays, np.ndarray], np.ndarray]
@@ -98,8 +98,9 @@ class Evaluator(Environments):
     def __init__(self, module: "RLModule", role: str, settings: Mapping[str, Any]) -> None:
         super().__init__()
         self.module, self.role, own = module, role, env_settings(settings, role)
+        vectorize: Any = settings["vectorize"] if own["env"] is settings["env"] else "auto"
         as_in_training = all(value is settings[name] for name, value in own.items())
-        self._factory = None if as_in_training else EnvFactory(**own)
+        self._factory = None if as_in_training else EnvFactory(**own, vectorize=vectorize)
         self.playing = self._warned_of_cut = False
         self.on_start: Callable[[], None] | None = None
 
@@ -110,7 +111,7 @@ class Evaluator(Environments):
         if factory is None:
             return module.make_env
         factory.in_use, factory.ignores_mask_method = module.make_env.in_use, module.make_env.ignores_mask_method
-        found = probe.examine(factory, module.actions_for, module.subprocesses)
+        found = module.examine(factory)
         try:
             probe.require_same(module.layout, module.actions, found.layout, found.actions)
         except ConfigError as error:
@@ -194,7 +195,7 @@ class Evaluator(Environments):
         tracker = collector.tracker
         playing = {env for env, count in enumerate(remaining) if count}
         played: list[Episode] = []
-        limited, last_resort = self._set_limits(), self.last_resort_limit
+        limited, last_resort = self._set_limits(), self.limit or self.last_resort_limit
         while playing:
             step = collector.step(act(collector.obs, collector.memory))
             finished = dict(zip(step.finished, step.episodes, strict=True))
@@ -211,14 +212,14 @@ class Evaluator(Environments):
         return played
 
     def _set_limits(self) -> bool:
-        """Tell each environment how many steps its game has left. Returns False for a natively vectorised one."""
+        """Tell each environment how many steps its game has left. Returns False for a batched one."""
         envs, tracker = self._opened().envs, self._opened().tracker
-        if not isinstance(envs, SyncVectorEnv | AsyncVectorEnv):
+        if isinstance(envs, BatchedEnvs):
             return False
         limits = [limit := self.limit] * envs.num_envs
         for env, (_, steps) in tracker.lives.items():
             limits[env] = max(1, (limit or self.last_resort_limit) - steps)
-        envs.set_attr("evaluation_limit", limits)
+        envs.set_attr("evaluation_limit", limits)  # type: ignore[attr-defined]
         return True
 
     def _cut(self, limit: int) -> dict[int, Episode]:

@@ -19,6 +19,7 @@ from lit_rl.core.evaluation import Evaluation, EvaluationDataset, Evaluator
 from lit_rl.core.inference import Inference, InferenceCache, evaluation_mode, to_device
 from lit_rl.core.peers import Peers
 from lit_rl.core.saving import checkpoint, compatibility
+from lit_rl.core.self_play import OpponentPool
 from lit_rl.core.steps import Descend, UpdateStep
 from lit_rl.core.trainer import loop
 from lit_rl.core.trainer.base import TrainerModule
@@ -41,9 +42,7 @@ from lit_rl.envs.spaces.nesting import nest, part_at, walk
 from lit_rl.envs.spaces.observations import Arrays, FrameStack
 from lit_rl.envs.spaces.sizes import require_room
 from lit_rl.envs.vector.make import make_vector
-from lit_rl.envs.vector.restorable import RestorableSubEnv
-from lit_rl.envs.vector.sub_env import SubEnv
-from lit_rl.envs.vector.worker import TemplateEnv
+from lit_rl.envs.vector.workers import check_subprocesses
 from lit_rl.functional.schedules import LR_SCHEDULES
 from lit_rl.functional.weights import clip_gradients
 from lit_rl.nn.encoders import NAMED, make_encoder
@@ -69,6 +68,7 @@ class RLModule(TrainerModule):
 
     Args:
         env: A Gymnasium id, `module:Id` or `module:EnvClass`. From Python, also a function that returns an environment.
+            It may be a vector environment that takes `num_envs`, or one of PettingZoo's.
         env_kwargs: Arguments for the environment, such as `max_episode_steps`.
         wrappers: Gymnasium wrappers, innermost first, each by its `class_path` and `init_args`.
         eval_env: The environment for evaluation and testing, if it is not `env`. It needs the same spaces.
@@ -76,7 +76,10 @@ class RLModule(TrainerModule):
         eval_wrappers: The wrappers for evaluation and testing, in place of `wrappers`.
         test_env_kwargs: Arguments for testing, laid over `env_kwargs`. `eval_env_kwargs` by default.
         num_envs: How many environments to step together.
-        subprocesses: Run each copy of the environment in a process of its own, which pays for slow ones.
+        vectorize: Whether an id's vector form is used. `auto` uses it if it plays the same task as the single form.
+        subprocesses: Step the copies in other processes, which pays for slow ones. `true` shares them among one for
+            each core, a number among that many, and `each` gives each copy its own.
+        self_play: In a game for two, `pool_size`, `interval` and `randomness` of the pool of opponents.
         frame_stack: How many of the latest observations the networks see.
         observe_action: Let them see the last action too, which a recurrent policy cannot infer if it was random.
         total_steps: Environment steps to train for, over all environments.
@@ -124,7 +127,9 @@ class RLModule(TrainerModule):
         eval_wrappers: Sequence[ClassSpec] | None = None,
         test_env_kwargs: dict[str, Any] | None = None,
         num_envs: int = 1,
-        subprocesses: bool = False,
+        vectorize: bool | Literal["auto"] = "auto",
+        subprocesses: bool | int | Literal["each"] = False,
+        self_play: dict[str, Any] | None = None,
         frame_stack: int = 1,
         observe_action: bool = False,
         total_steps: int = 100_000,
@@ -154,10 +159,10 @@ class RLModule(TrainerModule):
         self.automatic_optimization = False
         self.save_hyperparameters()
         for name, default in settings.built_in(type(self)).items():
-            if isinstance(default, bool) and name in self.hparams:
+            if isinstance(default, bool) and name in self.hparams and name != "subprocesses":
                 checks.switch(name, self.hparams[name])
 
-        self.num_envs, self.subprocesses = checks.count("num_envs", num_envs), subprocesses
+        self.num_envs, self.subprocesses = checks.count("num_envs", num_envs), check_subprocesses(subprocesses)
         self.frames = FrameStack(checks.count("frame_stack", frame_stack))
         self.clock = Clock(checks.count("total_steps", total_steps))
         self.stop_at_return = checks.optional(checks.finite, "stop_at_return", stop_at_return)
@@ -183,13 +188,20 @@ class RLModule(TrainerModule):
         self.eval_max_steps = checks.optional(checks.count, "eval_max_steps", eval_max_steps)
         self.log_interval = checks.optional(checks.count, "log_interval", log_interval) or min(hundredth, 10_000)
 
-        self.make_env = EnvFactory(env, env_kwargs, wrappers)
+        self.make_env = EnvFactory(env, env_kwargs, wrappers, vectorize)
         if self.num_envs > self.total_steps and not self.make_env.spaces_only:
             raise ConfigError(
                 f"num_envs is {self.num_envs:,}, so one step of all environments is more than total_steps, which is "
                 f"{self.total_steps:,}. Lower num_envs, or raise total_steps."
             )
-        found = probe.examine(self.make_env, self.actions_for, subprocesses)
+        found = self.examine(self.make_env)
+        agents = self.make_env.agents  # Each is an environment of its own.
+        self.num_envs, self.eval_num_envs = (
+            math.ceil(n / agents) * agents for n in (self.num_envs, self.eval_num_envs)
+        )
+        if self_play is not None and not (self.make_env.trains_against_itself or self.make_env.spaces_only):
+            raise ConfigError("self_play is for a turn-based PettingZoo game that has no opponent in env_kwargs.")
+        self.opponents = OpponentPool(self, self_play) if self.make_env.trains_against_itself else None
         self.layout, self.actions = found.layout, found.actions
         self.observation_space, self.action_space = self.layout.space, self.actions.space
         first_layer = self.hidden_sizes[0] if self.hidden_sizes and self.encoder in (None, "flat") else 0
@@ -208,7 +220,13 @@ class RLModule(TrainerModule):
         elif normalize_rewards and clip_rewards is None:
             self.reward_normalizer = CentredRewardNormalizer(self.num_envs, self.gamma)
 
-        named = {"env": env, "env_kwargs": env_kwargs, "wrappers": wrappers, "test_env_kwargs": test_env_kwargs}
+        named: dict[str, Any] = {
+            "env": env,
+            "env_kwargs": env_kwargs,
+            "wrappers": wrappers,
+            "test_env_kwargs": test_env_kwargs,
+        }
+        named["vectorize"] = vectorize
         named |= {"eval_env": eval_env, "eval_env_kwargs": eval_env_kwargs, "eval_wrappers": eval_wrappers}
         self.envs = TrainingEnvironments(self.num_envs)
         self.eval_envs, self.test_envs = Evaluator(self, "evaluation", named), Evaluator(self, "test", named)
@@ -346,12 +364,15 @@ class RLModule(TrainerModule):
         require_room("action", space, self.hidden_sizes[-1] if self.hidden_sizes else 0)
         return actions_for(space, type(self).__name__, self.action_kinds)
 
+    def examine(self, factory: EnvFactory) -> probe.Findings:
+        return probe.examine(factory, self.actions_for, self.subprocesses, max(self.num_envs, self.eval_num_envs))
+
     def new_collector(
         self, num_envs: int, factory: EnvFactory | None = None, evaluation: bool = False, max_steps: int | None = None
     ) -> Collector:
-        wrap = partial(SubEnv if evaluation else RestorableSubEnv, layout=self.layout, actions=self.actions)
-        template = TemplateEnv(self.observation_space, self.action_space)
-        envs = make_vector(factory or self.make_env, template, num_envs, wrap, self.subprocesses, evaluation, max_steps)
+        join = None if evaluation or self.opponents is None else self.opponents.join
+        where = self.subprocesses, evaluation, max_steps
+        envs = make_vector(factory or self.make_env, self.layout, self.actions, num_envs, *where, join)
         restorer = Restorer(envs) if evaluation else restorer_for(envs)
         return Collector(envs, self.layout, self.actions, self.frames, self.gamma, self.memory_size, restorer)
 
@@ -366,9 +387,12 @@ class RLModule(TrainerModule):
         if step is None:
             self.peers.skip_step()
         else:
-            self.preprocess.observe(self.frames.newest(step.obs))
+            frames, idle = self.frames.newest(step.obs), (step.idle,) if len(step.idle) else ()
+            self.preprocess.observe(tuple(map(step.real, frames)) if idle else frames)
             if self.reward_normalizer is not None:
-                self.reward_normalizer.observe(step.reward, step.discount, step.ended)
+                self.reward_normalizer.observe(step.reward, step.discount, step.ended, *idle)
+            if self.opponents is not None:
+                self.opponents.observe()
             self.on_env_step(step)
             if step.episodes:
                 self.peers.share_episodes(step.episodes)
@@ -402,12 +426,15 @@ class RLModule(TrainerModule):
             self.load_state_dict(saved["state_dict"])
             self.weights_from = "init_from"
 
+    def twin(self) -> "RLModule":
+        """A copy that can only act."""
+        parts = ("dataset", "make_env", "envs", "eval_envs", "test_envs", "opponents")
+        return copy.deepcopy(self, {id(vars(self).get(name)): None for name in parts}).eval()
+
     def score(self, weights: dict[str, Tensor]) -> float:
         """The `eval/return` that other weights get in this run's evaluation."""
-        parts = ("dataset", "make_env", "envs", "eval_envs", "test_envs")
-        twin = copy.deepcopy(self, {id(vars(self).get(name)): None for name in parts})
-        twin.load_state_dict(weights)
-        return self.eval_envs.play(self.eval_episodes, self.evaluation_seed(), twin.eval().greedy).metrics()["return"]
+        (twin := self.twin()).load_state_dict(weights)
+        return self.eval_envs.play(self.eval_episodes, self.evaluation_seed(), twin.greedy).metrics()["return"]
 
     # What Lightning calls. Its other hooks are free for a subclass, which need not call `super()`.
 

@@ -43,7 +43,7 @@ LIVE: dict[str, Check] = {
     "lr_schedule": partial(checks.one_of, options=LR_SCHEDULES),
 }
 RESUMABLE = set(
-    "env env_kwargs wrappers subprocesses compile optimizer "
+    "env env_kwargs wrappers vectorize subprocesses self_play compile optimizer "
     "eval_env eval_env_kwargs eval_wrappers test_env_kwargs eval_episodes test_episodes eval_num_envs eval_max_steps "
     "learning_starts prioritized_replay priority_alpha priority_beta loss double policy_delay "
     "exploration_persistence cut_returns "

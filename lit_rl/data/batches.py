@@ -26,7 +26,7 @@ class Rollout(NamedTuple):
     action: Tensor
     reward: Tensor  # Where a time limit starts a new episode in the next row, it includes the bootstrapped value.
     discount: Tensor  # the weight of the next row's value: 0 where that row starts a new episode
-    weight: Tensor  # each step's share of the loss: 0 on padding
+    weight: Tensor  # each step's share of the loss: 0 on padding, and where an environment was idle
     memory: Tensor  # [N, M], the policy's recurrent state before the first step
     continues: Tensor | None = None  # 0 where the memory is reset before the step, and otherwise 1
 

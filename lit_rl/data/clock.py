@@ -11,7 +11,8 @@ class Clock:
 
     Attributes:
         env_steps: Environment steps so far, over all environments and processes.
-        own_steps: Those that this process took.
+        own_steps: Those that this process took. Under ddp, an equal share of all.
+        latest_own_steps: How many of those the latest step of its environments added.
         updates: Updates so far. Under hogwild, worker 0 counts those of all workers.
         evaluated_at: `env_steps` and `updates` at the end of the latest epoch.
         stop_at: The dataset's iteration ends at this many `env_steps`, and goes on from there when it is raised.
@@ -21,7 +22,7 @@ class Clock:
 
     def __init__(self, total_steps: int) -> None:
         self.total_steps = self.stop_at = total_steps
-        self.env_steps = self.own_steps = self.updates = 0
+        self.env_steps = self.own_steps = self.latest_own_steps = self.updates = 0
         self.evaluated_at, self.reached_goal = (0, 0), False
         self.pause_at = self.deadline = math.inf
         self.now: Callable[[], float] = time.monotonic
@@ -48,7 +49,7 @@ class Clock:
 
     def advance(self, own_steps: int, before: int, after: int) -> None:
         """Count a step of this process's environments, which took `env_steps` from `before` to `after`."""
-        self.own_steps += own_steps
+        self.own_steps, self.latest_own_steps = self.own_steps + own_steps, own_steps
         self._seen, self._before_step, self.env_steps = (self._seen[1], after), before, after
 
     def passed(self, interval: int) -> bool:

@@ -13,10 +13,12 @@ from lit_rl.envs.scorekeeper import GOES_ON
 from lit_rl.envs.spaces.masks import MASK, has_legal_action
 from lit_rl.envs.spaces.observations import Arrays, FrameStack, ObservationLayout, all_finite, assign, select
 from lit_rl.envs.vector.access import Assignment
+from lit_rl.envs.vector.batched import IDLE
 from lit_rl.utils.errors import ConfigError, NotFiniteError
 from lit_rl.utils.seeds import env_seeds
 
 _STATE = ("obs", "memory", "returns", "steps", "_started")
+NO_ENVS = np.zeros(0, np.int64)
 
 
 class Step(NamedTuple):
@@ -33,6 +35,18 @@ class Step(NamedTuple):
     lengths: np.ndarray  # [K], the steps that those episodes took
     episodes: list[Episode]  # the episodes to report. A lost life in a game that goes on is not one.
     finished: list[int]  # the index of the environment of each of those episodes
+    # The indices of those among `ended` that ignored their action, as one does that only resets. Nothing may be learned
+    # from them. Each looks like an episode of one step, with a reward and a discount of 0.
+    idle: np.ndarray = NO_ENVS
+
+    def real(self, rows: np.ndarray) -> np.ndarray:
+        """The rows of the environments that were not idle."""
+        return np.delete(rows, self.idle, 0) if len(self.idle) else rows
+
+    @property
+    def real_endings(self) -> np.ndarray | slice:
+        """An index into `ended` that leaves out the idle environments."""
+        return _not_idle(self.ended, self.idle, len(self.reward))
 
 
 class Collector:
@@ -42,6 +56,7 @@ class Collector:
         obs: The observations to act on next.
         memory: [N, M], a recurrent policy's state, which it updates in place. It is zeroed when an episode ends.
         steps: The steps of the vector since `reset`.
+        may_idle: Whether a `Step` can have idle environments.
         mid_game: Whether a life-loss wrapper may have kept the latest `reset` from starting a new game.
     """
 
@@ -56,7 +71,7 @@ class Collector:
         restorer: Restorer,
     ) -> None:
         self.envs, self.layout, self.actions, self.frames = envs, layout, actions, frames
-        self.num_envs, self.restorer = envs.num_envs, restorer
+        self.num_envs, self.restorer, self.may_idle = envs.num_envs, restorer, getattr(envs, "may_idle", False)
         self.tracker, self.mid_game = EpisodeTracker(), False
         self.set_gamma(gamma)
         self.memory = np.zeros((self.num_envs, memory_size), np.float32)
@@ -68,8 +83,8 @@ class Collector:
 
     def reset(self, seed: np.random.SeedSequence) -> None:
         """Start a new episode in each environment, each on a random stream of its own."""
-        obs, info = self.envs.reset(seed=env_seeds(seed, self.num_envs))  # type: ignore[arg-type]
-        self.restorer.begin(info)
+        obs, info = self.envs.reset(seed=(seeds := env_seeds(seed, self.num_envs)))  # type: ignore[arg-type]
+        self.restorer.begin(seeds, info)
         self.mid_game = GOES_ON in info
         self.tracker.lives.clear()
         self.returns = np.zeros(self.num_envs)
@@ -85,7 +100,7 @@ class Collector:
                 "Try a lower learning_rate."
             )
         raw_obs, reward, terminated, truncated, info = self.envs.step(self.actions.to_env(action))
-        ended = (terminated | truncated).nonzero()[0]
+        ended, idle = (terminated | truncated).nonzero()[0], info.get(IDLE, NO_ENVS)
         seen = final_seen = self.actions.as_input(action) if self.layout.sees_action else ()
         if seen:
             final_seen = select(seen, ended)
@@ -107,11 +122,12 @@ class Collector:
             final_obs = self.frames.push(select(obs, ended), final_frames)
             assign(next_obs, ended, self.frames.start(select(frames, ended)))
             final_memory, lengths = self.memory[ended], self.steps - self._started[ended]
-            finished, episodes = self.tracker.finish(ended, self.returns[ended], lengths, info)
+            if len(real := ended[kept := _not_idle(ended, idle, self.num_envs)]):
+                finished, episodes = self.tracker.finish(real, self.returns[real], lengths[kept], info)
             self.returns[ended], self._started[ended], self.memory[ended] = 0.0, self.steps, 0.0
         self.obs = next_obs
         step = Step(
-            obs, action, reward, discount, next_obs, ended, final_obs, final_memory, lengths, episodes, finished
+            obs, action, reward, discount, next_obs, ended, final_obs, final_memory, lengths, episodes, finished, idle
         )
         self.restorer.add(self.frames.newest(obs)[: len(self.layout.parts)], step, info, self._started)
         return step
@@ -134,10 +150,16 @@ class Collector:
         return (*frames, masks)
 
     def _final_frames(self, ended: np.ndarray, last_action: Arrays, info: dict[str, Any]) -> Arrays:
-        frames = _finite(self.layout.stack(info["final_obs"][ended]), self.steps + 1) + last_action
+        final = info["final_obs"]  # an array of single observations, or a batch that is nested as they are
+        frames = (
+            self.layout.stack(final[ended])
+            if isinstance(final, np.ndarray)
+            else select(self.layout.split(final), ended)
+        )
+        frames = _finite(frames, self.steps + 1) + last_action
         if not self.layout.mask_size:
             return frames
-        given = info.get("final_info", {}).get(MASK)
+        given = final_info.get(MASK) if isinstance(final_info := info.get("final_info"), dict) else None
         masks = np.ones((len(ended), self.layout.mask_size), bool) if given is None else np.array(given[ended], bool)
         masks[~has_legal_action(masks, self.actions)] = True  # as is common once an episode is over
         return (*frames, masks)
@@ -158,6 +180,14 @@ class Collector:
 
     def close(self) -> None:
         self.envs.close()
+
+
+def _not_idle(ended: np.ndarray, idle: np.ndarray, num_envs: int) -> np.ndarray | slice:
+    if not len(idle):
+        return slice(None)
+    real = np.ones(num_envs, bool)
+    real[idle] = False
+    return real[ended]
 
 
 def _finite(frames: Arrays, step: int) -> Arrays:

@@ -60,7 +60,7 @@ class ExperienceDataset(IterableDataset[Batch | None], ABC):
             collector, peers = self.open(), self.algorithm.peers
             step = envs.start(self.algorithm.training_seed(), lambda own: all(peers.gather(own)), peers.replays)
         if isinstance(step, Step):
-            self.count(len(step.reward))
+            self.count(len(step.reward) - len(step.idle))
             self.add(step)
             self.algorithm.observe(step)
         elif not step:

@@ -16,7 +16,7 @@ from lit_rl.utils.seeds import globals_kept
 class Environments:
     """Reaches the attributes and methods of each copy and its wrappers, in this process or in subprocesses.
 
-    `indices` picks some of the copies. A natively vectorised environment counts as one copy.
+    `indices` picks some of the copies. A batched environment counts as one copy.
     """
 
     def __init__(self) -> None:

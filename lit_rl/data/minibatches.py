@@ -49,14 +49,16 @@ class MinibatchSampler:
         self._choose_shape()
         real = rollout.weight.numpy() > 0
         steps, envs = real.shape
-        first_rows = np.arange(real.size).reshape(real.shape)[:: self.length][real[:: self.length]]
+        used = np.logical_or.reduceat(real, np.arange(0, steps, self.length))  # the sequences that have a real step
+        used[0, 0] |= not used.any()  # Other ranks may have real steps, and all make the same updates.
+        first_rows = np.arange(real.size).reshape(real.shape)[:: self.length][used]
         per_pass = math.ceil(len(first_rows) / self.sequences)
         count = agree(self.algorithm.n_epochs * per_pass)
         firsts = np.full((math.ceil(count / per_pass), per_pass * self.sequences), real.size)
         firsts[:, : len(first_rows)] = self.algorithm.rng.permuted(np.tile(first_rows, (len(firsts), 1)), axis=1)
         rows = firsts.reshape(-1, 1, self.sequences)[:count] + envs * np.arange(self.length)[:, None]
         counted = (rows < steps * envs) & real.take(rows, mode="clip")
-        self.weights = (counted / counted.sum((1, 2), keepdims=True)).astype(np.float32)
+        self.weights = (counted / np.maximum(counted.sum((1, 2), keepdims=True), 1)).astype(np.float32)
         self.rows = np.where(counted, rows, rows[:, :1, :1])
         self.rollout = self._prepare(self.algorithm.place(rollout), played)
 

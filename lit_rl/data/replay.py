@@ -16,6 +16,7 @@ from lit_rl.nn.preprocess import Observation
 
 COPIED_BYTES = 2**25  # `get_state` copies at least this much of the buffer, and returns views of the rest.
 LARGE_BYTES = 2**10  # Frames count as large if a slot takes more than this.
+IDLE = -2  # in `final`, for a slot that holds no transition
 
 
 def slot_bytes(layout: ObservationLayout, actions: Actions) -> int:
@@ -38,6 +39,7 @@ class ReplayBuffer:
         history: How many frames of the same episode come before each slot's, up to what a stack needs.
         final: Where each slot's next frame is: 0 in the ring, -1 nowhere, or else at that index of the pool. So it is
             nonzero exactly where an episode ended.
+        has_idle: Whether any slot has been `IDLE`. A sampler must never draw those.
         off_policy: Whether exploration replaced each slot's action, so that no earlier step's return may include it.
         saving: A background save that is still reading the views that `get_state` returned.
     """
@@ -56,6 +58,7 @@ class ReplayBuffer:
         self.off_policy = np.zeros(self.slots, bool)
         self.pool, self.pool_used = layout.allocate(1), 1  # Its entry 0 is never used.
         self.cursor = self.size = self.added = 0
+        self.has_idle = False
         self.copied_slots = max(self.slots // 32, COPIED_BYTES // slot_bytes(layout, actions))
         self.large_frames = slot_bytes(layout, actions) > LARGE_BYTES
         self.saving: Future[None] | None = None
@@ -107,8 +110,10 @@ class ReplayBuffer:
         if len(step.ended):
             self.history[self.cursor + step.ended] = 0
             self.final[first + step.ended] = -1
-            kept = step.discount[step.ended].nonzero()[0] if self.large_frames else slice(None)
+            kept = step.discount[step.ended].nonzero()[0] if self.large_frames else step.real_endings
             self._keep_final(first + step.ended[kept], select(self.stack.newest(step.final_obs), kept))
+            if len(step.idle):
+                self.final[first + step.idle], self.has_idle = IDLE, True
         self.size = min(self.size + self.num_envs, self.capacity)
         self.added += self.num_envs
 
@@ -200,7 +205,7 @@ class ReplayBuffer:
                 ring[np.arange(end - len(piece), end)] = piece
                 end, left = end - len(piece), left - len(piece)
         self.pool = tuple(leaf.copy() for leaf in state["pool"])
-        self.pool_used = len(self.pool[0])
+        self.pool_used, self.has_idle = len(self.pool[0]), bool((self.final == IDLE).any())
 
 
 class DeviceFrames:

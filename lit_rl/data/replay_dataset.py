@@ -54,8 +54,9 @@ class ReplayDataset(ExperienceDataset):
 
     def add(self, step: Step) -> None:
         self.buffer.add(step)
-        round_over = self.clock.own_steps % self.period == 0 or self.clock.env_steps >= self.clock.total_steps
-        if round_over and self.clock.env_steps > self.learning_starts:
+        clock = self.clock
+        round_over = clock.own_steps % self.period < clock.latest_own_steps or clock.env_steps >= clock.total_steps
+        if round_over and clock.env_steps > self.learning_starts:
             self.batches_due = self.algorithm.gradient_steps
 
     def ready(self) -> bool:

@@ -17,6 +17,8 @@ from lit_rl.data.step_log import StepLog
 from lit_rl.envs.spaces.observations import Arrays, select
 from lit_rl.utils.errors import ConfigError
 
+IDLE = -1.0  # in a log's column of whether each episode continues, for a step that is not learned from
+
 
 class OnPolicyDataset(ExperienceDataset):
     """Keeps steps until they make a rollout. That is one batch, unless `epochs` is set to split it into minibatches.
@@ -107,7 +109,7 @@ class RolloutDataset(OnPolicyDataset):
         continues, bootstrap = self._all, self._none
         if len(step.ended):
             continues, bootstrap = continues.copy(), bootstrap.copy()
-            continues[step.ended] = 0.0
+            continues[step.ended], continues[step.idle] = 0.0, IDLE
             for index in step.discount[step.ended].nonzero()[0]:  # episodes that a time limit cut
                 row, env = slice(index, index + 1), step.ended[index]
                 value = self.algorithm.value_of(select(step.final_obs, row), step.final_memory[row])
@@ -134,12 +136,13 @@ class RolloutDataset(OnPolicyDataset):
     def take_rollout(self) -> Rollout:
         action, reward, discount, continues, bootstrap, *obs = self.log.read()
         last_obs = self.algorithm.preprocess.with_normalized(self.last_obs)
+        real, continues = continues != IDLE, np.maximum(continues, 0.0)
         rollout = Rollout(
             obs=tuple(_join(leaf, last[None]) for leaf, last in zip(obs, last_obs, strict=True)),
             action=torch.from_numpy(action),
             reward=self.scaled(reward, discount) + torch.from_numpy(bootstrap),
             discount=torch.from_numpy(discount.astype(np.float32) * continues),
-            weight=torch.full(reward.shape, 1 / reward.size),
+            weight=torch.from_numpy(real * np.float32(1 / max(int(real.sum()), 1))),
             memory=torch.from_numpy(self.first_memory),
             continues=_join(self._all[None], continues),
         )
@@ -194,8 +197,9 @@ class EpisodeDataset(OnPolicyDataset):
         self.log.append(step.action, step.reward, step.discount, *self.algorithm.preprocess.with_normalized(step.obs))
         if self.epochs is not None and self.envs.running is not None:
             self.last_memory = self.envs.running.memory.copy()
-        if len(step.ended):
-            self.finished.append((step.ended, self.log.end - step.lengths, step.lengths, *step.final_obs))
+        if len(step.ended) > len(step.idle):
+            ended = (step.ended, self.log.end - step.lengths, step.lengths, *step.final_obs)
+            self.finished.append(select(ended, step.real_endings))
         if len(self.log) > MAX_EPISODE_STEPS and self.envs.lengths.max() > MAX_EPISODE_STEPS:
             raise ConfigError(
                 f"An episode has not ended after {MAX_EPISODE_STEPS:,} steps, and this algorithm learns from whole "

@@ -10,6 +10,7 @@ from torch import Tensor
 from lit_rl.data.batches import Transitions
 from lit_rl.data.clock import Clock
 from lit_rl.data.readers import NStepReader
+from lit_rl.data.replay import IDLE
 from lit_rl.data.sum_tree import SumTree
 from lit_rl.functional.schedules import linear
 from lit_rl.utils.errors import ConfigError
@@ -32,7 +33,13 @@ class Sampler:
         self.reader, self.buffer = reader, reader.buffer
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        return (rng.random(count) * self.buffer.size).astype(np.int64)  # three times as fast as `rng.integers`
+        buffer = self.buffer
+        positions = (rng.random(count) * buffer.size).astype(np.int64)  # three times as fast as `rng.integers`
+        unchecked = np.arange(count if buffer.has_idle else 0)
+        while len(unchecked):
+            unchecked = unchecked[buffer.final.take(positions[unchecked] + (buffer.cursor - buffer.size)) == IDLE]
+            positions[unchecked] = rng.random(len(unchecked)) * buffer.size
+        return positions
 
     def sample(self, batch_size: int, rng: np.random.Generator) -> Transitions:
         return self.reader.read(self.draw(batch_size, rng))
@@ -76,7 +83,7 @@ class PrioritizedSampler(Sampler):
         buffer = self.buffer
         if new := min(buffer.added - self._added, buffer.size):
             slots = np.arange(buffer.cursor - new, buffer.cursor + buffer.slots - buffer.capacity) % buffer.slots
-            self.tree.set(slots[:new], self.highest)
+            self.tree.set(slots[:new], self.highest * (buffer.final[slots[:new]] != IDLE))
             self.tree.set(slots[new:], 0.0)
             self._added = buffer.added
 
@@ -98,4 +105,5 @@ class PrioritizedSampler(Sampler):
         self.highest = priorities[:] = state.get("highest", 1.0)
         buffer.set_state(state, priority=priorities)
         slots, self._added = np.arange(buffer.slots), buffer.added
-        self.tree.set(slots, priorities * ((buffer.cursor - 1 - slots) % buffer.slots < buffer.size))
+        held = (buffer.cursor - 1 - slots) % buffer.slots < buffer.size
+        self.tree.set(slots, priorities * (held & (buffer.final != IDLE)))

@@ -18,6 +18,7 @@ from lit_rl.core.evaluation import env_settings
 from lit_rl.core.inference import evaluation_mode
 from lit_rl.core.module import RLModule
 from lit_rl.core.saving import checkpoint, private_config
+from lit_rl.envs.multi_agent.agents import mask_of
 from lit_rl.envs.spaces.observations import Arrays, all_finite
 from lit_rl.envs.spaces.saved import SpacesOnly
 from lit_rl.functional.values import ILLEGAL
@@ -134,6 +135,7 @@ class Policy:
             raise ConfigError("The policy takes one finite observation, but this one holds a NaN or an infinity.")
         frames += self._last_action
         if self.takes_mask or mask is not None:
+            mask = mask_of(observation, {}) if mask is None else mask
             masks = None if mask is None else [mask]
             frames += read_masks(masks, module.actions, self.takes_mask, 'policy(obs, info["action_mask"])')
         return module.frames.start(frames) if self._obs is None else module.frames.push(self._obs, frames)
@@ -164,7 +166,9 @@ def load_module(path: Path, test_kwargs: dict[str, Any] | None = None, **overrid
     test_env = env_settings(saved["hyper_parameters"], "test")
     if test_kwargs:
         test_env["env_kwargs"] = merged(test_env["env_kwargs"], test_kwargs)
-    return _rebuild(saved, **test_env | _NO_OTHER_ENVS | overrides)
+    other_env = "env" in overrides or test_env["env"] != saved["hyper_parameters"]["env"]
+    training_only = {"self_play": None} | ({"vectorize": "auto"} if other_env else {})
+    return _rebuild(saved, **test_env | _NO_OTHER_ENVS | training_only | overrides)
 
 
 def merged(old: Any, new: Any) -> Any:

@@ -61,7 +61,7 @@ def endings(info: dict[str, Any], ended: np.ndarray) -> list[Ending]:
     outer = {key: info[key] for key in (SUMMARY, f"_{SUMMARY}", STATISTICS, f"_{STATISTICS}") if key in info}
     if not final and not outer:
         return [NOTHING] * len(ended)
-    return [read_ending(row) for row in _unbatch(outer | final, ended, len(info["final_obs"]), DEPTH + 1)]
+    return [read_ending(row) for row in _unbatch(outer | final, ended, len(info["_final_obs"]), DEPTH + 1)]
 
 
 def plain_summary(info: dict[str, Any], ended: np.ndarray) -> dict[str, list[float]] | None:
@@ -78,7 +78,7 @@ def plain_summary(info: dict[str, Any], ended: np.ndarray) -> dict[str, list[flo
         return None
     columns = {}
     for name, column in summary.items():
-        if type(name) is not str or type(column) is not np.ndarray or column.shape != (len(info["final_obs"]),):
+        if type(name) is not str or type(column) is not np.ndarray or column.shape != (len(info["_final_obs"]),):
             return None
         values = column[ended].tolist()
         if column.dtype.kind == "f" and math.isfinite(sum(values)):

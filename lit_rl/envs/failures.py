@@ -33,7 +33,7 @@ def exits_as_errors() -> Iterator[None]:
         raise exit_error(stop) from None
 
 
-def close(env: gym.Env) -> None:
+def close(env: gym.Env | gym.vector.VectorEnv) -> None:
     """Some environments end their `close` with `sys.exit`, which must not end the run."""
     try:
         env.close()

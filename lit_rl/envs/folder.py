@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import chdir
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -41,3 +42,12 @@ class InFolder(gym.Wrapper):
 
     def close(self) -> None:
         self.folder.run(self.env.close)
+
+
+class VectorInFolder(gym.vector.VectorWrapper):
+    """The same for a vector environment."""
+
+    def __init__(self, envs: gym.vector.VectorEnv, folder: Folder) -> None:
+        super().__init__(envs)
+        for name in ("reset", "step", "render", "close"):
+            setattr(self, name, partial(folder.run, getattr(envs, name)))

@@ -1,39 +1,41 @@
-"""Building one copy of a user's environment."""
+"""Building copies of a user's environment: one at a time, or as the batch that it offers."""
 
 import copy
-import importlib
 import inspect
+import math
 import os
 import pickle
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 from weakref import WeakValueDictionary
 
 import cloudpickle
 import gymnasium as gym
-from gymnasium.envs.registration import load_env_creator
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
-from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TimeLimit
+from gymnasium.vector import VectorEnv, VectorWrapper
 
-from lit_rl.envs import hooks
+from lit_rl.envs import forms
 from lit_rl.envs.arguments import Snapshot
+from lit_rl.envs.creation import LIMIT, create, create_vector
 from lit_rl.envs.failures import SharedEnvError, exits_as_errors
-from lit_rl.envs.folder import Folder, InFolder
+from lit_rl.envs.folder import Folder, InFolder, VectorInFolder
 from lit_rl.envs.generators import ArgumentGenerators, SeedsArguments
+from lit_rl.envs.multi_agent.parallel import ParallelAgents
 from lit_rl.envs.persistent_state import layers
 from lit_rl.envs.spaces.masks import with_method_masks
 from lit_rl.envs.spaces.saved import SpacesOnly
+from lit_rl.envs.vector.single_view import SingleView
 from lit_rl.utils import checks
 from lit_rl.utils.errors import ConfigError, blamed_on_settings
 from lit_rl.utils.redaction import reveal
 from lit_rl.utils.specs import ClassSpec, require_saved, resolve
 
 # A Gymnasium id, `module:Id`, `module:EnvClass`, or a function that returns an environment.
-EnvSpec = str | Callable[..., gym.Env]
+EnvSpec = str | Callable[..., Any]
+Vectorize = bool | Literal["auto"]
 
-LIMIT = "max_episode_steps"
+_NORMALIZERS = {"NormalizeObservation": "normalize_observations", "NormalizeReward": "normalize_rewards"}
 
 
 class EnvFactory:
@@ -46,13 +48,26 @@ class EnvFactory:
         changes_folder: Whether a copy has been seen to change the working folder.
         asks_for_masks: Whether its masks come from an `action_masks` method.
         ignores_mask_method: Whether that method is left out, for a run that was started without it.
+        only_batched: Whether it can only be stepped as a batch.
+        prefers_batched: Whether its id has a vector form that plays the same task, as far as is known.
+        agents: How many agents each copy has, each of which is stepped as an environment of its own.
+        is_game: Whether it is a game for two.
+        trains_against_itself: Whether it is one, and has no opponent of its own.
+        one_per_process: Whether a second copy could not be opened beside the first.
         in_use: The environments that vectors in this process are stepping, by the id of the unwrapped one.
     """
 
-    def __init__(self, env: EnvSpec, env_kwargs: dict[str, Any] | None, wrappers: Sequence[ClassSpec]) -> None:
-        if isinstance(env, gym.Env | VectorEnv):
+    def __init__(
+        self,
+        env: EnvSpec,
+        env_kwargs: dict[str, Any] | None,
+        wrappers: Sequence[ClassSpec],
+        vectorize: Vectorize = "auto",
+    ) -> None:
+        if isinstance(env, forms.AnyEnv):
+            example = "lambda num_envs: MyEnvs(num_envs)" if isinstance(env, VectorEnv) else "lambda: MyEnv()"
             raise ConfigError(
-                "env must be an id or a function that returns one new environment, such as `lambda: MyEnv()`, "
+                f"env must be an id or a function that returns one new environment, such as `{example}`, "
                 "because training and evaluation each make their own."
             )
         require_saved("env_kwargs", env_kwargs)
@@ -61,14 +76,49 @@ class EnvFactory:
         self.spaces_only = getattr(env, "func", env) is SpacesOnly
         self._imports = Folder()  # A module may change the folder as it is imported, which happens only once.
         with exits_as_errors():
-            creator = self._imports.run(_find, env) if isinstance(env, str) else resolve("env", env, gym.Env)
-            resolved = [self._imports.run(resolve, "wrappers", wrapper, gym.Wrapper) for wrapper in wrappers]
+            find: Any = forms.find if isinstance(env, str) else partial(resolve, "env", base=(gym.Env, forms.AnyEnv))
+            creator = self._imports.run(find, env)
+            resolved = [self._imports.run(resolve, "wrappers", each, (gym.Wrapper, VectorWrapper)) for each in wrappers]
         if self.spaces_only:  # Its argument is a whole checkpoint. As a method, it is shared instead of copied.
             creator = partial(creator).__call__
         self._recipe = Snapshot((creator, dict(reveal(env_kwargs or {})), resolved))
         self.time_limited = self.changes_folder = self.asks_for_masks = self.ignores_mask_method = False
+        self.is_game = self.trains_against_itself = self.one_per_process = False
         self.render_modes: list[str] = []
+        self._choose_form(
+            creator, env_kwargs or {}, resolved, checks.one_of("vectorize", vectorize, ("auto", True, False))
+        )
         self._forget_copies()
+
+    def _choose_form(self, creator: Any, kwargs: dict[str, Any], wrappers: list[Any], vectorize: Vectorize) -> None:
+        self._by_id, self._vectorize, self.agents = getattr(creator, "func", None) is gym.make, vectorize, 1
+        spec = forms.registered_spec(self.id) if self._by_id else None
+        kinds = [getattr(each, "func", each) for each in wrappers]
+        asked = vectorize is True or any(isinstance(kind, type) and issubclass(kind, VectorWrapper) for kind in kinds)
+        no_single_form = spec.entry_point is None if spec else forms.takes_num_envs(creator)
+        self._takes_count = not self.spaces_only and (no_single_form or (asked and self._by_id))
+        self.only_batched = self._takes_count
+        changed = wrappers or self._recipe.has_generators or kwargs.get(LIMIT, 1) in (None, -1)
+        own = forms.own_vector_form(spec)
+        self.prefers_batched, self.vector_package = bool(own and vectorize and not changed), forms.package_of(own)
+
+    def is_batched(self, count: int, evaluation: bool = False) -> bool:
+        """Whether that many copies are stepped by the environment's own vector form.
+
+        Those of Gymnasium's tasks share one generator, so in evaluation each policy would get other episodes.
+        """
+        pays = self.vector_package != "gymnasium" or (count >= forms.GYMNASIUM_BATCH and not evaluation)
+        return self.only_batched or (self.prefers_batched and pays)
+
+    def check_form(self, subprocesses: object) -> None:
+        """Refuse settings that cannot take effect, now that a copy has been seen."""
+        if self._vectorize == (not self.only_batched) and not self.spaces_only:
+            has = "only a vector form" if self.only_batched else "no vector form"
+            raise ConfigError(f"The environment has {has}, so leave vectorize at auto.")
+        if subprocesses and self.only_batched:
+            raise ConfigError("A vector environment steps its copies itself, so leave subprocesses false.")
+        if subprocesses and self.trains_against_itself:
+            raise ConfigError("In self-play the opponents are in the trainer's process, so leave subprocesses false.")
 
     def _forget_copies(self) -> None:
         self.in_use: WeakValueDictionary[int, gym.Env] = WeakValueDictionary()
@@ -80,40 +130,69 @@ class EnvFactory:
 
     def __call__(self, render_mode: str | None = None, training: bool = False, index: int = 0) -> gym.Env:
         """`training` and `index` tell copies apart, so that each gets random streams of its own."""
+        if self.only_batched:
+            return SingleView(self.vector(1, render_mode, training))
         folder = Folder(self._imports.path)
+        (creator, kwargs, wrappers), generators = self._own_recipe(training, index)
+        with exits_as_errors():
+            env = folder.run(self._create, create, creator, kwargs, render_mode)
+            if not isinstance(env, gym.Env):
+                self.only_batched, self.agents = True, len(env.possible_agents)
+                return SingleView(self._wrap(ParallelAgents([env]), wrappers))
+            self._separate(env.unwrapped)
+            if render_mode and env.render_mode != render_mode:
+                env.unwrapped.render_mode = render_mode
+            env = folder.run(self._wrap, env, wrappers)
+        if not hasattr(env, "observation_space") or not hasattr(env, "action_space"):
+            raise ConfigError(f"{env} must set observation_space and action_space in its constructor.")
+        env = env if self.ignores_mask_method else with_method_masks(env)
+        env = SeedsArguments(env, generators) if generators.generators else env
+        return InFolder(env, folder) if folder.path or self.changes_folder else env
+
+    def vector(self, count: int, render_mode: str | None = None, training: bool = False) -> VectorEnv:
+        """The environment's own vector form. With several agents, `count` is rounded up to whole copies."""
+        folder = Folder(self._imports.path)
+        with exits_as_errors():
+            if self._takes_count or not self.only_batched:
+                (creator, kwargs, wrappers), _ = self._own_recipe(training, 0)
+                creator = partial(gym.make_vec, str(self.id)) if self._by_id else creator
+                envs = folder.run(self._create, create_vector, creator, kwargs, count, render_mode)
+            else:
+                recipes = [self._own_recipe(training, index)[0] for index in range(math.ceil(count / self.agents))]
+                copies = [folder.run(self._create, create, *recipe[:2], render_mode) for recipe in recipes]
+                envs, wrappers = ParallelAgents(copies), recipes[0][2]
+            envs = folder.run(self._wrap, envs, wrappers)
+        return VectorInFolder(envs, folder) if folder.path else envs
+
+    def _own_recipe(self, training: bool, index: int) -> tuple[Any, ArgumentGenerators]:
         recipe, found = self._recipe.copy_with_generators()
         generators = ArgumentGenerators(found)
         generators.seed(training, index)
-        with exits_as_errors():
-            env = folder.run(self._build, *recipe, render_mode)
-        env = SeedsArguments(env, generators) if found else env
-        return InFolder(env, folder) if folder.path or self.changes_folder else env
+        return recipe, generators
 
-    def _build(self, creator: Any, kwargs: dict[str, Any], wrappers: list[Any], render_mode: str | None) -> gym.Env:
-        env = _create(creator, kwargs, render_mode) if self.id is None else self._from_id(creator, kwargs, render_mode)
-        self._separate(env.unwrapped)
-        if render_mode and env.render_mode != render_mode:
-            env.unwrapped.render_mode = render_mode
+    def _create(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        if self.id is None:
+            return function(*arguments)
+        with blamed_on_settings(failure := f"Cannot make the environment {self.id!r}"):
+            try:
+                return function(*arguments)
+            except gym.error.UnregisteredEnv as error:
+                hint = "For an environment of your own, write module:Id or module:EnvClass."
+                raise ConfigError(f"{failure}: {error} {hint}") from error
+
+    @staticmethod
+    def _wrap(env: Any, wrappers: list[Any]) -> Any:
+        hint = ", which takes those of gymnasium.wrappers.vector" * isinstance(env, VectorEnv)
         for wrapper in wrappers:
-            with blamed_on_settings(f"A wrapper refused {env}"):
+            with blamed_on_settings(f"A wrapper refused {env}{hint}"):
                 env = wrapper(env)
-        if not hasattr(env, "observation_space") or not hasattr(env, "action_space"):
-            raise ConfigError(f"{env} must set observation_space and action_space in its constructor.")
-        for kind, setting in ((NormalizeObservation, "normalize_observations"), (NormalizeReward, "normalize_rewards")):
-            if has_wrapper(env, kind):
+        for kind in (kind for layer in layers(env) for kind in type(layer).__mro__):
+            if forms.package_of(kind) == "gymnasium" and (setting := _NORMALIZERS.get(kind.__name__)):
                 raise ConfigError(
                     f"The statistics of the {kind.__name__} wrapper would be neither saved nor shared with evaluation. "
                     f"Use {setting} in its place."
                 )
-        return env if self.ignores_mask_method else with_method_masks(env)
-
-    def _from_id(self, creator: Callable[..., gym.Env], kwargs: dict[str, Any], render_mode: str | None) -> gym.Env:
-        with blamed_on_settings(failure := f"Cannot make the environment {self.id!r}"):
-            try:
-                return _create(creator, kwargs, render_mode)
-            except gym.error.UnregisteredEnv as error:
-                hint = "For an environment of your own, write module:Id or module:EnvClass."
-                raise ConfigError(f"{failure}: {error} {hint}") from error
+        return env
 
     def _separate(self, env: gym.Env) -> None:
         """Refuse an environment that is in use. Copy a space that another copy has, since a space has a generator."""
@@ -129,24 +208,6 @@ class EnvFactory:
                     setattr(env, name, space := copy.deepcopy(space))
                 self._spaces[id(space)] = space
 
-    def native_vector_class(self) -> Callable[..., VectorEnv] | None:
-        """The environment's registered vector class, if it resets within the same step and nothing must wrap it."""
-        spec = gym.registry.get(self.id.rpartition(":")[2]) if self.id else None
-        if spec is None or spec.vector_entry_point is None or spec.additional_wrappers:
-            return None
-        if self.changes_folder or self.asks_for_masks or self._recipe.has_generators:
-            return None
-        entry = spec.vector_entry_point
-        make: Any = load_env_creator(entry) if isinstance(entry, str) else entry
-        if isinstance(make, type) and issubclass(make, SyncVectorEnv | AsyncVectorEnv):  # It only wraps single copies.
-            return None
-        if getattr(make, "metadata", {}).get("autoreset_mode") != AutoresetMode.SAME_STEP:
-            return None
-        _, kwargs, wrappers = self._recipe.copy()
-        limit = {LIMIT: spec.max_episode_steps} if spec.max_episode_steps else {}  # as `make_vec` does
-        usable = not wrappers and (limit or LIMIT not in kwargs)
-        return partial(make, **Snapshot(spec.kwargs).copy() | limit | kwargs) if usable else None
-
     def __getstate__(self) -> dict[str, Any]:
         """Gymnasium's registry goes along, because a spawned process lacks the ids that were registered at run time."""
         registry = {}
@@ -161,50 +222,8 @@ class EnvFactory:
         self._forget_copies()
         if state["pid"] != os.getpid():
             if self.id:  # Import the module first, or it would find its ids taken.
-                Folder().run(_find, self.id)
+                Folder().run(forms.find, self.id)
             for name, spec in state["registry"].items():
                 if name == self.id or name not in gym.registry:
                     with suppress(Exception):
                         gym.registry[name] = pickle.loads(spec)
-
-
-def has_wrapper(env: gym.Env, kind: type) -> bool:
-    return any(isinstance(layer, kind) for layer in layers(env))
-
-
-def _find(env_id: str) -> Callable[..., gym.Env]:
-    module, _, name = env_id.rpartition(":")
-    with blamed_on_settings(failure := f"Cannot make the environment {env_id!r}"):
-        named = getattr(importlib.import_module(module), name, None) if module else None
-    if isinstance(named, type) and issubclass(named, gym.Env):
-        return named
-    if isinstance(named, type) and _is_old_gym(named):
-        raise ConfigError(f"{failure}: it is a gym.Env. {hooks.OLD_GYM}")
-    return partial(gym.make, env_id)
-
-
-def _create(creator: Callable[..., gym.Env], kwargs: dict[str, Any], render_mode: str | None) -> gym.Env:
-    """As with `gym.make`, `render_mode` and `max_episode_steps` take effect even if `creator` has no such argument."""
-    arguments = kwargs | ({"render_mode": render_mode} if render_mode else {})
-    while True:
-        try:
-            env = creator(**arguments)
-            break
-        except TypeError as error:
-            offered = arguments.keys() & {"render_mode", LIMIT}
-            if not (refused := {name for name in offered if f"unexpected keyword argument '{name}'" in str(error)}):
-                raise
-            arguments = {name: value for name, value in arguments.items() if name not in refused}
-    if not isinstance(env, gym.Env):
-        old = f" {hooks.OLD_GYM}" if _is_old_gym(type(env)) else ""
-        raise ConfigError(f"env must give a single gymnasium.Env, but gave a {type(env).__qualname__}.{old}")
-    if "render_mode" in kwargs.keys() - arguments.keys():
-        env.unwrapped.render_mode = kwargs["render_mode"]
-    if kwargs.get(LIMIT) in (None, -1) or LIMIT in inspect.signature(creator).parameters:
-        return env
-    handed_on = LIMIT in arguments and has_wrapper(env, TimeLimit)  # through `**kwargs`, which may also swallow it
-    return env if handed_on else TimeLimit(env, checks.count(f"env_kwargs.{LIMIT}", kwargs[LIMIT]))
-
-
-def _is_old_gym(cls: type) -> bool:
-    return any(base.__module__.partition(".")[0] == "gym" for base in cls.__mro__)

@@ -9,6 +9,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from lightning import LightningModule
 
 from lit_rl.envs.generators import GENERATORS, get_state, set_state
 from lit_rl.envs.spaces.nesting import walk
@@ -18,11 +19,20 @@ _GLOBALS = {"numpy": np.random, "python": random}
 DEPTH, WIDTH = 4, 200
 
 
-def layers(env: gym.Env) -> Iterator[gym.Env]:
-    """An environment's wrappers, outermost first, and then the environment."""
+def layers(env: Any) -> Iterator[Any]:
+    """The wrappers of a single or a vector environment, outermost first, and then the environment."""
     yield env
-    if isinstance(env, gym.Wrapper):
+    if isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
         yield from layers(env.env)
+
+
+def has_wrapper(env: gym.Env, kind: type) -> bool:
+    return any(isinstance(layer, kind) for layer in layers(env))
+
+
+def is_nondeterministic(env: Any) -> bool:
+    """Whether the environment says that the same actions may not give the same results, as a live system would."""
+    return any(getattr(each, "nondeterministic", False) is True for each in (env.unwrapped.spec, *layers(env)))
 
 
 class PersistentState:
@@ -89,9 +99,12 @@ class _Emulator:
 
 
 def _search(name: str, owner: Any, depth: int, seen: set[int]) -> Iterator[tuple[str, Any]]:
+    """A model that the environment can reach, as it can in self-play, saves its own generators."""
     parts = dict(enumerate(owner)) if isinstance(owner, list | tuple) else getattr(owner, "__dict__", owner)
     for key, part in parts.items() if isinstance(parts, dict) and len(parts) <= WIDTH else ():
-        if id(part) not in seen and not isinstance(part, ModuleType | FunctionType | type | gym.Space):
+        if id(part) not in seen and not isinstance(
+            part, ModuleType | FunctionType | type | gym.Space | LightningModule
+        ):
             seen.add(id(part))
             if isinstance(part, GENERATORS) and not isinstance(part, random.SystemRandom):
                 yield f"{name}.{key}", part

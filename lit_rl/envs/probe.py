@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,13 +13,15 @@ from gymnasium.wrappers import TimeLimit
 from lit_rl.envs import failures, hooks
 from lit_rl.envs.actions import Actions
 from lit_rl.envs.folder import Folder, InFolder
-from lit_rl.envs.make import EnvFactory, has_wrapper
-from lit_rl.envs.persistent_state import PersistentState, layers
+from lit_rl.envs.make import EnvFactory
+from lit_rl.envs.multi_agent.two_players import TwoPlayerGame
+from lit_rl.envs.persistent_state import PersistentState, has_wrapper, layers
 from lit_rl.envs.spaces.masks import MASK, MethodMasks, read_mask, require_unchanged_actions
 from lit_rl.envs.spaces.observations import ObservationLayout
 from lit_rl.envs.spaces.saved import require_same_features, require_same_masks, require_same_space
-from lit_rl.envs.vector.subprocesses import forks, run_in_subprocess
-from lit_rl.utils.errors import ConfigError
+from lit_rl.envs.vector.single_view import SingleView
+from lit_rl.envs.vector.workers import Subprocesses, forks, run_in_subprocess, worker_count
+from lit_rl.utils.errors import ConfigError, log
 from lit_rl.utils.packing import pack
 from lit_rl.utils.seeds import globals_kept
 
@@ -31,12 +34,21 @@ class Findings:
     traits: dict[str, Any]  # attributes for the factory
 
 
-def examine(factory: EnvFactory, actions_for: Callable[[gym.Space], Actions], subprocesses: bool) -> Findings:
+def examine(
+    factory: EnvFactory, actions_for: Callable[[gym.Space], Actions], subprocesses: Subprocesses, most_copies: int
+) -> Findings:
     """Open a copy, reset it and close it. With forked subprocesses a fork does so, or they would inherit its state."""
-    look = partial(_examine, factory, actions_for)
-    found = run_in_subprocess(look) if subprocesses and forks() and not factory.spaces_only else look()
+    look, forked = partial(_examine, factory, actions_for), subprocesses and forks() and not factory.spaces_only
+    found = run_in_subprocess(look) if forked else look()
     vars(factory).update(found.traits)
-    factory.time_limited |= bool(factory.native_vector_class())
+    factory.check_form(subprocesses)
+    factory.prefers_batched &= not (
+        factory.only_batched or subprocesses or factory.changes_folder or factory.asks_for_masks
+    )
+    if factory.prefers_batched and factory.vector_package != "lit_rl":
+        factory.prefers_batched = _plays_the_same_task(factory, found, actions_for)
+    if subprocesses is True and worker_count(True, most_copies) < most_copies and not factory.spaces_only:
+        factory.one_per_process = not _opens_twice(factory)
     if found.saved_kwargs:
         factory.update_kwargs(found.saved_kwargs)
     return found
@@ -50,8 +62,34 @@ def require_same(layout: ObservationLayout, actions: Actions, new_layout: Observ
     require_same_features(actions.features, new.features)
 
 
-def _examine(factory: EnvFactory, actions_for: Callable[[gym.Space], Actions]) -> Findings:
-    env, folder = factory(), Folder()
+def _plays_the_same_task(factory: EnvFactory, single: Findings, actions_for: Callable[[gym.Space], Actions]) -> bool:
+    """Whether an id's vector form takes the same arguments, and has the same spaces and masks. Atari's does not."""
+    try:
+        with globals_kept():
+            batched = _examine(factory, actions_for, SingleView(factory.vector(1)))
+        require_same(single.layout, single.actions, batched.layout, batched.actions)
+    except Exception as error:
+        log.debug("The vector form of %s is not used: %s", factory.id, error)
+        return False
+    return True
+
+
+def _opens_twice(factory: EnvFactory) -> bool:
+    def open_two() -> None:
+        with closing(factory()) as first, closing(factory(index=1)) as second:
+            first.reset(seed=0)
+            second.reset(seed=1)
+
+    try:
+        run_in_subprocess(open_two)
+    except Exception as error:
+        log.debug("Each copy of the environment gets a process, since a second one failed: %s", error)
+        return False
+    return True
+
+
+def _examine(factory: EnvFactory, actions_for: Callable[[gym.Space], Actions], env: gym.Env | None = None) -> Findings:
+    env, folder = env or factory(), Folder()
     try:
         with failures.exits_as_errors():
             actions = actions_for(env.action_space)
@@ -61,8 +99,13 @@ def _examine(factory: EnvFactory, actions_for: Callable[[gym.Space], Actions]) -
             render_modes = list(env.metadata.get("render_modes") or [])
     finally:
         folder.run(failures.close, env)
+    game = env.unwrapped if isinstance(env.unwrapped, TwoPlayerGame) else None
     traits = {
         "time_limited": has_wrapper(env, TimeLimit),
+        "only_batched": factory.only_batched,
+        "agents": factory.agents,
+        "is_game": game is not None,
+        "trains_against_itself": game is not None and not game.has_own_opponent,
         "render_modes": render_modes,
         "changes_folder": isinstance(env, InFolder) or folder.path is not None,
         "asks_for_masks": has_wrapper(env, MethodMasks),

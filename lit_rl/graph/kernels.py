@@ -171,7 +171,7 @@ def _sum(out: ndarray, x: ndarray, axes: Sequence[int] | None = None, keepdims: 
     return iter([partial(np.add.reduce, x, tuple(axes), None, out, keepdims)])
 
 
-def _reduce(ufunc: np.ufunc, out: ndarray, x: ndarray, axes: Sequence[int], keepdims: bool = False) -> Calls:
+def _reduce(ufunc: Any, out: ndarray, x: ndarray, axes: Sequence[int], keepdims: bool = False) -> Calls:
     yield partial(ufunc.reduce, x, tuple(axes) if axes and x.ndim else None, None, out, keepdims)
 
 

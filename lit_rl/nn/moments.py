@@ -53,11 +53,11 @@ class RunningMoments(nn.Module):
         self.period, self._backlog = period, _Backlog()
 
     def observe(self, *step: np.ndarray) -> None:
-        """Count a step of the environments. With no arguments, it is one that only other ranks took."""
+        """Count a step, whose arrays must not change afterwards. With none, it is one that only other ranks took."""
         backlog = self._backlog
         backlog.seen += 1
         if step:
-            backlog.steps.append(tuple([each.copy() for each in step]))
+            backlog.steps.append(step)
         if backlog.seen >= backlog.due:
             steps, backlog.steps, backlog.due = (
                 backlog.steps,
@@ -88,6 +88,8 @@ class RunningMoments(nn.Module):
         """Merge in a batch, [N, *shape]."""
         if self.gather is not None:
             batch = self.gather(batch)
+        if not len(batch):
+            return
         count, first = len(batch), batch[0].astype(np.float64)
         mean = first + (batch - first).sum(0) / count  # This way, a constant has a variance of exactly 0.
         self.set_moments(merged(self.moments, (count, mean, np.square(batch - mean).sum(0) / count)))

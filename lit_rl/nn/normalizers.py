@@ -105,19 +105,34 @@ class RewardNormalizer(RunningMoments):
         self.gamma, self.sums = gamma, np.zeros(num_envs)
 
     def values_of(self, steps: list[tuple[np.ndarray, ...]]) -> np.ndarray:
-        """Each step is its rewards, its discounts, and the indices of the environments whose episodes ended."""
-        return self.running_sums([reward for reward, _, _ in steps], steps)
+        """Each step is its rewards, its discounts, the indices of the episodes that ended, and those of the idle."""
+        return self.running_sums([step[0] for step in steps], steps)[self.real(steps)]
+
+    def real(self, steps: list[tuple[np.ndarray, ...]]) -> np.ndarray:
+        """Whether each environment's step was not idle, [steps, N]."""
+        real = np.ones((len(steps), len(self.sums)), bool)
+        for row, step in enumerate(steps):
+            if len(step) > 3:
+                real[row, step[3]] = False
+        return real
 
     def running_sums(self, rewards: Any, steps: list[tuple[np.ndarray, ...]]) -> np.ndarray:
-        """The discounted sum of each episode's rewards up to each step."""
+        """The discounted sum of each episode's rewards up to each step, [steps, N]."""
         rows, sums = np.empty((len(steps), len(self.sums))), self.sums
-        for row, reward, (_, _, ended) in zip(rows, rewards, steps, strict=True):
+        if len(sums) == 1:  # For one environment, Python's floats are ten times as fast as arrays.
+            total, gamma, totals = float(sums[0]), self.gamma, []
+            for reward, step in zip(np.ravel(rewards).tolist(), steps, strict=True):
+                totals.append(total := total * gamma + reward)
+                total = 0.0 if len(step[2]) else total
+            sums[0], rows[:, 0] = total, totals
+            return rows
+        for row, reward, step in zip(rows, rewards, steps, strict=True):
             sums *= self.gamma
             sums += reward
             row[:] = sums
-            if len(ended):
-                sums[ended] = 0.0
-        return rows.ravel()
+            if len(step[2]):
+                sums[step[2]] = 0.0
+        return rows
 
     def on_change(self) -> None:
         vars(self)["std"] = float(self.var + EPSILON) ** 0.5
@@ -147,11 +162,11 @@ class CentredRewardNormalizer(RewardNormalizer):
 
     def values_of(self, steps: list[tuple[np.ndarray, ...]]) -> np.ndarray:
         """The rewards, one minus the discounts, and the squares of the centred rewards' discounted sums."""
-        rewards, discounts, _ = zip(*steps, strict=True)
-        reward, leak = np.array(rewards, np.float64), 1 - np.array(discounts, np.float32).astype(np.float64)
+        real, reward = self.real(steps), np.array([step[0] for step in steps], np.float64)
+        leak = (1 - np.array([step[1] for step in steps], np.float32).astype(np.float64)) * real
         totals = self.count * self.mean[:2] + (reward.sum(), leak.sum())
         sums = self.running_sums(reward - leak * _ratio(*totals), steps)
-        return np.column_stack([reward.ravel(), leak.ravel(), sums**2])
+        return np.column_stack([reward[real], leak[real], sums[real] ** 2])
 
     def on_change(self) -> None:
         offset, square = _ratio(*self.mean[:2]), float(self.mean[2])

@@ -18,7 +18,7 @@ ClassSpec = str | dict[str, Any] | Callable[..., Any]
 UNSAVED = "unsaved_object"
 
 
-def import_class(name: str, path: str, base: type) -> type:
+def import_class(name: str, path: str, base: type | tuple[type, ...]) -> type:
     """The class at an import path. It must be a subclass of `base`, because the path may come from any file."""
     if ".__main__" in path:  # Importing such a module runs a program.
         raise ConfigError(f"{name}: {path} is in a program, not in a library.")
@@ -27,11 +27,12 @@ def import_class(name: str, path: str, base: type) -> type:
     except (ImportError, AttributeError, ValueError) as error:
         raise ConfigError(f"{name}: cannot import {path} ({error}). Give a full path such as module.Class.") from error
     if not (isinstance(found, type) and issubclass(found, base)):
-        raise ConfigError(f"{name}: {path} is not a subclass of {base.__module__}.{base.__name__}.")
+        usual = base[0] if isinstance(base, tuple) else base
+        raise ConfigError(f"{name}: {path} is not a subclass of {usual.__module__}.{usual.__name__}.")
     return found
 
 
-def resolve(name: str, spec: ClassSpec, base: type) -> Callable[..., Any]:
+def resolve(name: str, spec: ClassSpec, base: type | tuple[type, ...]) -> Callable[..., Any]:
     """A callable that takes the first argument of the class that `spec` names, and builds an instance."""
     if isinstance(spec, base):
         raise ConfigError(f"{name} takes a class or a function that builds one, not a finished {type(spec).__name__}.")

@@ -10,8 +10,8 @@ import pytest
 import torch
 from helpers import ALGORITHMS, REPLAY, TASKS, fit, lit_rl, saved
 from probes import Constant, Gated, NormedEncoder, Target, actions_of
+from resuming import assert_identical, broken_and_whole
 from stored_checkpoints import FIXTURES
-from test_exact_resume import assert_identical, broken_and_whole
 
 from lit_rl import A2C, DDPG, DQN, PDQN, PPO, REINFORCE, SAC, TD3, DiscreteDDPG, Policy, load_policy
 from lit_rl.cli.configs import read_config

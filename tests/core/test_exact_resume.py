@@ -12,46 +12,15 @@ import pytest
 import torch
 from helpers import ALGORITHMS, REPLAY, Rows, fit, saved, small
 from probes import Breaks, Constant, Gated
+from resuming import NEW_EPISODES, assert_identical, broken_and_whole
 
 from lit_rl import A2C, DDPG, DQN, PPO, REINFORCE, TD3
 from lit_rl.callbacks import RunCheckpoints
 from lit_rl.data import restorers
 from lit_rl.utils.errors import ConfigError
 
-NEW_EPISODES = "could not be restored exactly"
 EVERYTHING = {"normalize_observations": True, "normalize_rewards": True, "lr_schedule": "linear", "frame_stack": 2}
 EVERYTHING |= {"num_envs": 3, "observe_action": True, "env_kwargs": {"max_episode_steps": 7}, "eval_episodes": 1}
-
-
-class StopAt(L.Callback):
-    """Stops the fit at exactly so many environment steps, wherever the dataset then is."""
-
-    def __init__(self, steps):
-        self.steps = steps
-
-    def on_train_start(self, trainer, model):
-        model.clock.pause_at = self.steps
-
-    def on_train_batch_end(self, trainer, model, *_):
-        trainer.should_stop |= model.env_steps >= self.steps
-
-
-def broken_and_whole(make, stops):
-    """Each part of the broken run starts from other random state, as a new process would."""
-    L.seed_everything(1)
-    whole, path = fit(make()), None
-    for part, steps in enumerate([*stops, 10**9]):
-        L.seed_everything(1 + part)
-        model = fit(make(), ckpt_path=path, callbacks=[StopAt(steps)])
-        assert model.env_steps == min(steps, whole.env_steps)
-        path = saved(model)
-    return model, whole
-
-
-def assert_identical(model, whole):
-    torch.testing.assert_close(model.state_dict(), whole.state_dict(), rtol=0, atol=0)
-    assert model.updates == whole.updates > 0
-    assert model.reporter.episodes.recent_returns == whole.reporter.episodes.recent_returns
 
 
 @pytest.mark.parametrize(

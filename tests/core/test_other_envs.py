@@ -4,7 +4,7 @@ import lightning as L
 import pytest
 import torch
 from helpers import fit, saved, small
-from test_exact_resume import NEW_EPISODES, StopAt
+from resuming import NEW_EPISODES, StopAt
 
 from lit_rl import A2C, DDPG, DQN, REINFORCE, DiscreteDDPG, load_policy
 from lit_rl.utils.errors import ConfigError

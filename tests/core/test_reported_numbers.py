@@ -177,7 +177,7 @@ def test_a_vector_environment_of_its_own_making(info, metrics, vector, monkeypat
 
 def test_a_vector_environment_that_never_ends_is_cut(vector, monkeypatch):
     monkeypatch.setattr(TellingVector, "period", 10**9)
-    monkeypatch.setattr(evaluation, "LAST_RESORT_STEPS", 7)
+    monkeypatch.setattr(evaluation, "EVAL_MAX_STEPS", 7)
     with closing(vector.eval_envs) as evaluator:
         result = evaluator.play(3, SEED).summary()
     assert result == {"episodes": 3, "episodes_cut": 3, "return_mean": 7, "return_std": 0, "length_mean": 7}

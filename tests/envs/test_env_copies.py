@@ -440,7 +440,8 @@ def test_an_exit_in_a_registered_vector_class_is_an_error(monkeypatch):
         metadata = {"autoreset_mode": gym.vector.AutoresetMode.SAME_STEP}  # noqa: RUF012
 
         def __init__(self, num_envs):
-            self.num_envs = num_envs
+            self.num_envs, self.single_observation_space = num_envs, gym.spaces.Discrete(1)
+            self.single_action_space = gym.spaces.Discrete(2)
 
         def reset(self, **kwargs):
             sys.exit(0)
@@ -448,7 +449,7 @@ def test_an_exit_in_a_registered_vector_class_is_an_error(monkeypatch):
     spec = gym.envs.registration.EnvSpec("Exits-v0", Steps, vector_entry_point=Vector, disable_env_checker=True)
     monkeypatch.setitem(gym.registry, spec.id, spec)
     with pytest.raises(WorkerError, match=r"sys.exit\(0\) in reset"):
-        fit(tiny(spec.id))
+        fit(tiny(spec.id, vectorize=True))
 
 
 def test_an_exit_in_a_constructor_is_an_error():

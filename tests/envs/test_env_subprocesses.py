@@ -10,13 +10,17 @@ from contextlib import closing
 from pathlib import Path
 
 import gymnasium as gym
+import lightning as L
 import numpy as np
 import psutil
 import pytest
-from helpers import fit
+import torch
+from helpers import fit, small
+from lightning.pytorch.callbacks import LambdaCallback
 from test_env_copies import Steps, tiny
 
-from lit_rl.envs.vector import subprocesses
+from lit_rl import A2C
+from lit_rl.envs.vector import workers
 from lit_rl.utils.errors import ConfigError, WorkerError
 
 SEED, ACTIONS = np.random.SeedSequence(0), np.zeros(2, np.int64)
@@ -32,7 +36,7 @@ class Does(Steps):
 
 
 def started(env, **env_kwargs):
-    collector = tiny(env, env_kwargs=env_kwargs, subprocesses=True).new_collector(2)
+    collector = tiny(env, env_kwargs=env_kwargs, subprocesses="each").new_collector(2)
     collector.reset(SEED)
     return closing(collector)
 
@@ -101,7 +105,7 @@ def test_an_error_arrives_with_its_traceback_and_the_environments_can_be_reset(e
 
 def test_subprocesses_leave_ctrl_c_and_a_closed_terminal_to_the_trainer():
     with started(Steps) as collector:
-        for stop, process in zip((signal.SIGINT, signal.SIGHUP), collector.envs.processes, strict=True):
+        for stop, process in zip((signal.SIGINT, signal.SIGHUP), collector.envs.workers.processes, strict=True):
             os.kill(process.pid, stop)
         assert collector.step(ACTIONS).reward.tolist() == [1, 1]
 
@@ -112,9 +116,9 @@ def test_closing_kills_a_hung_subprocess_and_closes_the_others(monkeypatch):
             Path(f"closed{os.getpid()}").touch()
 
     with started(Notes, function=hang) as collector:
-        monkeypatch.setattr(subprocesses, "CLOSE_SECONDS", 1.0)
-        collector.envs.step_async(np.array([1, 0]))
-    hung, idle = collector.envs.processes
+        monkeypatch.setattr(workers, "CLOSE_SECONDS", 1.0)
+        collector.envs.workers.send("step", [([1],), ([0],)])
+    hung, idle = collector.envs.workers.processes
     assert hung.exitcode == -signal.SIGKILL
     assert Path(f"closed{idle.pid}").exists()
 
@@ -134,7 +138,8 @@ def test_hung_subprocesses_and_theirs_end_with_a_killed_trainer():
     trainer.join()
 
 
-def test_a_simulator_that_opens_once_in_a_process_trains_and_is_evaluated():
+def test_a_simulator_that_opens_once_in_a_process_trains_and_is_evaluated(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 2)
     opened = []
 
     def once():
@@ -143,9 +148,28 @@ def test_a_simulator_that_opens_once_in_a_process_trains_and_is_evaluated():
         opened.append(True)
         return Steps()
 
-    assert fit(tiny(once, subprocesses=True, num_envs=2, eval_episodes=2)).env_steps == 24
+    assert fit(tiny(once, subprocesses=True, num_envs=4, eval_episodes=2)).env_steps == 24
     with pytest.raises(ConfigError, match=r"already started.*set subprocesses to true"):
         fit(tiny(once))
+
+
+@pytest.mark.parametrize(
+    ("env", "subprocesses", "processes"), [("Taxi-v4", 2, 2), ("lit_rl/Moving-v0", True, 3), ("Blackjack-v1", 9, 5)]
+)
+def test_copies_are_shared_among_processes_and_give_the_same_run(env, subprocesses, processes, monkeypatch):
+    def train(setting):
+        L.seed_everything(0)
+        settings = {"num_envs": 5, "total_steps": 100, "eval_episodes": 3, "env_kwargs": {"max_episode_steps": 7}}
+        count = LambdaCallback(on_train_end=lambda _, model: pids.append(model.envs.get_attr("pid")))
+        return fit(small(A2C, env, subprocesses=setting, **settings), callbacks=[count])
+
+    pids = []
+    monkeypatch.setattr(os, "cpu_count", lambda: 3)
+    monkeypatch.setattr(gym.Env, "pid", property(lambda _: os.getpid()), raising=False)
+    here, apart = train(False), train(subprocesses)
+    torch.testing.assert_close(here.state_dict(), apart.state_dict(), rtol=0, atol=0)
+    assert here.reporter.latest["eval/return"] == apart.reporter.latest["eval/return"]
+    assert (len(pids[1]), len(set(pids[1]))) == (5, processes)
 
 
 def test_an_evaluation_in_subprocesses_depends_only_on_its_seed():

@@ -7,6 +7,7 @@ import os
 import random
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 
 import lightning as L
@@ -15,6 +16,7 @@ import pytest
 import torch
 from callback_checks import CHECKS
 from gymnasium import spaces
+from gymnasium.vector import SyncVectorEnv
 from helpers import ALGORITHMS, REPLAY, Rows, fit, learned_value, saved, small
 from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback
 from probes import Constant, Counter, NormedEncoder, actions_of
@@ -34,11 +36,14 @@ def assert_equal_on_both(model):
     np.testing.assert_equal(*gather((state, model.env_steps, model.updates, model.reporter.episodes.count)))
 
 
-def ranks_agree_and_resume(algorithm, normalize=True, **settings):
+def ranks_agree_and_resume(algorithm, normalize=True, batched=False, **settings):
     """Rank 1's episodes are five times as long, and each rank starts from other weights."""
     settings |= {"normalize_observations": normalize, "normalize_rewards": normalize, "total_steps": 72, "num_envs": 2}
     settings |= {"eval_episodes": 1, "eval_interval": 40, "log_interval": 30}
-    make = lambda: small(algorithm, lambda: Counter(2 + 8 * RANK, actions_of(algorithm)), **settings)  # noqa: E731
+    single = partial(Counter, 2 + 8 * RANK, actions_of(algorithm))
+    make = partial(
+        small, algorithm, (lambda num_envs: SyncVectorEnv([single] * num_envs)) if batched else single, **settings
+    )
     L.seed_everything(RANK)
     Constant.calls = 0
     whole = train(make())
@@ -117,6 +122,8 @@ if __name__ == "__main__":
         done.append(algorithm.__name__)
     ranks_agree_and_resume(PPO, n_steps="episode", target_kl=1e-4, compile=False)
     ranks_agree_and_resume(REINFORCE, "auto", baseline="mean", compile=False)
+    for algorithm in (DQN, PPO, REINFORCE):  # The ranks' steps that only reset come at different times.
+        ranks_agree_and_resume(algorithm, batched=True, compile=False, **{"batch_size": 8} if algorithm is DQN else {})
     assert_equal_on_both(train(small(DDPG, encoder=NormedEncoder, total_steps=40)))
     each_rank_has_its_own_experience()
     gradients_counters_and_metrics_are_global("auto", 32)

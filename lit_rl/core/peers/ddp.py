@@ -71,7 +71,10 @@ class DdpPeers(Peers):
 
     def count_steps(self, own_steps: int, acting_ranks: int | None = None) -> None:
         clock, steps = self.clock, (acting_ranks or self.size) * self.module.num_envs
-        clock.advance(own_steps, clock.env_steps, clock.env_steps + steps)
+        if (collector := self.module.envs.collector) is not None and collector.may_idle:
+            steps = sum(gather(own_steps))
+        after = clock.env_steps + steps
+        clock.advance(after // self.size - clock.env_steps // self.size, clock.env_steps, after)
 
     def skip_step(self) -> None:
         for normalizer in self._normalizers:

@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import numpy as np
+
 from lit_rl.envs.generators import encode_states
-from lit_rl.utils.packing import unpack
+from lit_rl.utils.packing import pack, unpack
 
 _REINFORCE_NAMES = {
     "policy.tower.": "net.actor.",
@@ -30,6 +32,8 @@ def _settings_of_2(settings: dict[str, Any]) -> dict[str, Any]:
         kept["exploration_persistence"] = 1
         if settings["learning_starts"] is None and settings["total_steps"] > 10_000:
             kept["learning_starts"] = 1_000
+    if settings["subprocesses"]:
+        kept["subprocesses"] = "each"
     if "exploration_fraction" in settings:
         kept["cut_returns"] = False
     if "dueling" in settings and settings.get("target_update_interval") is None and settings["tau"] == 1:
@@ -67,7 +71,10 @@ def _from_2(saved: dict[str, Any], own: dict[str, Any]) -> None:
         dataset["gamma"] = saved["hyper_parameters"]["gamma"]
         if "replay" in dataset:
             dataset.setdefault("drawn", None)
-        for start in (parts["envs"]["collector"] or {}).get("history", {}).get("starts", []):
+        history = (parts["envs"]["collector"] or {}).get("history", {})
+        if "own" in history:
+            history |= {"seed": 0, "idle": pack(np.zeros(0, np.int64)), "layers": [{"own": history.pop("own")}]}
+        for start in history.get("starts", []):
             carryover = start.pop("carryover")
             start |= {"generators": encode_states(unpack(carryover["generators"])), "own": carryover["own"]}
 

@@ -17,6 +17,8 @@ from lit_rl.utils.specs import UNSAVED, class_path
 if TYPE_CHECKING:
     from lit_rl.core.module import RLModule
 
+FORM = "way to step environments"
+
 
 @runtime_checkable
 class Resumable(Protocol):
@@ -88,6 +90,10 @@ def _resume(module: "RLModule", saved: dict[str, Any]) -> None:
             "start a new run with init_from."
         )
     state = unpack(states[peers.rank if peers.size > 1 else 0])
+    if state["fixed"][FORM] == "apart":  # A run goes on in the form that it began with.
+        module.make_env.prefers_batched = False
+    elif module.make_env.vector_package == "gymnasium":  # Its tasks keep nothing that single copies would lose.
+        state["fixed"][FORM] = _fixed_settings(module)[FORM]
     for name, value in _fixed_settings(module).items():
         if (before := state["fixed"][name]) != value:
             raise ConfigError(f"A run must resume with its own {name}, {before}, not {value}.")
@@ -125,10 +131,10 @@ def _parts(module: "RLModule") -> dict[str, Resumable]:
 
 def _fixed_settings(module: "RLModule") -> dict[str, Any]:
     """What a resume may not change, beyond what `compatibility` compares."""
-    as_one = module.make_env.native_vector_class() and not module.subprocesses
+    as_one = module.make_env.is_batched(module.num_envs)
     return {
         "algorithm": type(module).__name__,
         "optimizer": type(module.build_optimizer([torch.nn.Parameter()], lr=1.0)).__name__,
         "kind of batch": type(module.dataset).__name__,
-        "way to step environments": "as one" if as_one else "apart",
+        FORM: "as one" if as_one else "apart",
     }

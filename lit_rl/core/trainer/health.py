@@ -32,7 +32,7 @@ class HealthCheck:
             self._returns.add(step.episodes[0]["return"])
         late = env_steps > self._end - SAMPLE_STEPS
         if late or env_steps <= self._first_end or not self._samples[0]:
-            self._samples[late].append((step.reward.copy(), step.action.copy()))
+            self._samples[late].append((step.real(step.reward).copy(), step.real(step.action).copy()))
             self._first_obs = self._first_obs or [leaf[:1].copy() for leaf in step.obs]
             self._obs_changed = self._obs_changed or any(map(np.any, map(np.not_equal, step.obs, self._first_obs)))
             if env_steps >= self._end:
@@ -42,7 +42,7 @@ class HealthCheck:
 
     def _cause(self) -> str | None:
         (early, _), (late, actions) = (map(np.concatenate, zip(*each, strict=True)) for each in self._samples)
-        if late.mean() - early.mean() > 2 * np.sqrt(early.var() / len(early) + late.var() / len(late)):
+        if not len(late) or late.mean() - early.mean() > 2 * np.sqrt(early.var() / len(early) + late.var() / len(late)):
             return None
         episodes, continuous = self.module.reporter.episodes, self.module.actions.continuous
         if not episodes.count:

@@ -9,54 +9,70 @@ import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
 from lit_rl.envs import failures, hooks
+from lit_rl.envs.actions import Actions
 from lit_rl.envs.episode_info import CUT
 from lit_rl.envs.make import EnvFactory
+from lit_rl.envs.spaces.observations import ObservationLayout
+from lit_rl.envs.vector.batched import BatchedEnvs
 from lit_rl.envs.vector.in_process import InProcessEnvs
+from lit_rl.envs.vector.restorable import RestorableSubEnv
+from lit_rl.envs.vector.sub_env import SubEnv
 from lit_rl.envs.vector.subprocesses import SubprocessEnvs
-from lit_rl.envs.vector.worker import TemplateEnv
+from lit_rl.envs.vector.workers import Subprocesses, worker_count
 from lit_rl.utils.errors import ConfigError
 
 
 def make_vector(
     factory: EnvFactory,
-    template: TemplateEnv,
+    layout: ObservationLayout,
+    actions: Actions,
     num_envs: int,
-    wrap: Callable[[gym.Env, int], gym.Env],
-    subprocesses: bool,
+    subprocesses: Subprocesses,
     evaluation: bool,
     max_steps: int | None,
+    prepare: Callable[[gym.Env], None] | None = None,
 ) -> VectorEnv:
-    """Copies that reset within the step that ends an episode, so that every step is a real transition.
+    """Copies that report as if they reset within the step that ends an episode.
 
-    Each single copy must have the spaces of `template`. `wrap` makes it a `SubEnv`, given its index.
+    Args:
+        max_steps: Where evaluation cuts the episodes of single copies.
+        prepare: Called on each single copy before it is first reset.
     """
-    if not subprocesses and max_steps is None and (make := factory.native_vector_class()):
-        with failures.blamed_on_copies():
-            envs = make(num_envs=num_envs)
-        if not type(envs).__module__.startswith("lit_rl."):  # Our own never exit, and this would slow them down.
-            for name in ("reset", "step"):
-                setattr(envs, name, failures.exits_as_errors()(getattr(envs, name)))
-        if evaluation:
-            hooks.set_evaluation(envs, 0, 1)
-        return envs
+
+    def require_spaces(*own_spaces: gym.Space) -> None:
+        for name, own, first in zip(("observation", "action"), own_spaces, (layout.space, actions.space), strict=True):
+            if own != first:
+                raise ConfigError(f"All copies of the environment need one {name}_space, but have {first} and {own}.")
 
     def make_copy(index: int) -> gym.Env:
         with failures.blamed_on_copies():
             env = factory(training=not evaluation, index=index)
         with ExitStack() as on_failure, failures.exits_as_errors():
             on_failure.callback(failures.close, env)
-            for name in ("observation_space", "action_space"):
-                if (own := getattr(env, name)) != (first := getattr(template, name)):
-                    raise ConfigError(f"All copies of the environment need one {name}, but have {first} and {own}.")
+            require_spaces(env.observation_space, env.action_space)
+            if prepare is not None:
+                prepare(env)
             if evaluation:
                 hooks.set_evaluation(env, index, num_envs)
-            wrapped = wrap(StepLimit(env, max_steps) if evaluation else env, index)
+            wrap = SubEnv if evaluation else RestorableSubEnv
+            wrapped = wrap(StepLimit(env, max_steps) if evaluation else env, index, layout, actions)
             on_failure.pop_all()
         return wrapped
 
-    if subprocesses:
-        return SubprocessEnvs(make_copy, num_envs, template, stream=int(evaluation))
-    return InProcessEnvs([partial(make_copy, index) for index in range(num_envs)], factory.in_use)
+    def make_copies(indices: range) -> InProcessEnvs:
+        return InProcessEnvs([partial(make_copy, index) for index in indices], factory.in_use)
+
+    if factory.is_batched(num_envs, evaluation):
+        with failures.blamed_on_copies():
+            envs = factory.vector(num_envs, training=not evaluation)
+        require_spaces(envs.single_observation_space, envs.single_action_space)
+        if evaluation:
+            hooks.set_evaluation(envs, 0, 1)
+        return BatchedEnvs(envs, layout, actions)
+    if not subprocesses:
+        return make_copies(range(num_envs))
+    workers = num_envs if factory.one_per_process else worker_count(subprocesses, num_envs)
+    return SubprocessEnvs(make_copies, num_envs, workers, layout.space, stream=int(evaluation))
 
 
 class StepLimit(gym.Wrapper):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium.vector.utils import batch_space, iterate
 
-from lit_rl.envs.persistent_state import PersistentState, layers
+from lit_rl.envs.persistent_state import PersistentState, is_nondeterministic
 from lit_rl.envs.vector.access import Assignment, reach_one
 from lit_rl.envs.vector.checksums import digests, info_checksum
 from lit_rl.envs.vector.sub_env import SubEnv
@@ -74,7 +74,7 @@ class RestorableSubEnv(SubEnv):
         The environment may be a live system, so no action is sent unless all before it had the recorded results.
         """
         recording = recordings[self.index]
-        if any(getattr(each, "nondeterministic", False) is True for each in (self.unwrapped.spec, *layers(self.env))):
+        if is_nondeterministic(self.env):
             self.persistent.load_state_dicts(recording.start.own)
             return None
         # Without recorded results, the environment must show that it repeats itself, in replays that double in length.

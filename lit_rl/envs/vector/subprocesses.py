@@ -1,124 +1,112 @@
-"""Environments that each step in a process of their own."""
+"""Copies of an environment that step in a few subprocesses, each of which has a share of them."""
 
-import multiprocessing
-import pickle
-import signal
-from collections.abc import Callable, Iterable
-from contextlib import closing, suppress
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import chain, pairwise
+from typing import Any
 
-import cloudpickle
-import gymnasium as gym
 import numpy as np
 import torch
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode
-from gymnasium.vector.async_vector_env import AsyncState
+from gymnasium import spaces
+from gymnasium.vector import VectorEnv
+from gymnasium.vector.utils import create_shared_memory, read_from_shared_memory
 
-from lit_rl.envs.vector import watchdog
-from lit_rl.envs.vector.worker import Job, TemplateEnv, serve
-from lit_rl.utils.errors import WorkerError
-from lit_rl.utils.seeds import env_seeds
+from lit_rl.envs.spaces.nesting import part_at, walk
+from lit_rl.envs.vector.arrays import rows_of
+from lit_rl.envs.vector.in_process import InProcessEnvs
+from lit_rl.envs.vector.worker import Job
+from lit_rl.envs.vector.workers import Workers
+from lit_rl.utils.seeds import env_seeds, seed_globals
 
-T = TypeVar("T")
-
-CLOSE_SECONDS = 5.0  # after which the subprocesses that have not closed are killed
+Build = Callable[[range], InProcessEnvs]
 
 
-class SubprocessEnvs(AsyncVectorEnv):
-    """An AsyncVectorEnv that opens no copy in this process, names a subprocess that dies, and leaves none behind.
+class SubprocessEnvs(VectorEnv):
+    """Steps as `InProcessEnvs` does. Observations, rewards and flags come back through shared memory.
 
     Args:
-        build: Makes the environment of an index, in its subprocess.
-        template: Has the spaces of each environment.
+        build: Makes the copies with some indices, in their subprocess.
+        observation_space: That of one copy.
         stream: A different number for each vector, so that their subprocesses' global generators differ.
     """
 
-    def __init__(self, build: Callable[[int], gym.Env], count: int, template: TemplateEnv, stream: int = 0) -> None:
-        self.parent_pipes: list[Any] = []
-        self.processes: list[Any] = []
-        self._watchdog: Any = None
-        self._started: list[Any] = []  # the processes that the environments started as they opened
+    def __init__(self, build: Build, count: int, workers: int, observation_space: spaces.Space, stream: int) -> None:
+        self.num_envs = count
+        self.shares = [slice(*ends) for ends in pairwise(count * index // workers for index in range(workers + 1))]
+        box: Any = spaces.Box
+        space = spaces.Tuple([observation_space, box(-np.inf, np.inf, (), np.float64), *[box(0, 1, (), np.bool_)] * 2])
+        memory = create_shared_memory(space, count)
+        self._results: Any = read_from_shared_memory(space, memory, count)
         entropy = int(torch.randint(2**62, (), generator=torch.default_generator.clone_state()))
-        jobs = [Job(build, template, seed) for seed in env_seeds(np.random.SeedSequence([entropy, stream]), count)]
-        try:
-            super().__init__(jobs, copy=False, worker=serve, autoreset_mode=AutoresetMode.SAME_STEP)
-        except BaseException:
-            self.close()
-            raise
+        seeds = env_seeds(np.random.SeedSequence([entropy, stream]), workers)
+        self.workers = Workers(
+            [
+                Job(_name(rows), partial(_Share, build, rows, seed, space, count), (memory,))
+                for rows, seed in zip(self.shares, seeds, strict=True)
+            ]
+        )
 
-    def _check_spaces(self) -> None:
-        """The last step of Gymnasium's constructor. Here it waits for the environments, which check their own."""
-        pids = [process.pid for process in self.processes]
-        self._watchdog = watchdog.watch(pids)
-        pairs = enumerate(zip(self.parent_pipes, self.processes, strict=True))
-        self.parent_pipes = [_Connection(index, pipe, process) for index, (pipe, process) in pairs]
-        for link in self.parent_pipes:
-            self._raise_if_errors([link.recv()[1]])
-        self._started = watchdog.descendants(watchdog.find(pids))
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        infos = self.workers.ask("reset", [(seed[rows],) for rows in self.shares])
+        return self._results[0], self._joined(infos)
 
-    def _raise_if_errors(self, successes: Iterable[bool]) -> None:
-        if not all(successes):
-            self._state = AsyncState.DEFAULT
-            raise pickle.loads(next(link.error for link in self.parent_pipes if link.error))
+    def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+        infos = self.workers.ask("step", [(rows_of(actions, rows),) for rows in self.shares])
+        obs, reward, terminated, truncated = self._results
+        return obs, reward.copy(), terminated, truncated, self._joined(infos)
 
-    def close_extras(self, timeout: float | None = None, terminate: bool = False) -> None:
-        running = [process for process in self.processes if process.is_alive()]
-        found = watchdog.find([process.pid for process in running])
-        others = self._started + watchdog.descendants(found)
-        for pipe in self.parent_pipes:
-            with suppress(OSError, WorkerError):
-                pipe.send(("close", None))
-        watchdog.end(found, CLOSE_SECONDS, others)
-        for process in running:
-            process.join(1.0)
-        for pipe in self.parent_pipes:
-            pipe.close()
-        if self._watchdog is not None:
-            self._watchdog.kill()
-            self._watchdog.wait()
+    def call(self, name: str, *args: Any) -> tuple[Any, ...]:
+        return tuple(chain(*self.workers.ask("call", [(name, args)] * len(self.shares))))
 
-    def __del__(self) -> None:
-        """Do nothing, so that a fork's copy cannot close the subprocesses. Any left open end with the program."""
+    def set_attr(self, name: str, values: Sequence[Any]) -> None:
+        self.workers.ask("set_attr", [(name, values[rows]) for rows in self.shares])
+
+    def close_extras(self, **kwargs: Any) -> None:
+        self.workers.close()
+
+    def _joined(self, infos: list[dict[str, Any]]) -> dict[str, Any]:
+        """One `info` for all copies, from that of each share."""
+        joined: dict[str, Any] = {}
+        for key, first in {key: part for info in infos for key, part in info.items()}.items():
+            if isinstance(first, dict):
+                joined[key] = self._joined([info.get(key, {}) for info in infos])
+                continue
+            joined[key] = np.full((self.num_envs, *first.shape[1:]), None if first.dtype == object else 0, first.dtype)
+            for rows, info in zip(self.shares, infos, strict=True):
+                if key in info:
+                    joined[key][rows] = info[key]
+        return joined
 
 
-class _Connection:
-    """The parent's end of a pipe, which knows the subprocess at the other end."""
+class _Share:
+    """The copies in one subprocess."""
 
-    def __init__(self, index: int, pipe: Any, process: Any) -> None:
-        self.index, self.pipe, self.process, self.close = index, pipe, process, pipe.close
-        self.error: bytes | None = None  # the pickled error in the latest answer, if any
+    def __init__(self, build: Build, rows: slice, seed: int, space: spaces.Tuple, count: int, memory: Any) -> None:
+        seed_globals(seed)  # They would be the same in all forks.
+        self.envs, results = build(range(rows.start, rows.stop)), read_from_shared_memory(space, memory, count)
+        self.places = [(path, part_at(results, path)[rows]) for path, _ in walk(space)]
+        self.set_attr, self.close = self.envs.set_attr, self.envs.close
 
-    def send(self, message: Any) -> None:
-        try:
-            self.pipe.send(message)
-        except ConnectionError:
-            raise self._died() from None
+    def reset(self, seeds: list[int]) -> dict[str, Any]:
+        # So an evaluation depends on its seed alone, as it does in the trainer's process.
+        seed_globals(env_seeds(np.random.SeedSequence(seeds[0], spawn_key=(0,)), 1)[0])
+        obs, info = self.envs.reset(seed=seeds)  # type: ignore[arg-type]
+        self._write((obs, 0.0, False, False))
+        return info
 
-    def recv(self) -> tuple[Any, bool]:
-        try:
-            result, success = self.pipe.recv()
-        except (EOFError, OSError):
-            raise self._died() from None
-        self.error = None if success else result
-        return result, success
+    def step(self, actions: Any) -> dict[str, Any]:
+        *results, info = self.envs.step(actions)
+        self._write(results)
+        return info
 
-    def _died(self) -> WorkerError:
-        self.process.join(1.0)
-        code = self.process.exitcode
-        how = "closed its pipe" if code is None else f"ended with exit code {code}"
-        if code is not None and code < 0:
-            name = {each.value: each.name for each in signal.Signals}.get(-code, f"signal {-code}")
-            how = f"was killed by {name}" + ", as happens when memory runs out" * (name == "SIGKILL")
-        return WorkerError(f"The subprocess of environment {self.index} (pid {self.process.pid}) {how}.")
+    def call(self, name: str, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        return self.envs.call(name, *args)
+
+    def _write(self, results: Sequence[Any]) -> None:
+        for path, place in self.places:
+            place[...] = part_at(results, path)
 
 
-def forks() -> bool:
-    """Whether subprocesses start as copies of this process. Asking leaves the start method free to be set."""
-    return (multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]) == "fork"
-
-
-def run_in_subprocess(function: Callable[[], T]) -> T:
-    template: Any = TemplateEnv(gym.spaces.Discrete(1), gym.spaces.Discrete(1))
-    template.run = lambda: cloudpickle.dumps(function())
-    with closing(SubprocessEnvs(lambda index: template, 1, template)) as envs:
-        return pickle.loads(envs.call("run")[0])
+def _name(rows: slice) -> str:
+    last = rows.stop - 1
+    return f"environment {last}" if rows.start == last else f"environments {rows.start} to {last}"

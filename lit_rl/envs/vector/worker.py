@@ -13,21 +13,9 @@ from multiprocessing import connection
 from typing import Any
 
 import cloudpickle
-import gymnasium as gym
-import numpy as np
 import torch
-from gymnasium.vector.utils import write_to_shared_memory
 
-from lit_rl.envs import failures
 from lit_rl.utils.errors import LitRLError, WorkerError, blamed_on_settings, scrub
-from lit_rl.utils.seeds import env_seeds, seed_globals
-
-
-class TemplateEnv(gym.Env):
-    """An environment that has only spaces."""
-
-    def __init__(self, observation_space: gym.Space, action_space: gym.Space) -> None:
-        self.observation_space, self.action_space = observation_space, action_space
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -41,14 +29,17 @@ class _Pickler(cloudpickle.Pickler):
 
 @dataclass
 class Job:
-    """What one subprocess is to do. `AsyncVectorEnv` calls it in the parent to learn the spaces from `template`."""
+    """What one subprocess is to do.
 
-    build: Callable[[int], gym.Env] | bytes  # pickled, if the subprocess is not a fork
-    template: TemplateEnv
-    seed: int  # of the process's global generators, which would be the same in all forks
+    Attributes:
+        name: What messages call it.
+        build: Takes `shared`, and makes the object whose methods are run. It is pickled if the subprocess is no fork.
+        shared: Objects that only `multiprocessing` can hand over, such as shared memory.
+    """
 
-    def __call__(self) -> gym.Env:
-        return self.template
+    name: str
+    build: Callable[..., Any] | bytes
+    shared: tuple[Any, ...] = ()
 
     def __getstate__(self) -> dict[str, Any]:
         with blamed_on_settings(
@@ -59,38 +50,24 @@ class Job:
         return vars(replace(self, build=stream.getvalue()))
 
 
-def serve(index: int, wrapped_job: Any, pipe: Any, parent_pipe: Any, shared_memory: Any, *unused: Any) -> None:
-    """A `worker` for `AsyncVectorEnv`. It reports when its environment is open, and sends errors to the parent."""
-    job: Job = wrapped_job.fn
+def serve(job: Job, pipe: Any, parent_pipe: Any) -> None:
+    """Report when the object is built, and then answer each call with its result or its error."""
     parent_pipe.close()
     _set_up_process(pipe)
-    seed_globals(job.seed)
-
-    def answer(command: str, data: Any) -> Any:
-        if command == "_call":
-            name, args, kwargs = data
-            found = env.get_wrapper_attr(name)
-            return found(*args, **kwargs) if callable(found) else found
-        if command == "_setattr":
-            return env.set_wrapper_attr(*data)
-        obs, *rest = _step(env, data) if command == "step" else _reset(env, **data)
-        write_to_shared_memory(job.template.observation_space, index, obs, shared_memory)
-        return None, *rest
-
     with suppress(EOFError, OSError):  # The parent is gone.
         try:
-            env = (cloudpickle.loads(job.build) if isinstance(job.build, bytes) else job.build)(index)
+            held = (cloudpickle.loads(job.build) if isinstance(job.build, bytes) else job.build)(*job.shared)
         except Exception as error:
-            return pipe.send((_pickle_error(error, index), False))
+            return pipe.send((_pickle_error(error, job.name), False))
         try:
             pipe.send((None, True))
             while (message := pipe.recv())[0] != "close":
                 try:
-                    pipe.send((answer(*message), True))
+                    pipe.send((getattr(held, message[0])(*message[1]), True))
                 except Exception as error:
-                    pipe.send((_pickle_error(error, index), False))
+                    pipe.send((_pickle_error(error, job.name), False))
         finally:
-            failures.close(env)
+            held.close()
 
 
 def _set_up_process(pipe: Any) -> None:
@@ -105,24 +82,9 @@ def _set_up_process(pipe: Any) -> None:
         os.register_at_fork(after_in_child=pipe.close)
 
 
-def _reset(env: gym.Env, seed: int | None, options: dict[str, Any] | None) -> tuple[Any, ...]:
-    if seed is not None:  # so that an evaluation depends on its seed alone, as it does in the trainer's process
-        seed_globals(env_seeds(np.random.SeedSequence(seed, spawn_key=(0,)), 1)[0])
-    return env.reset(seed=seed, options=options)
-
-
-def _step(env: gym.Env, action: Any) -> tuple[Any, ...]:
-    obs, reward, terminated, truncated, info = env.step(action)
-    if terminated or truncated:
-        final = {"final_obs": obs, "final_info": info}
-        obs, info = env.reset()
-        info = final | info
-    return obs, reward, terminated, truncated, info
-
-
-def _pickle_error(error: Exception, index: int) -> bytes:
+def _pickle_error(error: Exception, name: str) -> bytes:
     """The error, pickled with its traceback as a note. One that does not survive pickling becomes a `WorkerError`."""
-    trace = scrub(f"In the subprocess of environment {index}:\n{''.join(traceback.format_exception(error))}")
+    trace = scrub(f"In the subprocess of {name}:\n{''.join(traceback.format_exception(error))}")
     with suppress(Exception):
         if not isinstance(error, LitRLError) or error.__cause__:
             error.add_note(trace)
