@@ -34,6 +34,14 @@ reproduce: .venv/has-envs
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
+# Box2D has no wheel for this Python, and its build runs swig without asking pip for it.
+.venv/has-box2d: constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt setuptools swig
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pip install --quiet --constraint constraints.txt --no-build-isolation box2d-py
+	touch $@
+
+.venv/has-test .venv/has-envs: .venv/has-box2d
+
 .venv/has-core: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) .
 	touch $@

@@ -4,7 +4,7 @@ model:
   init_args:
     env: pettingzoo.classic.tictactoe.tictactoe:raw_env # The wrappers of `env` only check moves, and are slow.
     eval_env_kwargs: {opponent: "lit_rl.tasks.opponents:perfect_tictactoe"}
-    total_steps: 400_000
+    total_steps: 500_000
     num_envs: 32
     n_steps: 64
     batch_size: 256
@@ -12,7 +12,9 @@ model:
     hidden_sizes: [128, 128]
     activation: relu
     learning_rate: 2e-3
-    ent_coef: 0.1
-    self_play: {randomness: 0.5, interval: 20_000}
+    gae_lambda: 0.6
+    ent_coef: 0.3
+    ent_coef_final: 0.05
+    self_play: {randomness: 0.35, interval: 20_000}
     eval_episodes: 200
     eval_num_envs: 20

@@ -16,7 +16,7 @@ from lit_rl.nn.networks import Dueling, frozen_copy
 from lit_rl.nn.preprocess import Observation
 from lit_rl.utils import checks
 
-TD_LOSSES = {"mse": mse_loss, "huber": smooth_l1_loss}
+TD_LOSSES: dict[str, Any] = {"mse": mse_loss, "huber": smooth_l1_loss}
 
 
 class DQN(EpsilonGreedyModule):

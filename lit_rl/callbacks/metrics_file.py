@@ -25,7 +25,7 @@ def read_metrics(path: Path) -> list[dict[str, Any]]:
             rows.pop()  # cut off by a crash or a full disk
         if all(None not in row and float(row["env_steps"]) >= 0 for row in rows):
             return rows
-    except (KeyError, TypeError, ValueError, csv.Error):
+    except KeyError, TypeError, ValueError, csv.Error:
         pass
     raise ConfigError(
         f"{path} must be comma-separated UTF-8, with a header and a number under env_steps in each row. "

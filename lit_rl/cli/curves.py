@@ -50,7 +50,7 @@ class Group:
                 log.warning("%s is less than half as long as another run of its config, so it is left out.", run)
                 del self.curves[run]
 
-    def label(self, others: Sequence["Group"]) -> str:
+    def label(self, others: Sequence[Group]) -> str:
         """The algorithm, and the settings in which this group differs from that algorithm's other groups."""
         alike = [other.settings for other in others if other.algorithm == self.algorithm]
         names = {name: None for each in alike for name in each}

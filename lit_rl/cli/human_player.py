@@ -26,7 +26,7 @@ def play_against(playback: Playback, seed: int, games: int) -> None:
             print(_picture(game, game.game.observe(game.game.possible_agents[1 - game.side])))
             outcome = "You lose." if playback.total > 0 else "You win." if playback.total < 0 else "A draw."
             print("The game was cut short." if playback.cut else outcome, end="\n\n")
-    except (_Quit, EOFError):
+    except _Quit, EOFError:
         print()
 
 

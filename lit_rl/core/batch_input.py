@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from lit_rl.core.module import RLModule
 
 
-def read_batch(module: "RLModule", observations: Any, masks: Any) -> Arrays:
+def read_batch(module: RLModule, observations: Any, masks: Any) -> Arrays:
     """The arrays that `infer` takes. With `frame_stack`, each observation must be a stack, oldest frame first."""
     if module.memory_size or module.layout.sees_action:
         raise ConfigError(
@@ -34,7 +34,7 @@ def read_batch(module: "RLModule", observations: Any, masks: Any) -> Arrays:
             given = _array(part_at(observations, path) if by_part else [part_at(each, path) for each in observations])
             found = f", but has the shape {list(given.shape)} and the dtype {given.dtype}"
             arrays.append(_conform(given, leaf, stack))
-        except (LookupError, TypeError, ValueError):
+        except LookupError, TypeError, ValueError:
             shape = ", ".join(map(str, ["batch", *stack, *leaf.shape]))
             raise ConfigError(
                 f"The batch of observations{show(path)} must hold {'stacks of ' * len(stack)}finite members of {leaf} "

@@ -16,6 +16,7 @@ from lit_rl.data.episode_tracker import WAS_CUT, Episode, agent_steps
 from lit_rl.envs import probe
 from lit_rl.envs.episode_info import NOTHING
 from lit_rl.envs.make import EnvFactory
+from lit_rl.envs.multi_agent.parallel import ParallelAgents
 from lit_rl.envs.spaces.observations import Arrays
 from lit_rl.envs.vector.batched import BatchedEnvs
 from lit_rl.utils.errors import ConfigError, log
@@ -57,7 +58,7 @@ class Evaluation(list[Episode]):
 class EvaluationDataset(IterableDataset[Evaluation]):
     """Plays one evaluation at each iteration. Under ddp, rank 0 plays and all ranks get the episodes."""
 
-    evaluator: "Evaluator"
+    evaluator: Evaluator
     episodes: int
     seed: Callable[[], np.random.SeedSequence]
 
@@ -95,7 +96,7 @@ class Evaluator(Environments):
         on_start: Called as one starts.
     """
 
-    def __init__(self, module: "RLModule", role: str, settings: Mapping[str, Any]) -> None:
+    def __init__(self, module: RLModule, role: str, settings: Mapping[str, Any]) -> None:
         super().__init__()
         self.module, self.role, own = module, role, env_settings(settings, role)
         vectorize: Any = settings["vectorize"] if own["env"] is settings["env"] else "auto"
@@ -141,6 +142,7 @@ class Evaluator(Environments):
         """Play that many episodes with `act`, which is the module's `greedy` by default."""
         self.playing = True
         try:
+            episodes += -episodes % self.factory.agents  # so that all agents count alike
             if self.on_start is not None:
                 self.on_start()
             # Environments may draw from the global generators, and may need autograd, which Lightning turns off.
@@ -196,6 +198,7 @@ class Evaluator(Environments):
         playing = {env for env, count in enumerate(remaining) if count}
         played: list[Episode] = []
         limited, last_resort = self._set_limits(), self.limit or self.last_resort_limit
+        shares, agents = remaining.copy(), collector.envs.unwrapped
         while playing:
             step = collector.step(act(collector.obs, collector.memory))
             finished = dict(zip(step.finished, step.episodes, strict=True))
@@ -209,6 +212,11 @@ class Evaluator(Environments):
                         playing.remove(env)
             if tracker.has_lives and len(step.ended):
                 self._set_limits()
+            if isinstance(agents, ParallelAgents):  # An agent may sit out whole games, which count towards its share.
+                for env in playing.intersection(step.idle.tolist()):
+                    if agents.games[env] >= shares[env] or collector.steps >= last_resort * shares[env]:
+                        remaining[env] = 0
+                        playing.remove(env)
         return played
 
     def _set_limits(self) -> bool:

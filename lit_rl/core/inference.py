@@ -46,7 +46,7 @@ class Inference:
         cache: The module's cache. Without one, the function runs eagerly.
     """
 
-    def __init__(self, module: Any, function: Callable[..., Any], cache: "InferenceCache | None" = None) -> None:
+    def __init__(self, module: Any, function: Callable[..., Any], cache: InferenceCache | None = None) -> None:
         self.module, self.function, self._cache = module, function, cache
         self.device_type = module.device.type
         self.graph: ModuleGraph | None = None

@@ -27,13 +27,14 @@ from lit_rl.core.trainer.fit import FitCallback
 from lit_rl.core.trainer.reporting import Reporter
 from lit_rl.core.update.compilation import CompileSetting
 from lit_rl.core.update.optimizers import make_optimizer
-from lit_rl.data.batches import B, Batch, map_tensors
+from lit_rl.data.batch_restorer import restorer_for
+from lit_rl.data.batches import Batch, map_tensors
 from lit_rl.data.clock import Clock
 from lit_rl.data.collector import Collector, Step
 from lit_rl.data.datasets import ExperienceDataset
 from lit_rl.data.environments import TrainingEnvironments
 from lit_rl.data.episode_tracker import Episode
-from lit_rl.data.restorers import Restorer, restorer_for
+from lit_rl.data.restorers import Restorer
 from lit_rl.envs import probe
 from lit_rl.envs.actions import Actions
 from lit_rl.envs.make import EnvFactory, EnvSpec
@@ -301,11 +302,11 @@ class RLModule(TrainerModule):
         with evaluation_mode(self):
             return Inference(self, method)(obs, memory if self.has_memory else None)
 
-    def place(self, batch: B) -> B:
+    def place[B: tuple](self, batch: B) -> B:
         """A batch on the module's device, with all its floats in the module's precision."""
         return map_tensors(lambda tensor: to_device(tensor, self), batch)
 
-    def prepare(self, batch: B) -> B:
+    def prepare[B: tuple](self, batch: B) -> B:
         """A batch as losses see it: placed, and with its observations preprocessed."""
         fields = self.place(batch)
         return type(batch)(*[self.preprocess(field, self.dtype) if type(field) is tuple else field for field in fields])
@@ -426,7 +427,7 @@ class RLModule(TrainerModule):
             self.load_state_dict(saved["state_dict"])
             self.weights_from = "init_from"
 
-    def twin(self) -> "RLModule":
+    def twin(self) -> RLModule:
         """A copy that can only act."""
         parts = ("dataset", "make_env", "envs", "eval_envs", "test_envs", "opponents")
         return copy.deepcopy(self, {id(vars(self).get(name)): None for name in parts}).eval()

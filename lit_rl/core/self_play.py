@@ -27,7 +27,7 @@ class OpponentPool:
         weights: Those of each copy. One more than `pool_size` is kept, for games that began before the latest.
     """
 
-    def __init__(self, module: "RLModule", options: Mapping[str, Any] | None) -> None:
+    def __init__(self, module: RLModule, options: Mapping[str, Any] | None) -> None:
         if not isinstance(options, Mapping | None):
             raise ConfigError(f"self_play must be a mapping with any of {', '.join(OPTIONS)}, not {options!r:.80}.")
         for name in (options or {}).keys() - OPTIONS.keys():
@@ -58,13 +58,13 @@ class OpponentPool:
         self.weights = {number: each for number, each in self.weights.items() if number >= self.newest - self.size}
         self._taken_at = self.module.env_steps
 
-    def draw(self, newest: int, rng: np.random.Generator) -> "_Opponent":
+    def draw(self, newest: int, rng: np.random.Generator) -> _Opponent:
         """Most opponents make few random moves and some make many, so the agent meets every kind of position."""
         number = int(rng.integers(max(newest - self.size + 1, 0), newest + 1))
         epsilon = rng.random() ** (1 / self.randomness - 1) if self.randomness else 0.0  # Its mean is `randomness`.
         return _Opponent(self, number, epsilon, rng)
 
-    def player(self, number: int) -> "RLModule":
+    def player(self, number: int) -> RLModule:
         """A module with the weights of a copy, or of the oldest one left. Modules are reused, so few are traced."""
         number = max(number, min(self.weights)) if number <= self.newest else self.newest
         held, player = self._players.get(slot := number % (self.size + 1), (None, None))

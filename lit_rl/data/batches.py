@@ -1,7 +1,7 @@
 """What datasets yield. No batch has a `done` flag: an episode's termination shows as a discount of 0."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -59,7 +59,6 @@ class Minibatch(NamedTuple):
 
 
 Batch = Transitions | Rollout | Minibatch
-B = TypeVar("B", bound=tuple)
 
 GATHERED_BYTES = 2**20
 
@@ -69,7 +68,7 @@ def flatten(batch: tuple) -> list[Tensor]:
     return [tensor for field in fields for tensor in (field if type(field) is tuple else (field,))]
 
 
-def unflatten(tensors: Iterable[Tensor], like: B) -> B:
+def unflatten[B: tuple](tensors: Iterable[Tensor], like: B) -> B:
     """The inverse of `flatten`."""
     rest = iter(tensors)
 
@@ -79,7 +78,7 @@ def unflatten(tensors: Iterable[Tensor], like: B) -> B:
     return type(like)(*map(fill, like))
 
 
-def map_tensors(function: Callable[[Any], Any], batch: B) -> B:
+def map_tensors[B: tuple](function: Callable[[Any], Any], batch: B) -> B:
     return unflatten(map(function, flatten(batch)), like=batch)
 
 
@@ -88,7 +87,7 @@ def batches_at_once(batch_bytes: int) -> int:
     return max(1, GATHERED_BYTES // batch_bytes)
 
 
-def unstack(batches: B) -> list[B]:
+def unstack[B: tuple](batches: B) -> list[B]:
     """Split batches that are stacked along a first axis into views."""
     count = len(flatten(batches)[0])
 

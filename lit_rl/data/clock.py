@@ -78,3 +78,7 @@ class Clock:
         (self.env_steps, self.updates), self.evaluated_at = state["counts"], state["evaluated_at"]
         self.own_steps, self._least_progress = self.env_steps, state["progress"]
         self._seen = (self.env_steps, self.env_steps)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A fit's source of time stays with the fit."""
+        return vars(self) | {"now": time.monotonic}

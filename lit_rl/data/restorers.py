@@ -1,19 +1,13 @@
 """Bringing environments back to where they were, without pickling them."""
 
-import zlib
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium.vector import VectorEnv
 
 from lit_rl.data.step_log import StepLog
 from lit_rl.envs.generators import decode_states, encode_states
-from lit_rl.envs.persistent_state import is_nondeterministic, layers
 from lit_rl.envs.spaces.observations import Arrays, ObservationLayout
 from lit_rl.envs.vector.access import Assignment
-from lit_rl.envs.vector.attribute_state import AttributeState, HiddenStateError
-from lit_rl.envs.vector.batched import BatchedEnvs
 from lit_rl.envs.vector.checksums import digests
 from lit_rl.envs.vector.restorable import CHECKSUM, START, EpisodeStart, Recording
 
@@ -50,71 +44,6 @@ class Restorer:
     def restore(self, state: dict[str, Any], layout: ObservationLayout, position: Position) -> bool:
         """Returns whether the environments are back at that position. If not, they need a reset."""
         return False
-
-
-class BatchRestorer(Restorer):
-    """Restores a vector environment from the state of its layers or, if that is hidden, by replaying the whole run."""
-
-    envs: BatchedEnvs
-
-    def __init__(self, envs: BatchedEnvs) -> None:
-        super().__init__(envs)
-        self.layers = [AttributeState(layer) for layer in layers(envs.env)]
-        self.seed, self.steps = 0, StepLog()
-        self._logs = self._may_log = not all(layer.is_readable for layer in self.layers)
-
-    def begin(self, seeds: list[int], info: dict[str, Any]) -> None:
-        self.seed, self.steps, self._logs = seeds[0], StepLog(), self._may_log
-
-    def add(self, frames: Arrays, step: Any, info: dict[str, Any], started: np.ndarray) -> None:
-        if self._logs:
-            self.steps.append(step.action, _checksum(frames), _checksum([step.reward]))
-            if len(self.steps) * len(step.action) > MAX_EPISODE_STEPS:
-                self.steps, self._logs = StepLog(), False
-
-    def get_state(self) -> dict[str, Any]:
-        state: dict[str, Any] = {"seed": self.seed, "idle": self.envs.idle.copy(), "layers": []}
-        for layer in self.layers:
-            try:
-                state["layers"].append(layer.get_state())
-            except HiddenStateError:
-                state["layers"].append({})
-        return state | ({"steps": self.steps.get_state()} if self._logs else {})
-
-    def restore(self, state: dict[str, Any], layout: ObservationLayout, position: Position) -> bool:
-        if len(saved := state.get("layers", [])) != len(self.layers):
-            return False
-        self.seed, pairs = state["seed"], list(zip(self.layers, saved, strict=True))
-        may_go_on = position.replay and not is_nondeterministic(self.envs)
-        if may_go_on and all(saved) and not position.mid_step:
-            self.envs.reset(seed=[self.seed])
-            self.envs.idle, self._logs = state["idle"], False
-            return all(layer.set_state(own) for layer, own in pairs)
-        if may_go_on and "steps" in state and self._replay(state["steps"], layout, position):
-            return True
-        for layer, own in pairs:  # What outlasts an episode is kept even so.
-            if "own" in own:
-                layer.set_state(own)
-        return False
-
-    def _replay(self, steps: dict[str, Any], layout: ObservationLayout, position: Position) -> bool:
-        """No action is sent unless all before it had the recorded results."""
-        self.steps.set_state(steps)
-        obs, _ = self.envs.reset(seed=[self.seed])
-        for at, (action, seen, paid) in enumerate(zip(*self.steps.read(), strict=True)):
-            for each in position.assignments:
-                if max(each.step, 0) == at:
-                    each.apply(self.envs)
-            if _checksum(layout.split(obs)) != seen:
-                return False
-            obs, reward, *_ = self.envs.step(self.envs.actions.to_env(action))
-            if _checksum([reward]) != paid:
-                return False
-        return all(map(np.array_equal, layout.split(obs), position.frames))
-
-
-def _checksum(arrays: Sequence[np.ndarray]) -> np.ndarray:
-    return np.array(sum(zlib.crc32(np.ascontiguousarray(each).data) for each in arrays))
 
 
 class ReplayRestorer(Restorer):
@@ -168,7 +97,3 @@ class ReplayRestorer(Restorer):
                 for at, step in enumerate(steps[env], first):
                     for column, value in zip(saved.columns[1:], step, strict=True):
                         column[at % saved.capacity, env] = value
-
-
-def restorer_for(envs: VectorEnv) -> Restorer:
-    return BatchRestorer(envs) if isinstance(envs, BatchedEnvs) else ReplayRestorer(envs)

@@ -55,8 +55,8 @@ def evaluate(
         eval_max_steps = policy._module.eval_max_steps
     with globals_kept():
         settings: dict[str, Any] = {"env_kwargs": env_kwargs, "wrappers": wrappers, "eval_max_steps": eval_max_steps}
-        if isinstance(policy, Policy) and isinstance(env, str):  # A policy may know only an id's vector form.
-            settings["vectorize"] = policy._module.hparams["vectorize"] is True or "auto"
+        if isinstance(policy, Policy) and isinstance(env, str):  # An id's two forms may differ.
+            settings["vectorize"] = policy._module.hparams["vectorize"]
         player = _Player(spec, eval_num_envs=checks.count("num_envs", num_envs), **settings)
     player.set_policy(policy)
     with closing(player.test_envs) as envs:

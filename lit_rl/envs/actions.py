@@ -51,9 +51,9 @@ class Actions(ABC):
         leaves = xp.asarray(flat[:, :parts], np.int64) + 1, xp.asarray(flat[:, parts:], np.float32).clip(-1.0, 1.0)
         return tuple(leaf for leaf in leaves if leaf.shape[1])
 
+    @abstractmethod
     def random(self, rng: np.random.Generator, count: int, legal: np.ndarray | None = None) -> np.ndarray:
         """Uniformly random actions, among those that `legal` allows."""
-        raise NotImplementedError
 
 
 def first_of_batch(batch: np.ndarray) -> Any:

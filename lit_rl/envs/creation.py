@@ -46,7 +46,9 @@ def create(creator: Callable[..., Any], kwargs: dict[str, Any], render_mode: str
 def create_vector(creator: Callable[..., Any], kwargs: dict[str, Any], count: int, render_mode: str | None) -> Any:
     if "num_envs" in kwargs:
         raise ConfigError("Set num_envs on the model and not in env_kwargs, since evaluation needs another number.")
-    envs, _ = _call(creator, kwargs | {"num_envs": count}, render_mode, ("render_mode",))
+    envs, taken = _call(creator, kwargs | {"num_envs": count}, render_mode, ("render_mode", LIMIT))
+    if LIMIT in kwargs.keys() - taken:
+        raise ConfigError(f"A vector environment must truncate its own episodes, and this one takes no {LIMIT}.")
     if not isinstance(envs, VectorEnv):
         raise ConfigError(f"env takes num_envs, so it must give a VectorEnv, but gave a {type(envs).__qualname__}.")
     if missing := [n for n in ("num_envs", "single_observation_space", "single_action_space") if not hasattr(envs, n)]:

@@ -13,6 +13,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from lit_rl.envs import hooks
+from lit_rl.envs.spaces.masks import with_method_masks
 from lit_rl.utils.errors import ConfigError, blamed_on_settings, import_extra
 
 # A name in a config may come from any file, so it picks only functions that are plainly meant to make environments.
@@ -64,6 +65,13 @@ def own_vector_form(spec: EnvSpec | None) -> Callable[..., Any] | None:
         return None
     make = load_env_creator(entry) if isinstance(entry := spec.vector_entry_point, str) else entry
     return None if isinstance(make, type) and issubclass(make, SyncVectorEnv | AsyncVectorEnv) else make
+
+
+def make_vec(env_id: Any, **kwargs: Any) -> VectorEnv:
+    """`gym.make_vec`. Where that steps single copies, they put their `action_masks()` into `info`."""
+    single_copies = (spec := registered_spec(env_id)) is not None and spec.vector_entry_point is None
+    wrappers: list[Any] = [with_method_masks] if single_copies else []
+    return gym.make_vec(env_id, wrappers=wrappers, **kwargs)
 
 
 def package_of(thing: Any) -> str:

@@ -98,8 +98,10 @@ class EnvFactory:
         no_single_form = spec.entry_point is None if spec else forms.takes_num_envs(creator)
         self._takes_count = not self.spaces_only and (no_single_form or (asked and self._by_id))
         self.only_batched = self._takes_count
-        changed = wrappers or self._recipe.has_generators or kwargs.get(LIMIT, 1) in (None, -1)
+        changed = bool(wrappers) or self._recipe.has_generators or kwargs.get(LIMIT, 1) in (None, -1)
         own = forms.own_vector_form(spec)
+        if own and spec and (spec.max_episode_steps or LIMIT in kwargs):  # A `**kwargs` might swallow the limit.
+            changed = changed or LIMIT not in inspect.signature(own).parameters
         self.prefers_batched, self.vector_package = bool(own and vectorize and not changed), forms.package_of(own)
 
     def is_batched(self, count: int, evaluation: bool = False) -> bool:
@@ -155,7 +157,7 @@ class EnvFactory:
         with exits_as_errors():
             if self._takes_count or not self.only_batched:
                 (creator, kwargs, wrappers), _ = self._own_recipe(training, 0)
-                creator = partial(gym.make_vec, str(self.id)) if self._by_id else creator
+                creator = partial(forms.make_vec, self.id) if self._by_id else creator
                 envs = folder.run(self._create, create_vector, creator, kwargs, count, render_mode)
             else:
                 recipes = [self._own_recipe(training, index)[0] for index in range(math.ceil(count / self.agents))]

@@ -100,6 +100,8 @@ def _examine(factory: EnvFactory, actions_for: Callable[[gym.Space], Actions], e
     finally:
         folder.run(failures.close, env)
     game = env.unwrapped if isinstance(env.unwrapped, TwoPlayerGame) else None
+    if game is not None and not game.has_own_opponent:
+        game.require_unchanged_by(env)
     traits = {
         "time_limited": has_wrapper(env, TimeLimit),
         "only_batched": factory.only_batched,

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -80,6 +80,7 @@ class Graph:
 
     def _trace(self, inputs: Sequence[Tensor]) -> fx.GraphModule:
         """Tracing really runs the function, so it runs on copies of the state, which other processes may share."""
+        _start_autograd()
         originals = [tensor.data for tensor in self.state]
         copies = [each.clone() for each in originals]
         device, token = inputs[0].device, TRACING.set(True)
@@ -103,6 +104,17 @@ class Graph:
                 tensor.data = original
         module.graph.set_codegen(fx.graph.CodeGen())  # plain positional arguments, not two lists
         return module
+
+
+@cache
+def _start_autograd() -> None:
+    """Have autograd count the devices before a trace does, since that pretends that there is a GPU.
+
+    Autograd would start a thread for it, and could then not be used in any fork of this process.
+    """
+    if not torch.cuda.is_available():
+        with torch.inference_mode(False), torch.enable_grad():
+            torch.ones((), requires_grad=True).backward()
 
 
 def _require_fixed_shapes(graph: fx.Graph) -> None:

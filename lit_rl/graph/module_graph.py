@@ -55,7 +55,8 @@ def _run_checked(function: Runner, *inputs: Tensor) -> list[Tensor]:
         with _RefuseValueReads():
             results = function(*inputs)
     finally:
-        if drew := random.getstate() != python or not all(map(np.array_equal, np.random.get_state(), numpy)):
+        now: Any = np.random.get_state()
+        if drew := random.getstate() != python or not all(map(np.array_equal, now, tuple[Any, ...](numpy))):
             random.setstate(python)
             np.random.set_state(numpy)
     if drew:

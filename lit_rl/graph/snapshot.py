@@ -83,7 +83,7 @@ class Snapshot:
                 and list(map(Tensor.data_ptr, tensors)) == self._addresses  # Moving to shared memory changes these.
                 and all(map(Tensor.is_set_to, tensors, self._aliases))
             )
-        except (KeyError, RuntimeError, TypeError, ValueError):  # An item is gone, or `==` met another tensor or array.
+        except KeyError, RuntimeError, TypeError, ValueError:  # An item is gone, or `==` met another tensor or array.
             return False
 
     def restore(self) -> None:

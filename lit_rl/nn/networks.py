@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain, pairwise
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -13,8 +12,6 @@ from lit_rl.functional.values import dueling_q, value_of
 from lit_rl.functional.weights import polyak_
 from lit_rl.nn.encoders import Encoder
 from lit_rl.nn.preprocess import Observation
-
-M = TypeVar("M", bound=nn.Module)
 
 ACTIVATIONS: dict[str, type[nn.Module]] = {"relu": nn.ReLU, "tanh": nn.Tanh, "elu": nn.ELU, "silu": nn.SiLU}
 
@@ -116,12 +113,12 @@ def played_value(critic: nn.Module, obs: Observation, action: Tensor) -> Tensor:
     return value_of(critic.network(obs, seen), option)
 
 
-def frozen_copy(network: M) -> M:
+def frozen_copy[M: nn.Module](network: M) -> M:
     """A copy that takes no gradients, to serve as a target network."""
     return copy.deepcopy(network).requires_grad_(False)
 
 
-def keep_local(network: M) -> M:
+def keep_local[M: nn.Module](network: M) -> M:
     """Keep a network that has no optimizer out of hogwild's shared memory, so that it is fixed during evaluation."""
     vars(network)["worker_local"] = True
     return network

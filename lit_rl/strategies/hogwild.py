@@ -3,7 +3,7 @@
 import copy
 import signal
 from collections.abc import Callable
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -21,8 +21,6 @@ from lit_rl.strategies.processes import MainWorker, Worker
 from lit_rl.strategies.shared_model import SharedModel
 from lit_rl.utils.errors import ConfigError
 from lit_rl.utils.seeds import seed_globals
-
-T = TypeVar("T")
 
 MAX_WORKERS = 256  # Each takes three of worker 0's open files, of which the usual limit is 1,024.
 
@@ -104,10 +102,10 @@ class HogwildStrategy(ParallelStrategy):
             optimizer.adopt_state()
         return super().training_step(*args, **kwargs)
 
-    def broadcast(self, obj: T, src: int = 0) -> T:
+    def broadcast[T](self, obj: T, src: int = 0) -> T:
         return obj
 
-    def reduce(self, tensor: T, *args: Any, **kwargs: Any) -> T:
+    def reduce[T](self, tensor: T, *args: Any, **kwargs: Any) -> T:
         return tensor
 
     def reduce_boolean_decision(self, decision: bool, all: bool = True) -> bool:

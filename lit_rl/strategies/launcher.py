@@ -4,7 +4,9 @@ import logging
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -28,8 +30,17 @@ def choose_start_method(wanted: str | None, local_device: str | None) -> str:
         raise ConfigError(f"local_device must be a device of this machine, but is {local_device}: {reason}") from None
     if wanted == "fork" and not on_cpu:
         raise ConfigError(f"A forked worker cannot use {local_device}. Set start_method to spawn.")
-    can_fork = sys.platform == "linux" and on_cpu and not torch.cuda.is_initialized()
+    can_fork = sys.platform == "linux" and on_cpu and not torch.cuda.is_initialized() and not _autograd_has_threads()
     return wanted or ("fork" if can_fork else "spawn")
+
+
+def _autograd_has_threads() -> bool:
+    """On a machine with a GPU it starts them at its first backward pass, and then refuses to run in a fork."""
+    for name in Path("/proc/self/task").glob("*/comm"):
+        with suppress(OSError):  # The thread has ended.
+            if name.read_text().startswith("pt_autograd"):
+                return True
+    return False
 
 
 def start_workers(main: MainWorker, start_method: str, trainer: Any, fit: Callable[[], None]) -> None:

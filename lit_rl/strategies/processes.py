@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection, wait
-from typing import Any, TypeVar
+from typing import Any
 
 import cloudpickle
 import torch
@@ -17,8 +17,6 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from lit_rl.envs.vector.watchdog import watch
 from lit_rl.utils.errors import LitRLError, WorkerError, log
-
-T = TypeVar("T")
 
 GRACE_SECONDS = 2.0  # for worker 0 to notice a failure before it is interrupted, and for others to stop before a kill
 POLL_SECONDS = 0.05
@@ -53,7 +51,7 @@ class Worker:
     def must_stop(self) -> bool:
         return bool(self._stop_flags[self.rank])
 
-    def broadcast(self, make: Callable[[], T]) -> T:
+    def broadcast[T](self, make: Callable[[], T]) -> T:
         """Every worker calls this, and gets the result of `make` in worker 0. Tensors in it are shared."""
         self._connection.send(("ready", None))
         return self._connection.recv()
@@ -127,7 +125,7 @@ class MainWorker(Worker):
         if self.failure is not None and not self.signalled():
             raise WorkerError(self.failure) from None
 
-    def broadcast(self, make: Callable[[], T]) -> T:
+    def broadcast[T](self, make: Callable[[], T]) -> T:
         value = make()
         if late := self._wait_for(self._ready, START_SECONDS):
             if self.signalled():

@@ -116,8 +116,8 @@ class Tapes(Task):
         def spell(symbols: np.ndarray) -> str:
             return "".join(chr(ord("A") + symbol) for symbol in symbols)
 
-        length, head = self.length[row], self.head[row]
-        target = spell(self.tape[row, self.rules.source(np.arange(self.target_length[row]), length)])
+        length, head = int(self.length[row]), int(self.head[row])
+        target = spell(self.tape[row, self.rules.source(np.arange(self.target_length[row]), np.asarray(length))])
         margin = max(-head, 1)
         return (
             f"tape    {' ' * margin}{spell(self.tape[row, :length])}\n"

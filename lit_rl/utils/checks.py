@@ -4,11 +4,9 @@ import sys
 from collections.abc import Callable, Collection, Mapping
 from itertools import pairwise
 from numbers import Real
-from typing import Any, TypeVar
+from typing import Any
 
 from lit_rl.utils.errors import ConfigError
-
-T = TypeVar("T")
 
 # A larger value is surely a typo, and would fill the memory or never finish.
 LIMITS = {
@@ -82,10 +80,10 @@ def rate(name: str, value: Any) -> float:
     return float(value)
 
 
-def one_of(name: str, value: T, options: Collection[Any]) -> T:
+def one_of[T](name: str, value: T, options: Collection[Any]) -> T:
     _require(value in list(options), name, value, "one of " + ", ".join(map(str, options)))
     return value
 
 
-def optional(check: Callable[[str, Any], T], name: str, value: Any) -> T | None:
+def optional[T](check: Callable[[str, Any], T], name: str, value: Any) -> T | None:
     return None if value is None else check(name, value)

@@ -25,7 +25,8 @@ def pack(value: Any) -> Any:
     if isinstance(value, Packed):
         return value.value
     if isinstance(value, np.ndarray | np.generic):
-        array = np.require(value, requirements=["C", "W"])
+        # Unpickled empty arrays share one address, and torch refuses to save one memory in two dtypes.
+        array = np.require(value, requirements=["C", "W"]) if value.size else np.empty(value.shape, value.dtype)
         return {_ARRAY if isinstance(value, np.ndarray) else _SCALAR: torch.from_numpy(array)}
     if isinstance(value, Mapping):
         return {k.item() if isinstance(k, np.generic) else pack(k): pack(item) for k, item in value.items()}

@@ -200,7 +200,7 @@ def test_evaluation_depends_on_its_seed_alone(capsys):
         (f"{DQN} --run_dir", "expected one argument"),
         (
             f"{DQN} --model.total_steps 1e13 --model.buffer_size 1e13",
-            "10,000,000,000,000 transitions of 44 bytes needs",
+            "10,000,000,000,000 transitions of 45 bytes needs",
         ),
         (f"{DQN} --model.priority_alpha 2", "priority_alpha must be between 0 and 1"),
         ("--config pdqn/moving --model.option_parameters [[0],[2],[]]", "of indices below 2"),

@@ -14,8 +14,9 @@ from lit_rl.core.trainer.best_score import NO_SCORE, standard_error
     ("evaluations", "kept"),
     [
         ([(10, 0), (10, 0), (9, 0)], 1),
-        ([(10, 1), (8, 1)], 1),
+        ([(10, 1), (8.1, 1)], 1),
         ([(10, 1), (7.9, 1)], 0),
+        ([(500, 0), (451, 49)], 0),  # nine returns of 500, and one of 10
         ([(10, 1), (8.5, 1), (7, 1)], 1),  # Small steps down do not add up.
     ],
 )

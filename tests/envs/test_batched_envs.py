@@ -112,10 +112,28 @@ def test_evaluation_reports_whole_episodes_through_vector_wrappers(mode):
 
 
 resumed_and_whole = partial(broken_and_whole, exact_stops=False)
+
+
+class Levelled(Walkers):
+    def state_dict(self):
+        return {"stride": self.stride}
+
+    def load_state_dict(self, state):
+        self.stride = state["stride"]
+
+
+class LateGenerators(Walkers):
+    def reset(self, *, seed=None, options=None):
+        self.rngs = [np.random.default_rng(seed)]
+        return super().reset(seed=seed)
+
+
 RESUMABLE = {
     **{mode.value: {"env": Walkers, "env_kwargs": {"mode": mode.value}} for mode in MODES},
     "CartPole": {"env": "CartPole-v1", "num_envs": 8, "wrappers": [wrappers.RecordEpisodeStatistics]},
     "hidden state": {"env": batched(Counter, NEXT_STEP)},
+    "partial state_dict": {"env": Levelled},
+    "generators made in reset": {"env": LateGenerators},
     "agents": {"env": Relay},
 }
 
@@ -183,6 +201,41 @@ def test_an_id_needs_no_single_form(monkeypatch):
     assert evaluate(lambda _: 1, "Walkers-v0", 7, num_envs=3)["return_mean"] == 1
 
 
+def test_a_vector_form_that_swallows_the_time_limit_is_not_used(monkeypatch):
+    spec = EnvSpec(
+        "Both-v0",
+        Constant,
+        max_episode_steps=3,
+        vector_entry_point=lambda num_envs, **_: batched(Constant, SAME_STEP)(num_envs),
+    )
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    assert not small(A2C, spec.id).make_env.is_batched(2)
+    spec.max_episode_steps = None
+    assert small(A2C, spec.id).make_env.is_batched(2)
+
+
+def test_single_copies_keep_their_mask_method_under_a_vector_wrapper(monkeypatch):
+    class Asked(Constant):
+        def action_masks(self):
+            return [False, True]
+
+        def reward(self, action):
+            return float(action)
+
+    monkeypatch.setitem(gym.registry, "Asked-v0", EnvSpec("Asked-v0", Asked))
+    model = fit(small(A2C, "Asked-v0", wrappers=[wrappers.RecordEpisodeStatistics], num_envs=2, total_steps=40))
+    assert set(model.reporter.episodes.recent_returns) == {1}
+
+
+def test_an_ignored_reset_mask_is_named(caplog):
+    class Restless(Walkers):
+        def reset(self, *, seed=None, options=None):
+            return super().reset(seed=seed)
+
+    fit(small(A2C, Restless, env_kwargs={"mode": "Disabled"}, num_envs=4, total_steps=80))
+    assert caplog.text.count("Was it ignored?") == 1
+
+
 def test_a_run_goes_on_in_the_form_that_it_began_with(caplog):
     path = saved(fit(small(A2C, num_envs=8, vectorize=False, total_steps=64), max_steps=2))
     assert not fit(small(A2C, num_envs=8, total_steps=64), path).make_env.is_batched(8)
@@ -218,6 +271,7 @@ class Forgetful(Walkers):
         (lambda num_envs: Constant(), {}, "must give a VectorEnv"),
         (lambda num_envs: wrappers.DictInfoToList(SyncVectorEnv([Constant] * num_envs)), {}, "one dict of batches"),
         (Walkers, {"env_kwargs": {"num_envs": 2}}, "Set num_envs on the model"),
+        (Walkers, {"env_kwargs": {"max_episode_steps": 2}}, "truncate its own episodes"),
         (Walkers, {"subprocesses": True}, "leave subprocesses false"),
         (Walkers, {"vectorize": False}, "only a vector form"),
         (Constant, {"vectorize": True}, "no vector form"),
@@ -239,3 +293,14 @@ def test_agents_share_a_policy_and_one_that_has_finished_is_not_counted(algorith
     assert (model.num_envs, model.env_steps, model.reporter.episodes.count) == (6, 600, 300)
     assert [np.max(Policy(model).values([left], [1, 0])) for left in (1, 3)] == pytest.approx([1, 1.75], abs=0.1)
     assert [model.reporter.latest[f"eval/{name}"] for name in ("return", "lap")] == [2, 1]
+
+
+def test_evaluation_counts_every_agent_alike_and_waits_for_none_that_never_joins():
+    class Absent(Relay):
+        def reset(self, seed=None, options=None):
+            self.agents, self.t = [0, 2], 0
+            return self._seen()
+
+    for env, episodes in ((Relay, 3), (Absent, 2)):
+        result = evaluate(lambda _, mask: mask.argmax(), env, episodes=1)
+        assert (result["episodes"], result["return_mean"]) == (episodes, 2)

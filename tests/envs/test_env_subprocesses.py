@@ -64,7 +64,7 @@ def hang():
 class StartsProcess(Does):
     def __init__(self, **given):
         super().__init__(**given)
-        self.simulator = multiprocessing.Process(target=time.sleep, args=(600,))
+        self.simulator = multiprocessing.get_context("fork").Process(target=time.sleep, args=(600,))
         self.simulator.start()
 
     def close(self):
@@ -128,7 +128,7 @@ def test_hung_subprocesses_and_theirs_end_with_a_killed_trainer():
         with started(StartsProcess, function=hang) as collector:
             collector.step(np.array([1, 1]))
 
-    (trainer := multiprocessing.Process(target=train)).start()
+    (trainer := multiprocessing.get_context("fork").Process(target=train)).start()
     while not Path("hanging").exists() and trainer.is_alive():
         time.sleep(0.02)
     family = psutil.Process(trainer.pid).children(recursive=True)

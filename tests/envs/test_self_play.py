@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from gymnasium.wrappers import FlattenObservation
 from helpers import fit, lit_rl, small
 from pettingzoo.classic.tictactoe.tictactoe import raw_env as TicTacToe
 from resuming import NEW_EPISODES, assert_identical, broken_and_whole
@@ -31,6 +32,11 @@ def test_the_agent_plays_each_side_in_turn_and_is_paid_for_the_opponents_move_to
             rewards.append(reward)
         played.append((rewards, info["episode_summary"]["win"]))
     assert played == [([0, 0, 0, 1], True), ([0, 0, -1], False)]  # The first player gets the cells 2, 4 and 6.
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_evaluation_has_as_many_games_on_each_side(seed):
+    assert evaluate(first_free, TicTacToe, 6, seed=seed, num_envs=6, env_kwargs={"opponent": first_free})["win"] == 0.5
 
 
 def test_perfect_play_draws_with_itself_and_never_loses():
@@ -102,6 +108,7 @@ def test_a_fixed_opponent_takes_the_place_of_the_pool():
         (TicTacToe, {"subprocesses": True}, "leave subprocesses false"),
         (TicTacToe, {"env_kwargs": {"opponent": "nobody"}}, "import path"),
         (TicTacToe, {"env_kwargs": {"opponent": lambda obs, mask: 0}}, "not a legal move"),
+        (TicTacToe, {"wrappers": [FlattenObservation]}, "only one of the two players"),
         (TicTacToe, {"env_kwargs": {"side": 2}}, "side"),
     ],
 )

@@ -322,6 +322,18 @@ assert model.env_steps >= 200 and torch.get_num_threads() == 2
     assert process.returncode == 0, errors
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="autograd then needs its threads")
+def test_workers_can_be_forked_after_a_traced_fit():
+    Path("twice.py").write_text(
+        "import lightning as L\nfrom lit_rl import A2C, HogwildStrategy\n"
+        "for options in {}, {'strategy': HogwildStrategy('fork'), 'devices': 2}:\n"
+        "    L.Trainer(accelerator='cpu', barebones=True, **options).fit(A2C('CartPole-v1', total_steps=2_000))\n"
+    )
+    process = script(Path("twice.py").absolute())  # Only a process's first backward pass decides it.
+    _, errors = process.communicate(timeout=120)
+    assert process.returncode == 0, errors
+
+
 def test_the_command_makes_one_run_and_resumes_it_under_spawn():
     for options in (
         f"{COMMAND} --model.total_steps 4e2 --model.compile false --model.normalize_observations true",

@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from lit_rl.core.peers.single import Peers, T
+from lit_rl.core.peers.single import Peers
 from lit_rl.core.update.optimizers import replace_gradients
 from lit_rl.data.episode_stats import means
 from lit_rl.graph.graph import TRACING
@@ -31,7 +31,7 @@ class DdpPeers(Peers):
 
     in_lockstep, allows_cuda_graphs = True, False
 
-    def __init__(self, module: "RLModule") -> None:
+    def __init__(self, module: RLModule) -> None:
         super().__init__(module)
         self.rank, self.size = module.trainer.global_rank, module.trainer.world_size
         self._reseeded: bool = isinstance(module.peers, DdpPeers) and module.peers._reseeded  # in an earlier fit
@@ -59,10 +59,10 @@ class DdpPeers(Peers):
     def timer(self) -> Callable[[], float]:
         return itertools.count(0.0, SECONDS_PER_READING).__next__
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         return gather(value)
 
-    def gather_on_first(self, value: T) -> list[T]:
+    def gather_on_first[T](self, value: T) -> list[T]:
         if not dist.is_initialized():
             return [value]
         values: list[Any] | None = [None] * self.size if self.rank == 0 else None
@@ -110,7 +110,7 @@ class DdpPeers(Peers):
         return averages[: len(gradients)]
 
 
-def gather(value: T) -> list[T]:
+def gather[T](value: T) -> list[T]:
     values: list[Any] = [None] * dist.get_world_size()
     dist.all_gather_object(values, value, group=_cpu_group(dist.group.WORLD))
     return values

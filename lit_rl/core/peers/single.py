@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 from torch import Tensor
@@ -12,8 +12,6 @@ from lit_rl.utils.seeds import Stream, seed_for
 
 if TYPE_CHECKING:
     from lit_rl.core.module import RLModule
-
-T = TypeVar("T")
 
 
 class Peers:
@@ -33,13 +31,13 @@ class Peers:
     in_lockstep, takes_part, replays, allows_cuda_graphs = False, True, True, True
     shared_of: Mapping[Tensor, Tensor] = {}
 
-    def __init__(self, module: "RLModule") -> None:
+    def __init__(self, module: RLModule) -> None:
         self.module, self.clock = module, module.clock
 
     def join(self) -> None:
         """Called by all processes as training starts."""
 
-    def leave(self) -> "Peers":
+    def leave(self) -> Peers:
         """The peers that the module has after the fit."""
         return Peers(self.module)
 
@@ -47,11 +45,11 @@ class Peers:
         """The source of the time by which Lightning steps are ended."""
         return time.monotonic
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         """The value of each process in lockstep, by rank."""
         return [value]
 
-    def gather_on_first(self, value: T) -> list[T]:
+    def gather_on_first[T](self, value: T) -> list[T]:
         """Like `gather` on rank 0. Each other rank gets only its own value."""
         return [value]
 

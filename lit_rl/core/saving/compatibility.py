@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from lit_rl.core.module import RLModule
 
 
-def describe(module: "RLModule", weights: Mapping[str, Tensor]) -> dict[str, Any]:
+def describe(module: RLModule, weights: Mapping[str, Tensor]) -> dict[str, Any]:
     """What a checkpoint of these weights must record for `require_compatible`."""
     features = module.actions.features
     now = {name: value for name, value in module.private_settings.items() if module.hparams.get(name) != value}
@@ -45,9 +45,7 @@ def describe(module: "RLModule", weights: Mapping[str, Tensor]) -> dict[str, Any
     }
 
 
-def require_compatible(
-    module: "RLModule", saved: dict[str, Any], resuming: bool = False, initial: bool = False
-) -> None:
+def require_compatible(module: RLModule, saved: dict[str, Any], resuming: bool = False, initial: bool = False) -> None:
     """With `initial`, the weights start a new run. That may add or drop action masks, which no weight depends on."""
     own = saved[checkpoint.KEY]
     require_same_space("observation", load_space(own["observation_space"]), module.observation_space)
@@ -67,7 +65,7 @@ def require_compatible(
             log.warning("The encoder gives other features than when the checkpoint was saved. Has its code changed?")
 
 
-def require_same_settings(module: "RLModule", saved: dict[str, Any], resuming: bool = False) -> None:
+def require_same_settings(module: RLModule, saved: dict[str, Any], resuming: bool = False) -> None:
     """Compare the settings that may not change, and then the doubtful values behind their placeholders."""
     before = private_config.complete(saved[checkpoint.KEY]["settings"], saved)
     settings.require_same(type(module), hide(before), module.hparams, resuming)
@@ -77,7 +75,7 @@ def require_same_settings(module: "RLModule", saved: dict[str, Any], resuming: b
             raise ConfigError(f"The checkpoint has another {name}, which differs in a private value. Keep it.")
 
 
-def has_changed(module: "RLModule", saved: dict[str, Any], names: Iterable[str]) -> bool:
+def has_changed(module: RLModule, saved: dict[str, Any], names: Iterable[str]) -> bool:
     """Whether any of these settings differs from the checkpoint's, in a doubtful value too if that can be found."""
     before = hide_secrets(private_config.complete(saved["hyper_parameters"], saved))
     return any(before.get(name) not in (module.private_settings.get(name), module.hparams.get(name)) for name in names)
@@ -95,7 +93,7 @@ def _require_same_networks(saved: Mapping[str, Tensor], current: Mapping[str, Te
 
 
 @torch.no_grad()
-def _encoder_output(module: "RLModule", weights: Mapping[str, Tensor]) -> Tensor | None:
+def _encoder_output(module: RLModule, weights: Mapping[str, Tensor]) -> Tensor | None:
     """The output of the user's encoder, if there is one, for a fixed input and these weights."""
     for prefix, encoder in module.named_modules():
         if isinstance(encoder, CustomEncoder):

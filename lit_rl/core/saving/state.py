@@ -28,7 +28,7 @@ class Resumable(Protocol):
     def set_state(self, state: Any) -> None: ...
 
 
-def save(module: "RLModule", saved: dict[str, Any]) -> None:
+def save(module: RLModule, saved: dict[str, Any]) -> None:
     weights_only, reporter = "optimizer_states" not in saved, module.reporter
     if weights_only and module.has_trainer:
         loop.average_weights(module.trainer, saved)
@@ -64,7 +64,7 @@ def save(module: "RLModule", saved: dict[str, Any]) -> None:
         own["training"] = first | {"other_ranks": others}
 
 
-def load(module: "RLModule", saved: dict[str, Any]) -> None:
+def load(module: RLModule, saved: dict[str, Any]) -> None:
     """In a fit, resume the run. Otherwise take only what evaluating the weights needs."""
     own = checkpoint.own_part(saved)
     compatibility.require_compatible(module, saved, resuming := loop.is_fitting(module))
@@ -82,7 +82,7 @@ def load(module: "RLModule", saved: dict[str, Any]) -> None:
             evaluator.assignments += own_assignments
 
 
-def _resume(module: "RLModule", saved: dict[str, Any]) -> None:
+def _resume(module: RLModule, saved: dict[str, Any]) -> None:
     first, peers = checkpoint.training_state(saved), module.peers
     if len(states := [first, *first["other_ranks"]]) != peers.size:
         raise ConfigError(
@@ -113,7 +113,7 @@ def _resume(module: "RLModule", saved: dict[str, Any]) -> None:
         module.reporter.episodes.forget_returns()  # They would count towards `stop_at_return`.
 
 
-def _repeat_changes(module: "RLModule", saved: dict[str, Any], replaced: dict[str, Any]) -> None:
+def _repeat_changes(module: RLModule, saved: dict[str, Any], replaced: dict[str, Any]) -> None:
     """A setting that a callback changed keeps its last value, unless the new model was built with another one."""
     last = private_config.complete(saved["hyper_parameters"], saved)
     for name, as_built in private_config.complete(replaced, saved, "built").items():
@@ -122,14 +122,14 @@ def _repeat_changes(module: "RLModule", saved: dict[str, Any], replaced: dict[st
             module.changes.assign(name, reveal({name: last[name]})[name])
 
 
-def _parts(module: "RLModule") -> dict[str, Resumable]:
+def _parts(module: RLModule) -> dict[str, Resumable]:
     """The dataset reads the first two as it is restored."""
     first = {"clock": module.clock, "envs": module.envs, "dataset": module.dataset}
     named = first | {"learning_rates": module.changes.learning_rates} | vars(module) | dict(module.named_modules())
     return {name: part for name, part in named.items() if isinstance(part, Resumable)}
 
 
-def _fixed_settings(module: "RLModule") -> dict[str, Any]:
+def _fixed_settings(module: RLModule) -> dict[str, Any]:
     """What a resume may not change, beyond what `compatibility` compares."""
     as_one = module.make_env.is_batched(module.num_envs)
     return {

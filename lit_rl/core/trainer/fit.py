@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 class FitCallback(StageCallback):
     """Opens the environments, runs updates, evaluates, reports and stops."""
 
-    def __init__(self, trainer: Any, module: "RLModule") -> None:
+    def __init__(self, trainer: Any, module: RLModule) -> None:
         super().__init__(trainer, module)
         self.clock, self.epoch_loop = module.clock, trainer.fit_loop.epoch_loop
         self.learner: Learner | None = None  # built at the first step, once callbacks have set the model up

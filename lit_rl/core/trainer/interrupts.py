@@ -40,7 +40,7 @@ class Interrupts:
         overdue: Whether the grace period after it has passed.
     """
 
-    def __init__(self, fit: "FitCallback") -> None:
+    def __init__(self, fit: FitCallback) -> None:
         self.fit, self.trainer, self.module, self.alone = fit, fit.trainer, fit.module, fit.module.peers.size == 1
         self.signal = signal.SIGTERM if self.trainer.received_sigterm else 0
         self.unsaved, self.overdue, self.closed = True, False, threading.Event()

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
@@ -12,8 +12,6 @@ from lightning.pytorch.core.optimizer import LightningOptimizer
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from lit_rl.utils.errors import log
-
-T = TypeVar("T")
 
 BATCH_HOOKS = ("on_train_batch_start", "on_train_batch_end")
 GRADIENT_HOOKS = ("on_before_backward", "on_after_backward", "on_before_optimizer_step")
@@ -74,7 +72,7 @@ def just_evaluated(module: Any) -> bool:
     return is_fitting(module) and not module.trainer.sanity_checking and module.reporter.just_evaluated
 
 
-def from_first_rank(trainer: Trainer, function: Callable[..., T], *args: Any) -> T:
+def from_first_rank[T](trainer: Trainer, function: Callable[..., T], *args: Any) -> T:
     return trainer.strategy.broadcast(function(*args) if trainer.is_global_zero else cast(T, None))
 
 
@@ -107,12 +105,12 @@ def user_hooks(trainer: Trainer, hooks: Iterable[str]) -> list[str]:
     ]
 
 
-def fetched_in_full_precision(batches: Iterator[T], trainer: Trainer, dtype: torch.dtype) -> Iterator[T]:
+def fetched_in_full_precision[T](batches: Iterator[T], trainer: Trainer, dtype: torch.dtype) -> Iterator[T]:
     """Lightning's precision covers the whole step, and so would reach environments that compute in torch."""
     return batches if trainer.precision == "32-true" else iter(partial(_fetch, batches, trainer, dtype), None)
 
 
-def _fetch(batches: Iterator[T], trainer: Trainer, dtype: torch.dtype) -> T:
+def _fetch[T](batches: Iterator[T], trainer: Trainer, dtype: torch.dtype) -> T:
     in_step = torch.get_default_dtype()
     torch.set_default_dtype(dtype)
     try:

@@ -38,7 +38,7 @@ class StageCallback(Callback):
 
     episode_metrics: dict[str, float] | None = None
 
-    def __init__(self, trainer: Any, module: "RLModule") -> None:
+    def __init__(self, trainer: Any, module: RLModule) -> None:
         self.trainer, self.module, self.held = trainer, module, ExitStack()
         self._results: dict[str, float] = {}
 

@@ -24,7 +24,7 @@ WORK_PER_THREAD = 2**22
 class Learner:
     """Runs a module's updates, and rebuilds them when the model, the optimizers or the callbacks change."""
 
-    def __init__(self, module: "RLModule") -> None:
+    def __init__(self, module: RLModule) -> None:
         self.module, self.updates = module, module.updates  # Under hogwild, this counts only the worker's own.
         self.on_cpu = module.device.type == "cpu"
         self._retraces = RETRACES  # how many are left
@@ -84,7 +84,7 @@ class Learner:
         return self.update(batch, self.updates)
 
 
-def useful_threads(module: "RLModule", batch_size: int) -> int | None:
+def useful_threads(module: RLModule, batch_size: int) -> int | None:
     """How many threads the largest matrix product can use. With convolutions or a user's encoder, no limit."""
     if any(isinstance(part, CustomEncoder | torch.nn.Conv2d) for part in module.modules()):
         return None

@@ -35,7 +35,7 @@ class Update:
 
     traced = False
 
-    def __init__(self, module: "RLModule", steps: Sequence[UpdateStep]) -> None:
+    def __init__(self, module: RLModule, steps: Sequence[UpdateStep]) -> None:
         self.module = module
         self.count_steps = loop.step_counter(module.trainer)
         optimizers = iter(loop.lightning_optimizers(module.trainer))
@@ -85,7 +85,7 @@ class GraphUpdate(Update):
     If a stage cannot be traced, the update is eager from there on.
     """
 
-    def __init__(self, module: "RLModule", steps: Sequence[UpdateStep]) -> None:
+    def __init__(self, module: RLModule, steps: Sequence[UpdateStep]) -> None:
         super().__init__(module, steps)
         self.traced, self._eager = True, Update(module, steps)
         optimizers, shared_of = module.trainer.optimizers, module.peers.shared_of
@@ -136,7 +136,7 @@ class GraphUpdate(Update):
         self._gradients |= traced.step(gradients, lambda each: module.clip(module.peers.average(each)))
 
 
-def _can_move_weights(module: "RLModule", optimizers: Sequence[Optimizer]) -> bool:
+def _can_move_weights(module: RLModule, optimizers: Sequence[Optimizer]) -> bool:
     """Whether each stepped parameter has one optimizer, and memory that no other tensor or process is known to use."""
     stepped = [parameter for optimizer in optimizers for parameter in parameters_of(optimizer)]
     others = {*module.parameters(), *module.buffers()}.difference(stepped)

@@ -19,6 +19,9 @@ class ParallelAgents(VectorEnv):
     """Each agent of some copies of a PettingZoo parallel environment, as one environment of a vector.
 
     An agent that has finished, or has yet to join, is idle. A copy is reset once none of its agents is left.
+
+    Attributes:
+        games: For each agent, how many games its copy has finished since `reset`.
     """
 
     metadata: ClassVar = {"autoreset_mode": AutoresetMode.SAME_STEP}  # type: ignore[misc]
@@ -33,6 +36,7 @@ class ParallelAgents(VectorEnv):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         self._obs: list[Any] = [None] * self.num_envs
+        self.games = np.zeros(self.num_envs, np.int64)
         info: dict[str, Any] = {}
         for index, copy in enumerate(self.copies):
             obs, infos = copy.reset(seed=None if seed is None else seed + index, options=options)
@@ -56,7 +60,9 @@ class ParallelAgents(VectorEnv):
                     last, own = deepcopy(obs.get(agent, self._obs[row])), infos.get(agent, {})
                     final = {ENDING: read_ending(own)} | _mask_info(last, own)
                     self._add_info(info, {"final_obs": last, "final_info": final}, row)
-            obs, infos = (obs, infos) if copy.agents else copy.reset()
+            if not copy.agents:
+                obs, infos = copy.reset()
+                self.games[[*self._rows(index).values()]] += 1
             self._show(index, obs, infos, info)
         return (
             as_batch(self.single_observation_space, self._obs),

@@ -10,6 +10,7 @@ import numpy as np
 
 from lit_rl.envs.hooks import SUMMARY
 from lit_rl.envs.multi_agent.agents import mask_of, shared_spaces
+from lit_rl.envs.persistent_state import layers
 from lit_rl.envs.spaces.masks import MASK
 from lit_rl.utils import checks
 from lit_rl.utils.errors import ConfigError, blamed_on_settings
@@ -45,7 +46,7 @@ class TwoPlayerGame(gym.Env):
                 f"A turn-based game must have two players, but this one has {len(game.possible_agents)}. If its agents "
                 "can act at the same time, use its parallel_env."
             )
-        self.game, self.metadata = game, game.metadata
+        self.game, self.metadata = game, getattr(game, "metadata", {})
         self.render_mode = getattr(game.unwrapped, "render_mode", None)
         self.observation_space, self.action_space = shared_spaces(game)
         if not isinstance(self.action_space, gym.spaces.Discrete):
@@ -54,6 +55,21 @@ class TwoPlayerGame(gym.Env):
         self.fixed_side = checks.one_of("env_kwargs.side", side, (None, 0, 1))
         self.pool: Opponents | None = None
         self.side, self._restored_newest = 0, None
+        self._first_side: int | None = None
+
+    def set_evaluation(self, index: int, copies: int) -> None:
+        """Half of the copies begin on each side."""
+        self._first_side = index % 2
+
+    def require_unchanged_by(self, outermost: gym.Env) -> None:
+        """Earlier policies play inside the wrappers, so those must leave observations and actions as they are."""
+        for layer in layers(outermost):
+            same = (layer.observation_space, layer.action_space) == (self.observation_space, self.action_space)
+            if isinstance(layer, gym.ObservationWrapper | gym.ActionWrapper) or not same:
+                raise ConfigError(
+                    f"In self-play, {type(layer).__name__} would apply to only one of the two players. Wrap the "
+                    "PettingZoo game itself, in a function that you give as env."
+                )
 
     def _find(self, opponent: Any) -> Opponent:
         if opponent in (None, "random"):
@@ -72,7 +88,10 @@ class TwoPlayerGame(gym.Env):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self.side = (1 - self.side if seed is None else seed % 2) if self.fixed_side is None else self.fixed_side
+        if self.fixed_side is not None or seed is None:
+            self.side = 1 - self.side if self.fixed_side is None else self.fixed_side
+        else:
+            self.side = seed % 2 if self._first_side is None else self._first_side
         self.player, newest, self._restored_newest = self.game.possible_agents[self.side], self._restored_newest, None
         if self.pool is not None:
             self.opponent = self.pool.draw(self.pool.newest if newest is None else newest, self.np_random)

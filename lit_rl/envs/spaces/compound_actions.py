@@ -42,6 +42,11 @@ class CompoundActions(Actions):
     def to_env(self, actions: np.ndarray) -> Any:
         return nest(self.space, self.decode(self.played(actions)))
 
+    def random(self, rng: np.random.Generator, count: int, legal: np.ndarray | None = None) -> np.ndarray:
+        scores, ends = rng.random((count, sum(self.choices))) + (0 if legal is None else legal), np.cumsum(self.choices)
+        picks = [scores[:, end - size : end].argmax(1) for size, end in zip(self.choices, ends, strict=True)]
+        return np.column_stack([*picks, rng.uniform(-1.0, 1.0, (count, self.continuous))]).astype(self.dtype)
+
     def to_single(self, actions: np.ndarray) -> Any:
         return nest(self.space, [first_of_batch(leaf) for leaf in self.decode(self.played(actions))])
 

@@ -25,7 +25,7 @@ def read_mask(mask: Any, actions: Actions) -> np.ndarray:
         flat = _flatten(mask, actions.space)
         if flat.shape == (size,) and (flat.dtype == bool or ((flat == 0) | (flat == 1)).all()):
             return flat.astype(bool)
-    except (AttributeError, LookupError, TypeError, ValueError):
+    except AttributeError, LookupError, TypeError, ValueError:
         pass
     raise ConfigError(
         f"An action_mask for {actions.space} needs {size} values, 1 for each legal option and 0 for each other, "

@@ -86,7 +86,7 @@ def _conform(obs: Any, path: Path, leaf: Any, check_categories: bool) -> np.ndar
             fits = ((array >= leaf.start) & (array - leaf.start < leaf.nvec)).all()
         if fits:
             return array
-    except (LookupError, TypeError, ValueError):
+    except LookupError, TypeError, ValueError:
         pass
     raise ConfigError(f"The observation{show(path)} must fit {leaf}, but is {_describe(obs, path)}.")
 
@@ -94,7 +94,7 @@ def _conform(obs: Any, path: Path, leaf: Any, check_categories: bool) -> np.ndar
 def _describe(obs: Any, path: Path) -> str:
     try:
         part = part_at(obs, path)
-    except (LookupError, TypeError):
+    except LookupError, TypeError:
         return f"missing from this {type(obs).__name__}"
     if isinstance(part, np.ndarray):
         return f"{np.array2string(part.ravel(), threshold=8)}, of shape {part.shape} and dtype {part.dtype}"

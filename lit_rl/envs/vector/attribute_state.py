@@ -5,6 +5,7 @@ import pickle
 import zlib
 from collections import deque
 from collections.abc import Mapping
+from contextlib import suppress
 from enum import Enum
 from functools import partial
 from inspect import isclass, ismodule, isroutine
@@ -38,10 +39,9 @@ class AttributeState:
     def __init__(self, layer: VectorEnv) -> None:
         self.layer: Any = layer
         self.has_state_dict = hasattr(layer, "state_dict") and not isinstance(layer, torch.nn.Module)
-        try:
-            self._as_built, self.is_readable = {} if self.has_state_dict else _checksums(self._attributes()), True
-        except HiddenStateError:
-            self._as_built, self.is_readable = {}, False
+        self._as_built: dict[str, int] = {}
+        with suppress(HiddenStateError):  # `get_state` raises it again.
+            self._as_built = {} if self.has_state_dict else _checksums(self._attributes())
 
     def get_state(self) -> dict[str, Any]:
         if self.has_state_dict:

@@ -14,7 +14,7 @@ from lit_rl.envs.spaces.masks import MASK, read_mask
 from lit_rl.envs.spaces.nesting import nest, part_at, show
 from lit_rl.envs.spaces.observations import ObservationLayout, assign, select
 from lit_rl.envs.vector.arrays import device_of, on_device, rows_of, to_numpy
-from lit_rl.utils.errors import ConfigError
+from lit_rl.utils.errors import ConfigError, log
 
 # The key in `info` of the indices of the environments that ignored their actions. Such a step is shown as a whole
 # episode of one step, with no reward, so that whatever starts afresh with an episode does so after it.
@@ -53,6 +53,7 @@ class BatchedEnvs(VectorWrapper):
         self.may_idle = self.mode is AutoresetMode.NEXT_STEP or getattr(envs.unwrapped, "may_idle", False)
         self.idle = np.zeros(0, np.int64)
         self._device: Any = None
+        self._warned = False
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         """Of a list of seeds, the first is passed on, with room for the environment to add each copy's index."""
@@ -86,7 +87,7 @@ class BatchedEnvs(VectorWrapper):
         self, obs: Any, reward: np.ndarray, terminated: np.ndarray, truncated: np.ndarray, info: dict[str, Any]
     ) -> Results:
         idle, over, new = self.idle, terminated | truncated, self._masks(info)
-        if len(idle) and self._declared is None and (reward[idle].any() or over[idle].any()):
+        if self._declared is None and (reward[idle].any() or over[idle].any() or "final_obs" in info):
             raise ConfigError(
                 "The vector environment does not say when it resets, and it is not at the next step, which is "
                 'Gymnasium\'s default. Set its metadata["autoreset_mode"] to AutoresetMode.SAME_STEP or DISABLED.'
@@ -107,7 +108,11 @@ class BatchedEnvs(VectorWrapper):
         keeps_statistics = any(isinstance(each, RecordEpisodeStatistics) for each in layers(self.env))
         options = (_KeptOptions if keeps_statistics else dict)(reset_mask=over.copy())
         first, new_info = self.env.reset(options=options)
-        assign(leaves := copy.deepcopy(final), over, select(layout.split(to_numpy(first)), over))
+        first = layout.split(to_numpy(first))
+        if not self._warned and not all(map(np.array_equal, select(first, ~over), select(final, ~over), strict=True)):
+            self._warned = True
+            log.warning('A reset changed the observations of copies outside options["reset_mask"]. Was it ignored?')
+        assign(leaves := copy.deepcopy(final), over, select(first, over))
         if masks:
             masks[MASK][over] = self._masks(with_method_masks(self.env, new_info))[MASK][over]
         ending = {"final_obs": nest(layout.space, final), "_final_obs": over, "final_info": final_info}

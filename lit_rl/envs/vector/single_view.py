@@ -50,5 +50,5 @@ class SingleView(gym.Env):
     def _first(batch: Any) -> Any:
         try:
             return rows_of(to_numpy(batch), 0)
-        except (IndexError, TypeError):
+        except IndexError, TypeError:
             raise ConfigError(f"A vector environment must give a row for each copy, but gave {batch!r:.200}.") from None

@@ -15,7 +15,7 @@ from lit_rl.envs.spaces.nesting import part_at, walk
 from lit_rl.envs.vector.arrays import rows_of
 from lit_rl.envs.vector.in_process import InProcessEnvs
 from lit_rl.envs.vector.worker import Job
-from lit_rl.envs.vector.workers import Workers
+from lit_rl.envs.vector.workers import Workers, start_context
 from lit_rl.utils.seeds import env_seeds, seed_globals
 
 Build = Callable[[range], InProcessEnvs]
@@ -35,7 +35,7 @@ class SubprocessEnvs(VectorEnv):
         self.shares = [slice(*ends) for ends in pairwise(count * index // workers for index in range(workers + 1))]
         box: Any = spaces.Box
         space = spaces.Tuple([observation_space, box(-np.inf, np.inf, (), np.float64), *[box(0, 1, (), np.bool_)] * 2])
-        memory = create_shared_memory(space, count)
+        memory = create_shared_memory(space, count, start_context())
         self._results: Any = read_from_shared_memory(space, memory, count)
         entropy = int(torch.randint(2**62, (), generator=torch.default_generator.clone_state()))
         seeds = env_seeds(np.random.SeedSequence([entropy, stream]), workers)

@@ -4,10 +4,11 @@ import multiprocessing
 import os
 import pickle
 import signal
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from types import SimpleNamespace
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import cloudpickle
 
@@ -16,7 +17,6 @@ from lit_rl.envs.vector.worker import Job, serve
 from lit_rl.utils import checks
 from lit_rl.utils.errors import WorkerError
 
-T = TypeVar("T")
 Subprocesses = bool | int | Literal["each"]
 
 CLOSE_SECONDS = 5.0  # after which the subprocesses that have not closed are killed
@@ -41,12 +41,13 @@ class Workers:
         self.names, self.pipes, self.processes = [job.name for job in jobs], list[Any](), list[Any]()
         self._watchdog: Any = None
         self._started: list[Any] = []  # the processes that the objects started as they were built
+        context = start_context()
         try:
             for job in jobs:
-                own_end, other_end = multiprocessing.Pipe()
+                own_end, other_end = context.Pipe()
                 with other_end:
                     self.pipes.append(own_end)
-                    process = multiprocessing.Process(target=serve, args=(job, other_end, own_end), daemon=True)
+                    process = context.Process(target=serve, args=(job, other_end, own_end), daemon=True)
                     process.start()
                     self.processes.append(process)
             self._watchdog = watchdog.watch(pids := [process.pid for process in self.processes])
@@ -74,7 +75,7 @@ class Workers:
         for index, pipe in enumerate(self.pipes):
             try:
                 answers.append(pipe.recv())
-            except (EOFError, OSError):
+            except EOFError, OSError:
                 raise self._died(index) from None
         for result, success in answers:
             if not success:
@@ -108,11 +109,15 @@ class Workers:
 
 
 def forks() -> bool:
-    """Whether subprocesses start as copies of this process. Asking leaves the start method free to be set."""
-    return (multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]) == "fork"
+    """Whether subprocesses start as copies of this process, which needs no pickling and imports nothing again."""
+    return sys.platform == "linux" and multiprocessing.get_start_method(allow_none=True) != "spawn"
 
 
-def run_in_subprocess(function: Callable[[], T]) -> T:
+def start_context() -> Any:
+    return multiprocessing.get_context("fork" if forks() else "spawn")
+
+
+def run_in_subprocess[T](function: Callable[[], T]) -> T:
     holder = SimpleNamespace(run=lambda: cloudpickle.dumps(function()), close=lambda: None)
     with closing(Workers([Job("environment 0", lambda: holder)])) as workers:
         return pickle.loads(workers.ask("run", [()])[0])
