@@ -4,11 +4,12 @@ model:
   init_args:
     env: pettingzoo.classic.connect_four.connect_four:raw_env # The wrappers of `env` only check moves, and are slow.
     eval_env_kwargs: {opponent: "lit_rl.tasks.opponents:connect_four_lookahead"}
-    total_steps: 1_000_000
+    total_steps: 2_200_000
     num_envs: 32
-    n_steps: 64
-    batch_size: 256
-    n_epochs: 2
+    n_steps: 128
+    batch_size: 512
+    n_epochs: 6
+    learning_rate: 2e-3
     encoder:
       class_path: lit_rl.nn.ConvEncoder
       init_args: {channels: [96], kernels: [4], strides: [1], padded: false} # Each window can hold a line.
@@ -17,6 +18,6 @@ model:
     shared_trunk: true
     gamma: 0.95
     gae_lambda: 0.8
-    ent_coef: 0.03
+    self_play: {pool_size: 4, randomness: 0.1}
     eval_episodes: 200
     eval_num_envs: 20
