@@ -71,7 +71,9 @@ class Run(NamedTuple):
     @property
     def key(self) -> tuple[str, ...]:
         """It holds a checksum of lit_rl's defaults, so that a change to them is not hidden by old results."""
-        defaults = sorted(built_in(getattr(lit_rl, self.row.algorithm)).items()) if "lit_rl" in self.library else []
+        algorithm = getattr(lit_rl, self.row.algorithm)
+        known = built_in(algorithm) | {"default_n_steps": getattr(algorithm, "default_n_steps", None)}
+        defaults = sorted(known.items()) if "lit_rl" in self.library else []
         return self.library, self.row.name, str(self.seed), f"{zlib.crc32(str(defaults).encode()):08x}"
 
     def make_env(self) -> tuple[gym.Env, float]:

@@ -160,6 +160,33 @@ class Gated(Constant):
         return 0.0 if self.t < self.length - 1 else 10.0 if option(action) else 1.0
 
 
+class Ladder(gym.Env):
+    """Achieves (episode, step), and wants (-1, -1). A goal pays 1, a step costs 0.25, and some episodes crash."""
+
+    observation_space = spaces.Dict({name: spaces.Box(-1, 1e6, (2,)) for name in ("achieved_goal", "desired_goal")})
+
+    def __init__(self, action_space=None):
+        self.action_space = action_space or spaces.Discrete(2)
+
+    def observe(self):
+        return {"achieved_goal": np.float32([self.episode, self.t]), "desired_goal": np.float32([-1, -1])}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.episode, self.t = int(self.np_random.integers(10**5)), 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.t += 1
+        over, crashes = self.t == 1 + self.episode % 6, self.episode % 4 == 0
+        return self.observe(), -0.25, over and crashes, over and not crashes, {}
+
+    def compute_reward(self, achieved, desired, info):
+        return (achieved == desired).all(-1).astype(float)
+
+    compute_terminated = compute_reward
+
+
 class NormedEncoder(nn.Sequential):
     def __init__(self, observation_space, width=8, last=nn.Dropout):
         super().__init__(nn.Linear(spaces.flatdim(observation_space), width), nn.BatchNorm1d(width), last())

@@ -31,6 +31,8 @@ def stopping_at(goal):
 # `helpers.small` builds most tests' models from the classic configs.
 @pytest.mark.parametrize("name", [name for name in bundled_names() if not name.endswith("/classic")])
 def test_every_config_starts(name):
+    if name == "sac/fetch_reach":
+        pytest.importorskip("gymnasium_robotics", reason="it needs an older MuJoCo than the other tests")
     options = "--trainer.fast_dev_run true --model.compile false --model.eval_max_steps 5"
     options += " --model.buffer_size 1000" * (name == "dqn/atari")
     options += " --model.learning_starts 100" * ("learning_starts" in (BUNDLED / f"{name}.yaml").read_text())

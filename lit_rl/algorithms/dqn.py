@@ -33,6 +33,7 @@ class DQN(EpsilonGreedyModule):
     """
 
     action_kinds = (DiscreteActions,)
+    default_n_steps = 5
 
     def __init__(
         self,
@@ -46,7 +47,6 @@ class DQN(EpsilonGreedyModule):
         target_update_interval: int | None = None,
         gamma: float = 0.995,
         train_freq: int = 4,
-        n_steps: int = 5,
         exploration_persistence: int = 8,
         **kwargs: Any,
     ) -> None:
@@ -54,7 +54,6 @@ class DQN(EpsilonGreedyModule):
             env,
             gamma=gamma,
             train_freq=train_freq,
-            n_steps=n_steps,
             exploration_persistence=exploration_persistence,
             **kwargs,
         )

@@ -21,6 +21,7 @@ class TD3(DDPG):
     """
 
     critic: Twins
+    default_n_steps = 3
 
     def __init__(
         self,
@@ -30,11 +31,10 @@ class TD3(DDPG):
         target_noise_clip: float = 0.5,
         policy_delay: int = 2,
         gamma: float = 0.995,
-        n_steps: int = 3,
         activation: Literal["relu", "tanh", "elu", "silu"] = "elu",
         **kwargs: Any,
     ) -> None:
-        super().__init__(env, policy_delay=policy_delay, gamma=gamma, n_steps=n_steps, activation=activation, **kwargs)
+        super().__init__(env, policy_delay=policy_delay, gamma=gamma, activation=activation, **kwargs)
         self.target_policy_noise = checks.non_negative("target_policy_noise", target_policy_noise)
         self.target_noise_clip = checks.non_negative("target_noise_clip", target_noise_clip)
 

@@ -88,8 +88,9 @@ class RLModule(TrainerModule):
         gamma: The discount for each step.
         normalize_observations: Standardise each element of a Box by running statistics. `auto` works in any units, and
             leaves images alone. `true` is the classic form, for every Box.
-        normalize_rewards: Scale rewards by the running spread of their discounted sum. `auto` works in any units, also
-            centres the values, and is off with `clip_rewards`. `true` is the classic form. Reported returns stay raw.
+        normalize_rewards: Scale rewards by the running spread of their discounted sum. `auto` works in any units,
+            also centres the values, and is off with `clip_rewards` or `her`. `true` is the classic form. Reported
+            returns stay raw.
         clip_rewards: Learn from rewards clipped to plus or minus this, after any normalising.
         hidden_sizes: The widths of each network's hidden layers.
         activation: The function between those layers.

@@ -1,7 +1,7 @@
 """The base of algorithms that learn from a replay buffer."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from torch import Tensor
@@ -9,10 +9,12 @@ from torch.nn.functional import mse_loss
 
 from lit_rl.core.module import RLModule
 from lit_rl.data.batches import Transitions
+from lit_rl.data.hindsight import STRATEGIES, HindsightSampler
 from lit_rl.data.readers import NStepReader
 from lit_rl.data.replay import ReplayBuffer, slot_bytes
 from lit_rl.data.replay_dataset import ReplayDataset
 from lit_rl.data.samplers import PrioritizedSampler, Sampler
+from lit_rl.envs.goals import REWARD, goal_leaves
 from lit_rl.envs.make import EnvSpec
 from lit_rl.envs.spaces.observations import Arrays
 from lit_rl.functional.returns import td_target
@@ -33,15 +35,20 @@ class ReplayModule(RLModule):
         learning_starts: Environment steps of warm-up. A tenth of `total_steps` by default, up to 5,000.
         train_freq: Steps of each environment between rounds of updates.
         gradient_steps: Updates in each round. `num_envs` by default, and -1 means one for each new transition.
-        n_steps: How many rewards a target sums before it bootstraps.
+        n_steps: How many rewards a target sums before it bootstraps. By default 5 in DQN, 3 in TD3, and else 1, as
+            it always is with `her`.
         exploration_persistence: The time scale, in steps, on which random actions are held and noise is correlated.
             With 1, every step explores independently.
         prioritized_replay: Draw transitions with large TD errors more often.
         priority_alpha: A transition's chance is proportional to its TD error to this power. 0 is uniform.
         priority_beta: The exponent of the importance weights at the start. It rises to 1 over the run.
+        her: Also learn from goals that were achieved, in place of the desired ones.
+        n_sampled_goal: How many transitions get such a goal, for each one that keeps its own.
+        goal_selection_strategy: Where in its episode that goal is from: a later step, the last one, or any.
     """
 
     dataset: ReplayDataset
+    default_n_steps = 1
 
     def __init__(
         self,
@@ -52,11 +59,14 @@ class ReplayModule(RLModule):
         learning_starts: int | None = None,
         train_freq: int = 1,
         gradient_steps: int | None = None,
-        n_steps: int = 1,
+        n_steps: int | None = None,
         exploration_persistence: int = 16,
         prioritized_replay: bool = False,
         priority_alpha: float = 0.6,
         priority_beta: float = 0.4,
+        her: bool = False,
+        n_sampled_goal: int = 4,
+        goal_selection_strategy: Literal["future", "final", "episode"] = "future",
         hidden_sizes: Sequence[int] = (128, 128),
         learning_rate: float = 2e-3,
         **kwargs: Any,
@@ -69,7 +79,12 @@ class ReplayModule(RLModule):
         self.train_freq = checks.count("train_freq", train_freq)
         gradient_steps = self.train_freq * self.num_envs if gradient_steps == -1 else gradient_steps
         self.gradient_steps = checks.optional(checks.count, "gradient_steps", gradient_steps) or self.num_envs
-        self.n_steps, self.prioritized_replay = checks.count("n_steps", n_steps), prioritized_replay
+        self.n_steps = checks.optional(checks.count, "n_steps", n_steps) or (1 if her else self.default_n_steps)
+        self.prioritized_replay, self.her = prioritized_replay, her
+        self.n_sampled_goal = checks.count("n_sampled_goal", n_sampled_goal)
+        self.goal_selection_strategy = checks.one_of("goal_selection_strategy", goal_selection_strategy, STRATEGIES)
+        if her:
+            self._set_up_hindsight()
         self.priority_alpha = checks.fraction("priority_alpha", priority_alpha)
         self.priority_beta = checks.fraction("priority_beta", priority_beta)
 
@@ -84,7 +99,17 @@ class ReplayModule(RLModule):
                 f"({self.total_steps:,})."
             )
 
+    def _set_up_hindsight(self) -> None:
+        self.preprocess.share_statistics(*goal_leaves(self.layout))
+        if self.prioritized_replay:
+            raise ConfigError("With her a transition's error changes with each goal, so turn prioritized_replay off.")
+        if self.hparams["normalize_rewards"] is True:
+            raise ConfigError("With her most rewards are not those that were seen, so leave normalize_rewards at auto.")
+        self.reward_normalizer = None
+
     def _check_sizes(self) -> None:
+        if self.her and self.n_steps > 1:
+            raise ConfigError("With her the later actions were chosen for another goal, so n_steps must be 1.")
         checks.count("batch_size", self.batch_size, maximum=LARGEST_BATCH)
         checks.count("n_steps", self.n_steps, maximum=LONGEST_RETURN)
         if self.batch_size > self.buffer_size:
@@ -158,6 +183,14 @@ class ReplayModule(RLModule):
     def make_sampler(self) -> Sampler:
         """A sampler over a new buffer."""
         reader = NStepReader(self.make_buffer(), self.n_steps, self.scale_reward)
+        if self.her:
+            if REWARD not in self.make_env.goal_methods:
+                raise ConfigError(
+                    f"her needs a method {REWARD}(achieved_goal, desired_goal, info), on the environment or, if a "
+                    "wrapper changes the rewards, on that."
+                )
+            reader.buffer.large_frames = False  # A terminal frame must be kept, since another goal may not end there.
+            return HindsightSampler(reader, self)
         if self.prioritized_replay:
             return PrioritizedSampler(reader, self.clock, self.priority_alpha, self.priority_beta)
         return Sampler(reader)

@@ -29,7 +29,7 @@ def _each(check: Check, names: str, optional: str = "") -> dict[str, Check]:
 # Each is kept in the attribute of its name, and is read from there when it is used. The values are their checks.
 LIVE: dict[str, Check] = {
     **_each(checks.count, "total_steps eval_interval log_interval target_update_interval"),
-    **_each(checks.count, "batch_size buffer_size n_steps n_epochs train_freq gradient_steps"),
+    **_each(checks.count, "batch_size buffer_size n_steps n_epochs train_freq gradient_steps n_sampled_goal"),
     **_each(checks.fraction, "gamma gae_lambda noise_decay_fraction"),
     **_each(checks.fraction, "exploration_initial_eps exploration_final_eps exploration_fraction"),
     **_each(checks.rate, "tau"),
@@ -46,7 +46,7 @@ RESUMABLE = set(
     "env env_kwargs wrappers vectorize subprocesses self_play compile optimizer "
     "eval_env eval_env_kwargs eval_wrappers test_env_kwargs eval_episodes test_episodes eval_num_envs eval_max_steps "
     "learning_starts prioritized_replay priority_alpha priority_beta loss double policy_delay "
-    "exploration_persistence cut_returns "
+    "exploration_persistence cut_returns goal_selection_strategy "
     "noise noise_scale noise_final_scale ou_theta ou_dt episodes_per_update bptt_steps sequence_length".split()
 )
 # These say what task is played, and so what a return means.

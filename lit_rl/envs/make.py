@@ -45,6 +45,7 @@ class EnvFactory:
         spaces_only: Whether the environment is a placeholder that has only a checkpoint's spaces.
         time_limited: Whether it ends its own episodes after some number of steps.
         render_modes: Those that it offers.
+        goal_methods: Those of the goal interface that it offers.
         changes_folder: Whether a copy has been seen to change the working folder.
         asks_for_masks: Whether its masks come from an `action_masks` method.
         ignores_mask_method: Whether that method is left out, for a run that was started without it.
@@ -85,6 +86,7 @@ class EnvFactory:
         self.time_limited = self.changes_folder = self.asks_for_masks = self.ignores_mask_method = False
         self.is_game = self.trains_against_itself = self.one_per_process = False
         self.render_modes: list[str] = []
+        self.goal_methods: set[str] = set()
         self._choose_form(
             creator, env_kwargs or {}, resolved, checks.one_of("vectorize", vectorize, ("auto", True, False))
         )

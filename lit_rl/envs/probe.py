@@ -13,6 +13,7 @@ from gymnasium.wrappers import TimeLimit
 from lit_rl.envs import failures, hooks
 from lit_rl.envs.actions import Actions
 from lit_rl.envs.folder import Folder, InFolder
+from lit_rl.envs.goals import goal_methods
 from lit_rl.envs.make import EnvFactory
 from lit_rl.envs.multi_agent.two_players import TwoPlayerGame
 from lit_rl.envs.persistent_state import PersistentState, has_wrapper, layers
@@ -106,6 +107,7 @@ def _examine(factory: EnvFactory, actions_for: Callable[[gym.Space], Actions], e
         "time_limited": has_wrapper(env, TimeLimit),
         "only_batched": factory.only_batched,
         "agents": factory.agents,
+        "goal_methods": goal_methods(env.envs if isinstance(env, SingleView) else env),
         "is_game": game is not None,
         "trains_against_itself": game is not None and not game.has_own_opponent,
         "render_modes": render_modes,

@@ -50,11 +50,17 @@ class Preprocessor(nn.Module):
             for index, each in enumerate(converters)
             if isinstance(each, Numbers) and each.normalizer is not None
         ]
+        self._shared: tuple[int, ...] = ()
+
+    def share_statistics(self, *leaves: int) -> None:
+        """Normalise these leaves by the values of them all, so that one's values can stand in for another's."""
+        self._shared = leaves
 
     def observe(self, frames: Arrays) -> None:
         """Update the running statistics with a batch of training frames."""
         for index, normalizer in self._normalizers:
-            normalizer.observe(frames[index])
+            shared = index in self._shared
+            normalizer.observe(np.concatenate([frames[each] for each in self._shared]) if shared else frames[index])
 
     def with_normalized(self, obs: Arrays) -> Arrays:
         """Add copies that are normalised by the present statistics, which `forward` then uses in place of later ones.

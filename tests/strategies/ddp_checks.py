@@ -19,7 +19,7 @@ from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 from helpers import ALGORITHMS, REPLAY, Rows, fit, learned_value, saved, small
 from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback
-from probes import Constant, Counter, NormedEncoder, actions_of
+from probes import Constant, Counter, Ladder, NormedEncoder, actions_of
 
 from lit_rl import A2C, DDPG, DQN, PPO, REINFORCE, TD3
 from lit_rl.core.peers.ddp import gather
@@ -125,6 +125,7 @@ if __name__ == "__main__":
     for algorithm in (DQN, PPO, REINFORCE):  # The ranks' steps that only reset come at different times.
         ranks_agree_and_resume(algorithm, batched=True, compile=False, **{"batch_size": 8} if algorithm is DQN else {})
     assert_equal_on_both(train(small(DDPG, encoder=NormedEncoder, total_steps=40)))
+    assert_equal_on_both(train(small(DQN, Ladder, her=True, normalize_observations="auto", total_steps=40)))
     each_rank_has_its_own_experience()
     gradients_counters_and_metrics_are_global("auto", 32)
     gradients_counters_and_metrics_are_global(False, "bf16-mixed")
