@@ -41,7 +41,7 @@ def _gain(algorithm: str, settings: Settings, change: Settings, repeats: int) ->
 
 
 def batched(repeats: int) -> Findings:
-    single, gain = _gain("A2C", A2C | {"num_envs": 256, "total_steps": 512_000}, {"vectorize": False}, repeats)
+    single, gain = _gain("A2C", A2C | {"num_envs": 256, "total_steps": 2_048_000}, {"vectorize": False}, repeats)
     yield Finding(f"a2c with 256 batched CartPoles, times single copies' {single:,.0f} steps a second", gain, 3, True)
 
 

@@ -60,7 +60,7 @@ def main(library: str, algorithm: str, settings: Settings, seed: int, cores: int
         return True
 
     model.learn(settings["total_steps"], callback=mark)
-    returns = statistics.fmean([episode["r"] for episode in model.ep_info_buffer][-10:])
+    returns = statistics.fmean([episode["r"] for episode in model.ep_info_buffer][-10:] or [math.nan])
     rate = (model.num_timesteps - marks[0][0]) / (time.perf_counter() - marks[0][1])
     # The peers' PPO counts passes over a rollout, not minibatches.
     per_count = math.ceil(model.n_steps * model.n_envs / model.batch_size) if algorithm == "PPO" else 1

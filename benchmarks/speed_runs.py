@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 import os
 import statistics
 import subprocess
@@ -97,8 +98,8 @@ def rate(first: dict[str, str], last: dict[str, str]) -> float:
 def run_lit_rl(options: list[Any], settings: Settings, seed: int) -> Result:
     rows, updates, seconds, megabytes = train(options, seed)
     first = next(row for row in rows if int(row["env_steps"]) >= warm_up(settings))
-    returns = [float(row["episode/return"]) for row in rows if row["episode/return"]]
-    return Result(rate(first, rows[-1]), seconds, megabytes, updates, statistics.fmean(returns[-10:]))
+    returns = [float(row["episode/return"]) for row in rows if row.get("episode/return")]
+    return Result(rate(first, rows[-1]), seconds, megabytes, updates, statistics.fmean(returns[-10:] or [math.nan]))
 
 
 def run_peer(library: str, algorithm: str, settings: Settings, seed: int, cores: int, device: str = "cpu") -> Result:
