@@ -1,5 +1,6 @@
 """Advantage actor-critic (Mnih et al. 2016), with generalised advantage estimation (Schulman et al. 2016)."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -99,6 +100,11 @@ class A2C(OnPolicyModule):
         """`values` for raw observations, with which a rollout bootstraps at a time limit."""
         return self.infer(self.values, obs, memory)
 
+    def start_from_clone(self, weights: Mapping[str, Tensor]) -> None:
+        assert self.anchor is not None
+        self.net.actor.load_state_dict(self.anchor.net.actor.state_dict())
+        self.net.policy.load_state_dict(self.anchor.net.policy.state_dict())
+
     def follow_schedules(self) -> None:
         self.entropy_weight.fill_(self.scheduled(self.ent_coef, self.ent_coef_final))
 
@@ -119,7 +125,9 @@ class A2C(OnPolicyModule):
         with torch.no_grad():
             advantage = rollout_advantage(batch.reward, batch.discount, values, real, self.gae_lambda)
             value_target = value + advantage
-        gain = policy.log_prob(batch.action) * self.normalized(advantage, real)
+        gain = (log_prob := policy.log_prob(batch.action)) * self.normalized(advantage, real)
+        if self.anchor is not None:
+            gain = gain - self.anchor.on_log_probs(batch.acted_on, batch.action, log_prob)
         losses = self.combine(gain, value - value_target, policy.entropy(), batch.weight)
         return losses | deferred(explained_variance, advantage, values, batch.weight)
 

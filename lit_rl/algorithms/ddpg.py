@@ -1,11 +1,13 @@
 """Deep deterministic policy gradient (Lillicrap et al. 2016)."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lit_rl.core.cloning import copy_clone
 from lit_rl.core.replay_module import ReplayModule
 from lit_rl.core.steps import Descend, Follow, Loss, UpdateStep
 from lit_rl.data.batches import Transitions
@@ -121,7 +123,13 @@ class DDPG(ReplayModule):
         return self.td_loss(batch, played_value(self.critic, batch.obs, batch.action), next_value)
 
     def actor_loss(self, batch: Transitions) -> Loss:
-        return -self.values(batch.obs).mean()
+        loss = -self.values(batch.obs).mean()
+        return loss if self.anchor is None else loss + self.anchor.on_actions(batch.obs, self.act(batch.obs))
+
+    def start_from_clone(self, weights: Mapping[str, Tensor]) -> None:
+        if self.actions.choices:
+            return super().start_from_clone(weights)
+        copy_clone(weights, self.actor, "squashed" if self.bound is torch.tanh else "net.policy.output", slice(None))
 
     def schedule_metrics(self) -> dict[str, float]:
         return {"train/noise_scale": self.noise_scale} if self.actions.continuous else {}

@@ -1,11 +1,13 @@
 """Deep Q-learning (Mnih et al. 2015), with double Q-learning (van Hasselt et al. 2016) and dueling as options."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 from torch.nn.functional import mse_loss, smooth_l1_loss
 
+from lit_rl.core.cloning import copy_clone
 from lit_rl.core.epsilon_greedy import EpsilonGreedyModule
 from lit_rl.core.steps import Descend, Follow, Loss, UpdateStep
 from lit_rl.data.batches import Transitions
@@ -83,5 +85,15 @@ class DQN(EpsilonGreedyModule):
         with torch.no_grad():
             next_q = only_legal((self.q_target or self.q)(batch.next_obs), self.legal(batch.next_obs))
             next_value = value_of(next_q, self.act(batch.next_obs)) if self.double_q else next_q.amax(-1)
-        q = value_of(self.q(batch.obs), batch.action)
-        return self.td_loss(batch, q, next_value, self.penalty) | {"q": q.mean()}
+        q = value_of(values := self.q(batch.obs), batch.action)
+        losses = self.td_loss(batch, q, next_value, self.penalty) | {"q": q.mean()}
+        if self.anchor is not None:
+            losses["loss"] = losses["loss"] + self.anchor.on_values(
+                batch.obs, only_legal(values, self.legal(batch.obs))
+            )
+        return losses
+
+    def start_from_clone(self, weights: Mapping[str, Tensor]) -> None:
+        """The clone's logits become small advantages."""
+        network = self.q.network if isinstance(self.q, Dueling) else self.q
+        copy_clone(weights, network, "net.policy.output", slice(-self.actions.size, None), scale=0.01)

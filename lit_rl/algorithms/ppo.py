@@ -102,10 +102,12 @@ class PPO(A2C):
     def loss(self, batch: Minibatch) -> Loss:  # type: ignore[override]
         features, value, _ = self.net(batch.obs, batch.memory, batch.continues)
         policy = self.net.policy(features, self.legal(batch.obs))
-        log_ratio = policy.log_prob(batch.action) - batch.log_prob
+        log_ratio = (log_prob := policy.log_prob(batch.action)) - batch.log_prob
         ratio, advantage = log_ratio.exp(), self.normalized(batch.advantage, batch.weight > 0)
         clipped = ratio.clamp(1 - self.clip_now, 1 + self.clip_now)
         gain, change = torch.minimum(ratio * advantage, clipped * advantage), value - batch.value
+        if self.anchor is not None:
+            gain = gain - self.anchor.on_log_probs(batch.obs, batch.action, log_prob)
         if self.clip_range_vf is not None:
             change = change.clamp(-self.clip_range_vf, self.clip_range_vf)
         metrics = deferred(clip_fraction, ratio, clipped, batch.weight)

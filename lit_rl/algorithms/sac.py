@@ -1,12 +1,14 @@
 """Soft actor-critic with a learned temperature (Haarnoja et al. 2018)."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lit_rl.core.cloning import LEAST_LOG_STD, copy_clone
 from lit_rl.core.replay_module import ReplayModule
 from lit_rl.core.steps import Descend, Follow, Loss, UpdateStep
 from lit_rl.data.batches import Transitions
@@ -102,7 +104,13 @@ class SAC(ReplayModule):
         """
         value, log_prob = self.soft_value(self.critic, batch.obs)
         loss, entropy = -value.mean(), -log_prob.detach().mean()
+        if self.anchor is not None:
+            loss = loss + self.anchor.on_actions(batch.obs, self.act(batch.obs))
         if self.ent_coef is not None:
             return {"loss": loss, "entropy": entropy}
         loss = loss + self.log_temperature * (entropy - self.target_entropy)
         return {"loss": loss, "entropy": entropy, "ent_coef": self.log_temperature.exp()}
+
+    def start_from_clone(self, weights: Mapping[str, Tensor]) -> None:
+        copy_clone(weights, self.actor, "squashed", slice(self.actions.size))
+        self.actor.output.bias[self.actions.size :] = LEAST_LOG_STD

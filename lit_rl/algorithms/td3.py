@@ -4,8 +4,14 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import mse_loss
 
 from lit_rl.algorithms.ddpg import DDPG
+from lit_rl.core.settings import require_offline
+from lit_rl.core.steps import Loss
+from lit_rl.data.batches import Transitions
+from lit_rl.data.demonstrations import stand_in_env
+from lit_rl.data.recorded import OfflineDataset
 from lit_rl.envs.make import EnvSpec
 from lit_rl.nn.networks import Twins
 from lit_rl.nn.preprocess import Observation
@@ -18,6 +24,9 @@ class TD3(DDPG):
     Args:
         target_policy_noise: The sigma of the noise on the target's action, where the bounds are -1 and 1.
         target_noise_clip: The most that this noise can move it.
+        offline: Learn from `demonstrations` alone, as TD3+BC does (Fujimoto and Gu 2021). `total_steps` then counts
+            updates, and `env` is only for evaluation. Without an `env` it is always offline.
+        alpha: Offline, the weight of the values against that of staying near the recorded actions.
     """
 
     critic: Twins
@@ -25,18 +34,27 @@ class TD3(DDPG):
 
     def __init__(
         self,
-        env: EnvSpec,
+        env: EnvSpec | None = None,
         *,
         target_policy_noise: float = 0.2,
         target_noise_clip: float = 0.5,
+        offline: bool = False,
+        alpha: float = 2.5,
         policy_delay: int = 2,
         gamma: float = 0.995,
         activation: Literal["relu", "tanh", "elu", "silu"] = "elu",
         **kwargs: Any,
     ) -> None:
+        offline, env = offline or env is None, env or stand_in_env(kwargs.get("demonstrations"))
         super().__init__(env, policy_delay=policy_delay, gamma=gamma, activation=activation, **kwargs)
         self.target_policy_noise = checks.non_negative("target_policy_noise", target_policy_noise)
         self.target_noise_clip = checks.non_negative("target_noise_clip", target_noise_clip)
+        self.offline, self.alpha = offline, checks.non_negative("alpha", alpha)
+        if offline:
+            require_offline(self, ("her", "prioritized_replay", "train_freq", "gradient_steps", "learning_starts"))
+
+    def make_dataset(self) -> Any:
+        return OfflineDataset(self, self.demonstration_sampler()) if self.offline else super().make_dataset()
 
     def make_critic(self) -> nn.Module:
         return Twins(super().make_critic)
@@ -49,3 +67,10 @@ class TD3(DDPG):
     def values(self, obs: Observation) -> Tensor:
         """The actor maximises the first critic alone."""
         return self.policy_value(self.actor, self.critic[0], obs)
+
+    def actor_loss(self, batch: Transitions) -> Loss:
+        if not self.offline:
+            return super().actor_loss(batch)
+        value, normalizer = self.values(batch.obs), self.reward_normalizer
+        uncentred = value.detach() + (normalizer.offset / normalizer.std if normalizer and normalizer.std else 0.0)
+        return mse_loss(self.act(batch.obs), batch.action) - self.alpha * value.mean() / (uncentred.abs().mean() + 1e-6)

@@ -14,10 +14,11 @@ from lit_rl.cli.evaluate import evaluate
 from lit_rl.cli.export import export
 from lit_rl.cli.play import play
 from lit_rl.cli.plot import plot
+from lit_rl.cli.record import record
 from lit_rl.cli.train import train
 from lit_rl.utils.errors import ConfigError, LitRLError, log, scrub
 
-COMMANDS = {"train": train, "evaluate": evaluate, "play": play, "plot": plot, "export": export}
+COMMANDS = {"train": train, "evaluate": evaluate, "play": play, "record": record, "plot": plot, "export": export}
 
 
 class _AboveProgressBar(logging.Handler):

@@ -83,6 +83,7 @@ class TrainCLI(LightningCLI):
         for spec in filter(is_wandb, as_list(config["trainer"]["logger"])):
             # Unset arguments are left out, so that the file still loads after W&B has dropped one.
             spec["init_args"] = {name: value for name, value in spec["init_args"].items() if value is not None}
+        config["model"]["init_args"] |= hide_secrets(self.model.derived_settings)
         if saved := self.model.saved_env_kwargs:
             settings = config["model"]["init_args"]
             settings["env_kwargs"] = (settings["env_kwargs"] or {}) | saved

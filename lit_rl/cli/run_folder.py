@@ -34,7 +34,10 @@ class Folder:
 
 def new_name(model: RLModule) -> Path:
     """A name for a run that was given none. The folder is not created."""
-    algorithm, task = type(model).__name__, re.sub(r"\W+", "-", str(model.hparams["env"]).rpartition(":")[2])
+    algorithm, task = (
+        type(model).__name__,
+        re.sub(r"\W+", "-", str(model.hparams["env"] or "offline").rpartition(":")[2]),
+    )
     return Path("runs", f"{algorithm}-{task}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}".lower())
 
 

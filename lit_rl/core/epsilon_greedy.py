@@ -17,7 +17,7 @@ class EpsilonGreedyModule(ReplayModule):
     """An off-policy algorithm that holds an `EpsilonGreedy` part, and lowers its epsilon linearly over the run.
 
     Args:
-        exploration_initial_eps: The chance of a random action at the start.
+        exploration_initial_eps: The chance of a random action at the start. From a clone, 1 becomes 0.1.
         exploration_final_eps: The floor to which that chance falls.
         exploration_fraction: The part of the run over which it falls.
         cut_returns: End an n-step return ahead of a random action, as Watkins's Q(lambda) does. Values are then those
@@ -35,6 +35,8 @@ class EpsilonGreedyModule(ReplayModule):
         **kwargs: Any,
     ) -> None:
         super().__init__(env, **kwargs)
+        if self.anchor is not None and exploration_initial_eps == 1:
+            exploration_initial_eps = self.derive("exploration_initial_eps", 0.1)
         self.exploration_initial_eps = checks.fraction("exploration_initial_eps", exploration_initial_eps)
         self.exploration_final_eps = checks.fraction("exploration_final_eps", exploration_final_eps)
         self.exploration_fraction = checks.fraction("exploration_fraction", exploration_fraction)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.utils.data import IterableDataset
 
-from lit_rl.data.collector import Collector
+from lit_rl.data.collector import Collector, Step
 from lit_rl.data.environments import Environments
 from lit_rl.data.episode_stats import means
 from lit_rl.data.episode_tracker import WAS_CUT, Episode, agent_steps
@@ -38,7 +38,8 @@ class Evaluation(list[Episode]):
 
     def metrics(self, prefix: str = "") -> dict[str, float]:
         """With `eval` as the prefix, `eval/return` and the rest. `return_std` is the returns' standard deviation."""
-        values = means(self) | {"return_std": float(np.std([episode["return"] for episode in self]))}
+        spread = {"return_std": float(np.std([episode["return"] for episode in self]))} if self else {}
+        values = means(self) | spread
         return {f"{prefix}/{name}" if prefix else name: value for name, value in values.items()}
 
     def summary(self) -> dict[str, float]:
@@ -68,7 +69,8 @@ class EvaluationDataset(IterableDataset[Evaluation]):
 
     def __iter__(self) -> Iterator[Evaluation]:
         peers = self.evaluator.module.peers
-        yield peers.gather(self.evaluator.play(self.episodes, self.seed()) if peers.rank == 0 else Evaluation())[0]
+        result = self.evaluator.play(self.episodes, self.seed()) if peers.rank == 0 and self.episodes else Evaluation()
+        yield peers.gather(result)[0]
 
 
 def env_settings(settings: Mapping[str, Any], role: str) -> dict[str, Any]:
@@ -94,6 +96,7 @@ class Evaluator(Environments):
     Attributes:
         playing: Whether an evaluation is under way.
         on_start: Called as one starts.
+        on_step: Called after each step of its environments.
     """
 
     def __init__(self, module: RLModule, role: str, settings: Mapping[str, Any]) -> None:
@@ -104,6 +107,7 @@ class Evaluator(Environments):
         self._factory = None if as_in_training else EnvFactory(**own, vectorize=vectorize)
         self.playing = self._warned_of_cut = False
         self.on_start: Callable[[], None] | None = None
+        self.on_step: Callable[[Step], None] | None = None
 
     @cached_property
     def factory(self) -> EnvFactory:
@@ -201,6 +205,8 @@ class Evaluator(Environments):
         shares, agents = remaining.copy(), collector.envs.unwrapped
         while playing:
             step = collector.step(act(collector.obs, collector.memory))
+            if self.on_step is not None:
+                self.on_step(step)
             finished = dict(zip(step.finished, step.episodes, strict=True))
             if not limited and collector.steps >= last_resort:
                 finished |= self._cut(last_resort)

@@ -3,8 +3,9 @@
 import copy
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -13,14 +14,14 @@ from gymnasium import Space
 from torch import Tensor
 from torch.optim import Optimizer
 
-from lit_rl.core import settings
+from lit_rl.core import cloning, settings
 from lit_rl.core.batch_input import from_loader, read_batch
 from lit_rl.core.evaluation import Evaluation, EvaluationDataset, Evaluator
 from lit_rl.core.inference import Inference, InferenceCache, evaluation_mode, to_device
 from lit_rl.core.peers import Peers
 from lit_rl.core.saving import checkpoint, compatibility
 from lit_rl.core.self_play import OpponentPool
-from lit_rl.core.steps import Descend, UpdateStep
+from lit_rl.core.steps import Descend, Follow, UpdateStep
 from lit_rl.core.trainer import loop
 from lit_rl.core.trainer.base import TrainerModule
 from lit_rl.core.trainer.fit import FitCallback
@@ -32,6 +33,7 @@ from lit_rl.data.batches import Batch, map_tensors
 from lit_rl.data.clock import Clock
 from lit_rl.data.collector import Collector, Step
 from lit_rl.data.datasets import ExperienceDataset
+from lit_rl.data.demonstrations import Demonstrations, Source, folder_of
 from lit_rl.data.environments import TrainingEnvironments
 from lit_rl.data.episode_tracker import Episode
 from lit_rl.data.restorers import Restorer
@@ -48,11 +50,11 @@ from lit_rl.functional.schedules import LR_SCHEDULES
 from lit_rl.functional.weights import clip_gradients
 from lit_rl.nn.encoders import NAMED, make_encoder
 from lit_rl.nn.exploration import GaussianNoise
-from lit_rl.nn.networks import ACTIVATIONS, Network, Trunk, mlp
+from lit_rl.nn.networks import ACTIVATIONS, Network, Trunk, follow, mlp
 from lit_rl.nn.normalizers import CentredRewardNormalizer, RewardNormalizer
 from lit_rl.nn.preprocess import Observation, Preprocessor
 from lit_rl.utils import checks
-from lit_rl.utils.errors import ConfigError
+from lit_rl.utils.errors import ConfigError, blamed_on_settings
 from lit_rl.utils.memory import memory_limit
 from lit_rl.utils.redaction import reveal
 from lit_rl.utils.seeds import Stream, seed_for
@@ -103,7 +105,9 @@ class RLModule(TrainerModule):
         max_grad_value: Clip each element of a gradient to this size.
         compile: `true` traces acting and the whole update into graphs, or says why it cannot. `false` runs them
             eagerly. `auto` traces lit_rl's own algorithms and torch's common layers, on the CPU.
-        init_from: A run folder or a checkpoint, whose weights and normalisers a new run starts from.
+        init_from: A run folder or a checkpoint, whose weights and normalisers a new run starts from. One of `BC`
+            also decides the shape of the networks.
+        clone_coef: The weight of a penalty for leaving such a clone. It is 3 by default, and fades over the run.
         eval_interval: Environment steps between evaluations, which make one epoch. A tenth of `total_steps` by default.
         eval_episodes: Episodes in each evaluation. 0 turns evaluation off.
         test_episodes: Episodes in `trainer.test`.
@@ -116,7 +120,7 @@ class RLModule(TrainerModule):
     action_kinds: ClassVar[tuple[type[Actions], ...]]
     # If true, `act` also takes the memory of each environment, [N, memory_size], and also returns the new one.
     has_memory: ClassVar[bool] = False
-    memory_size = 0
+    memory_size, held_out = 0, 0.0
 
     def __init__(
         self,
@@ -150,6 +154,7 @@ class RLModule(TrainerModule):
         max_grad_value: float | None = None,
         compile: CompileSetting = "auto",
         init_from: str | None = None,
+        clone_coef: float | None = None,
         eval_interval: int | None = None,
         eval_episodes: int = 5,
         test_episodes: int = 100,
@@ -163,6 +168,13 @@ class RLModule(TrainerModule):
         for name, default in settings.built_in(type(self)).items():
             if isinstance(default, bool) and name in self.hparams and name != "subprocesses":
                 checks.switch(name, self.hparams[name])
+        self.derived_settings: dict[str, Any] = {}
+        given = {name: value for name, value in locals().items() if name in (*cloning.SHAPING, "clone_coef")}
+        for name, value in cloning.settings_of_clone(init_from, given, settings.built_in(type(self))).items():
+            given[name] = self.derive(name, value)
+        hidden_sizes, activation, encoder, frame_stack, observe_action, normalize_observations = [
+            given[name] for name in cloning.SHAPING
+        ]
 
         self.num_envs, self.subprocesses = checks.count("num_envs", num_envs), check_subprocesses(subprocesses)
         self.frames = FrameStack(checks.count("frame_stack", frame_stack))
@@ -211,6 +223,8 @@ class RLModule(TrainerModule):
         self.saved_env_kwargs = found.saved_kwargs
         if self.saved_env_kwargs:
             self.store_setting("env_kwargs", env_kwargs := (env_kwargs or {}) | self.saved_env_kwargs)
+        self.can_play = not self.make_env.spaces_only or eval_env is not None
+        self.eval_episodes *= self.can_play
         if observe_action:
             self.layout.add_last_action(self.actions.choices, self.actions.continuous)
         checks.one_of("normalize_observations", normalize_observations, AUTO_OR_SWITCH)
@@ -237,6 +251,9 @@ class RLModule(TrainerModule):
         self.reporter, self.inference, self.changes = Reporter(), InferenceCache(), settings.Changes(self)
         self.weights_from: str | None = None  # "init_from" or "checkpoint", once weights have been loaded
         self._paused: Any = None  # what the last fit left for the next
+        coef = checks.optional(checks.non_negative, "clone_coef", given["clone_coef"])
+        self.anchor = None if coef is None else cloning.Anchor(self, coef)
+        self.preprocess.frozen = self.anchor is not None  # The clone would see other inputs than it was trained on.
 
     # What an algorithm fills in
 
@@ -255,6 +272,14 @@ class RLModule(TrainerModule):
     @abstractmethod
     def make_dataset(self) -> ExperienceDataset:
         """The stream of batches."""
+
+    def start_from_clone(self, weights: Mapping[str, Tensor]) -> None:
+        """Make the policy that of a `BC`, given its state dict."""
+        raise ConfigError(f"{type(self).__name__} cannot start from a clone. DQN, DDPG, TD3, SAC, A2C and PPO can.")
+
+    def held_out_metrics(self) -> dict[str, float]:
+        """What each evaluation adds, if `held_out` is not 0."""
+        return {}
 
     def on_env_step(self, step: Step) -> None:
         """Called after each step of the training environments."""
@@ -282,6 +307,18 @@ class RLModule(TrainerModule):
     def network(self, outputs: int, extra_inputs: int = 0) -> Network:
         """A new trunk with a linear output layer."""
         return Network(self.trunk(extra_inputs), outputs)
+
+    def derive(self, name: str, value: Any) -> Any:
+        """Replace a setting as the model is built, also in a run's config."""
+        self.store_setting(name, value)
+        self.derived_settings[name], self.changes = value, settings.Changes(self)  # It is no change to track.
+        return value
+
+    def refer_to(self, source: Source) -> Demonstrations:
+        """A dataset. The setting becomes an absolute path, so that a run can be resumed from any folder."""
+        if folder_of(source) and "${" not in str(source):
+            source = self.derive("demonstrations", str(Path(source).expanduser().absolute()))
+        return Demonstrations(source, self.layout, self.actions)
 
     def legal(self, obs: Observation) -> Tensor | None:
         """The action mask that came with preprocessed observations, if the environment gives one."""
@@ -395,6 +432,8 @@ class RLModule(TrainerModule):
                 self.reward_normalizer.observe(step.reward, step.discount, step.ended, *idle)
             if self.opponents is not None:
                 self.opponents.observe()
+            if self.anchor is not None:
+                self.anchor.follow_schedule(self.progress)
             self.on_env_step(step)
             if step.episodes:
                 self.peers.share_episodes(step.episodes)
@@ -424,13 +463,31 @@ class RLModule(TrainerModule):
         """Load the weights of `init_from`, unless the run has begun or a checkpoint has been loaded."""
         if self.init_from is not None and not self.env_steps and self.weights_from in (None, again and "init_from"):
             saved = checkpoint.read(checkpoint.find_policy(reveal(self.init_from)))
-            compatibility.require_compatible(self, saved, initial=True)
-            self.load_state_dict(saved["state_dict"])
+            if self.anchor is None:
+                weights = {name: value for name, value in saved["state_dict"].items() if not name.startswith("anchor.")}
+                compatibility.require_compatible(self, saved | {"state_dict": weights}, initial=True)
+                self.load_state_dict(weights)
+            else:
+                self._load_clone(saved, self.anchor)
             self.weights_from = "init_from"
+        elif self.anchor is not None and self.weights_from is None and not self.env_steps:
+            raise ConfigError("clone_coef needs a run of BC as init_from.")
+
+    def _load_clone(self, saved: dict[str, Any], anchor: cloning.Anchor) -> None:
+        if not cloning.is_clone(saved):
+            raise ConfigError("clone_coef needs a run of BC as init_from.")
+        compatibility.require_clone_fits(self, saved, cloning.SHAPING)
+        with blamed_on_settings("The clone does not fit this model's networks"), torch.no_grad():
+            self.preprocess.load_state_dict(cloning.part_of(saved["state_dict"], "preprocess."))
+            anchor.take(saved["state_dict"])
+            self.start_from_clone(saved["state_dict"])
+        for step in self.update_steps():
+            if isinstance(step, Follow):
+                follow(step.target, step.source, 1.0)
 
     def twin(self) -> RLModule:
         """A copy that can only act."""
-        parts = ("dataset", "make_env", "envs", "eval_envs", "test_envs", "opponents")
+        parts = ("dataset", "_unseen", "make_env", "envs", "eval_envs", "test_envs", "opponents")
         return copy.deepcopy(self, {id(vars(self).get(name)): None for name in parts}).eval()
 
     def score(self, weights: dict[str, Tensor]) -> float:
@@ -468,8 +525,8 @@ class RLModule(TrainerModule):
         self._stage.train(dataloader_iter)
 
     def val_dataloader(self) -> EvaluationDataset | list[Any]:
-        if self.eval_episodes:
-            episodes = 1 if self.trainer.fast_dev_run else self.eval_episodes
+        if self.eval_episodes or self.held_out:
+            episodes = min(self.eval_episodes, 1) if self.trainer.fast_dev_run else self.eval_episodes
             return EvaluationDataset(self.eval_envs, episodes, self.evaluation_seed)
         if loop.is_fitting(self):
             return []

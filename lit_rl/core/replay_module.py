@@ -11,6 +11,7 @@ from lit_rl.core.module import RLModule
 from lit_rl.data.batches import Transitions
 from lit_rl.data.hindsight import STRATEGIES, HindsightSampler
 from lit_rl.data.readers import NStepReader
+from lit_rl.data.recorded import MixedSampler, fill_buffer
 from lit_rl.data.replay import ReplayBuffer, slot_bytes
 from lit_rl.data.replay_dataset import ReplayDataset
 from lit_rl.data.samplers import PrioritizedSampler, Sampler
@@ -45,6 +46,8 @@ class ReplayModule(RLModule):
         her: Also learn from goals that were achieved, in place of the desired ones.
         n_sampled_goal: How many transitions get such a goal, for each one that keeps its own.
         goal_selection_strategy: Where in its episode that goal is from: a later step, the last one, or any.
+        demonstrations: The folder or the id of a Minari dataset, to learn from beside the agent's own steps.
+        demonstration_share: Their share of each minibatch.
     """
 
     dataset: ReplayDataset
@@ -67,6 +70,8 @@ class ReplayModule(RLModule):
         her: bool = False,
         n_sampled_goal: int = 4,
         goal_selection_strategy: Literal["future", "final", "episode"] = "future",
+        demonstrations: str | None = None,
+        demonstration_share: float = 0.5,
         hidden_sizes: Sequence[int] = (128, 128),
         learning_rate: float = 2e-3,
         **kwargs: Any,
@@ -83,6 +88,8 @@ class ReplayModule(RLModule):
         self.prioritized_replay, self.her = prioritized_replay, her
         self.n_sampled_goal = checks.count("n_sampled_goal", n_sampled_goal)
         self.goal_selection_strategy = checks.one_of("goal_selection_strategy", goal_selection_strategy, STRATEGIES)
+        self.demonstration_share = checks.fraction("demonstration_share", demonstration_share)
+        self.demonstrations = None if demonstrations is None else self.refer_to(demonstrations)
         if her:
             self._set_up_hindsight()
         self.priority_alpha = checks.fraction("priority_alpha", priority_alpha)
@@ -125,7 +132,8 @@ class ReplayModule(RLModule):
 
     @property
     def warming_up(self) -> bool:
-        return self.clock.env_steps < self.dataset.learning_starts
+        """Whether it acts at random. A run that starts from a clone never does."""
+        return self.clock.env_steps < self.dataset.learning_starts and self.anchor is None
 
     def explore(self, obs: Arrays, memory: np.ndarray) -> np.ndarray:
         return self.warm_up_actions(obs) if self.warming_up else self.behave(obs)
@@ -181,16 +189,29 @@ class ReplayModule(RLModule):
         return ReplayBuffer(capacity, self.num_envs, self.layout, self.actions, self.frames)
 
     def make_sampler(self) -> Sampler:
-        """A sampler over a new buffer."""
-        reader = NStepReader(self.make_buffer(), self.n_steps, self.scale_reward)
-        if self.her:
-            if REWARD not in self.make_env.goal_methods:
-                raise ConfigError(
-                    f"her needs a method {REWARD}(achieved_goal, desired_goal, info), on the environment or, if a "
-                    "wrapper changes the rewards, on that."
-                )
-            reader.buffer.large_frames = False  # A terminal frame must be kept, since another goal may not end there.
-            return HindsightSampler(reader, self)
+        """A sampler over a new buffer, and over any demonstrations."""
+        buffer = self.make_buffer()
         if self.prioritized_replay:
-            return PrioritizedSampler(reader, self.clock, self.priority_alpha, self.priority_beta)
-        return Sampler(reader)
+            reader = NStepReader(buffer, self.n_steps, self.scale_reward)
+            own: Sampler = PrioritizedSampler(reader, self.clock, self.priority_alpha, self.priority_beta)
+        else:
+            own = self._uniform_sampler(buffer)
+        if self.demonstrations is None:
+            return own
+        return MixedSampler(own, self.demonstration_sampler(), self)
+
+    def demonstration_sampler(self) -> Sampler:
+        assert self.demonstrations is not None
+        return self._uniform_sampler(fill_buffer(self.demonstrations.read(), self))
+
+    def _uniform_sampler(self, buffer: ReplayBuffer) -> Sampler:
+        reader = NStepReader(buffer, self.n_steps, self.scale_reward)
+        if not self.her:
+            return Sampler(reader)
+        if REWARD not in self.make_env.goal_methods:
+            raise ConfigError(
+                f"her needs a method {REWARD}(achieved_goal, desired_goal, info), on the environment or, if a "
+                "wrapper changes the rewards, on that."
+            )
+        buffer.large_frames = False  # A terminal frame must be kept, since another goal may not end there.
+        return HindsightSampler(reader, self)

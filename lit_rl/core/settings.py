@@ -30,7 +30,7 @@ def _each(check: Check, names: str, optional: str = "") -> dict[str, Check]:
 LIVE: dict[str, Check] = {
     **_each(checks.count, "total_steps eval_interval log_interval target_update_interval"),
     **_each(checks.count, "batch_size buffer_size n_steps n_epochs train_freq gradient_steps n_sampled_goal"),
-    **_each(checks.fraction, "gamma gae_lambda noise_decay_fraction"),
+    **_each(checks.fraction, "gamma gae_lambda noise_decay_fraction demonstration_share"),
     **_each(checks.fraction, "exploration_initial_eps exploration_final_eps exploration_fraction"),
     **_each(checks.rate, "tau"),
     **_each(checks.switch, "normalize_advantage"),
@@ -39,20 +39,20 @@ LIVE: dict[str, Check] = {
     **_each(checks.positive, "clip_range", optional="clip_range_vf target_kl"),
     **_each(checks.positive, "", optional="clip_rewards max_grad_norm max_grad_value"),
     **_each(checks.non_negative, "ent_coef vf_coef barrier_coef", optional="ent_coef_final clip_range_final"),
-    **_each(checks.non_negative, "target_policy_noise target_noise_clip"),
+    **_each(checks.non_negative, "target_policy_noise target_noise_clip alpha"),
     "lr_schedule": partial(checks.one_of, options=LR_SCHEDULES),
 }
 RESUMABLE = set(
     "env env_kwargs wrappers vectorize subprocesses self_play compile optimizer "
     "eval_env eval_env_kwargs eval_wrappers test_env_kwargs eval_episodes test_episodes eval_num_envs eval_max_steps "
     "learning_starts prioritized_replay priority_alpha priority_beta loss double policy_delay "
-    "exploration_persistence cut_returns goal_selection_strategy "
+    "exploration_persistence cut_returns goal_selection_strategy demonstrations "
     "noise noise_scale noise_final_scale ou_theta ou_dt episodes_per_update bptt_steps sequence_length".split()
 )
 # These say what task is played, and so what a return means.
 TASK = ("env", "env_kwargs", "wrappers")
 # These do not change what weights mean, so only a resume needs them to stay.
-ONLY_AT_START = {"init_from", "log_std_init", "ent_coef_init", "num_envs"}
+ONLY_AT_START = {"init_from", "log_std_init", "ent_coef_init", "num_envs", "clone_coef", "offline", "held_out"}
 
 
 @cache
@@ -118,6 +118,16 @@ class Changes:
         self.replaced.setdefault(name, restore(self._known.get(name), self.module.private_settings.get(name)))
         self.module.store_setting(name, value)
         self._known[name], self.pending = copy.deepcopy(self.module.hparams[name]), True
+
+
+def require_offline(module: Any, unused: tuple[str, ...]) -> None:
+    """Refuse the settings that would have no effect on a model that steps no environment."""
+    if module.demonstrations is None:
+        raise ConfigError("With no environment steps, a model needs demonstrations to learn from.")
+    defaults = built_in(type(module))
+    for name in (*unused, "num_envs", "stop_at_return", "self_play"):
+        if module.hparams[name] != defaults[name]:
+            raise ConfigError(f"{name} has no effect where no environment is stepped, so leave it at its default.")
 
 
 def is_being_built(module: object) -> bool:

@@ -66,6 +66,11 @@ class ExperienceDataset(IterableDataset[Batch | None], ABC):
         elif not step:
             self.start(collector)
 
+    @property
+    def waiting(self) -> bool:
+        """Whether the environments have yet to answer, so that no update is under way."""
+        return self.envs.waiting
+
     def open(self) -> Collector:
         return self.envs.open(partial(self.algorithm.new_collector, self.algorithm.num_envs))
 

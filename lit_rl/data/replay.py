@@ -117,6 +117,18 @@ class ReplayBuffer:
         self.size = min(self.size + self.num_envs, self.capacity)
         self.added += self.num_envs
 
+    def add_episode(self, frames: Arrays, action: np.ndarray, reward: np.ndarray, discount: np.ndarray) -> None:
+        """Add a whole episode to a buffer of one environment that has room for it. `frames` has one more row."""
+        here = slice(self.cursor, self.cursor + len(reward))
+        assign(self.frames, here, select(frames, slice(-1)))
+        self.action[here], self.reward[here], self.discount[here] = action, reward, discount
+        self.history[here] = np.minimum(np.arange(len(reward)), self.stack.size - 1)
+        self._keep_final(np.array([here.stop - 1]), select(frames, slice(-1, None)))
+        self.cursor = self.size = self.added = here.stop
+
+    def change_discounts(self, gamma: float) -> None:
+        self.discount[self.discount > 0] = gamma
+
     def obs(self, slots: np.ndarray) -> Observation:
         """The observations on which the steps in these slots were taken."""
         frames = self._take(slots if self.stack.size == 1 else self._stacks(slots, 0))

@@ -36,14 +36,17 @@ class ReplayDataset(ExperienceDataset):
             state = self.sampler.get_state()
             self.sampler, self._capacity = algorithm.make_sampler(), algorithm.replay_capacity
             self.sampler.set_state(state)
-        self.buffer, self.sampler.reader.n_steps = self.sampler.buffer, algorithm.n_steps
+        self.buffer = self.sampler.buffer
+        for reader in self.sampler.readers:
+            reader.n_steps = algorithm.n_steps
         self.batch_size, self.period = algorithm.batch_size, algorithm.train_freq * algorithm.num_envs
         obs_bytes = self.buffer.stack.size * sum(leaf[0].nbytes for leaf in self.buffer.frames)
         self._at_once = 1 if self.sampler.adaptive else batches_at_once(2 * self.batch_size * obs_bytes)
         self._gather_again(drawn)
 
     def change_discounts(self, gamma: float) -> None:
-        self.buffer.discount[self.buffer.discount > 0] = gamma
+        for reader in self.sampler.readers:
+            reader.buffer.change_discounts(gamma)
 
     @property
     def large(self) -> bool:  # type: ignore[override]

@@ -32,6 +32,11 @@ class Sampler:
     def __init__(self, reader: NStepReader) -> None:
         self.reader, self.buffer = reader, reader.buffer
 
+    @property
+    def readers(self) -> list[NStepReader]:
+        """One for each buffer that it draws from."""
+        return [self.reader]
+
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         buffer = self.buffer
         positions = (rng.random(count) * buffer.size).astype(np.int64)  # three times as fast as `rng.integers`

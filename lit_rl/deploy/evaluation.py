@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from lit_rl.core.evaluation import Evaluator
 from lit_rl.core.module import RLModule
 from lit_rl.deploy.policy import Policy
 from lit_rl.envs import probe
@@ -44,10 +45,23 @@ def evaluate(
         num_envs: How many copies share the episodes. The command and `trainer.test` use the run's `eval_num_envs`.
         eval_max_steps: Where an episode is cut. By default as in the run's evaluations.
     """
+    episodes, seed = checks.count("episodes", episodes), checks.count("seed", seed, minimum=0)
+    with closing(evaluator_for(policy, env, num_envs, env_kwargs, wrappers, eval_max_steps)) as envs:
+        return envs.play(episodes, seed_for(seed, Stream.TEST_ENVS)).summary()
+
+
+def evaluator_for(
+    policy: Callable[..., Any],
+    env: EnvSpec | gym.Env,
+    num_envs: int,
+    env_kwargs: dict[str, Any] | None,
+    wrappers: Sequence[ClassSpec],
+    eval_max_steps: int | None,
+) -> Evaluator:
+    """What plays a policy or a function in an environment. Its steps hold actions in the environment's own form."""
     policy = Policy(policy) if isinstance(policy, RLModule) else policy
     if not callable(policy):
         raise ConfigError(f"policy must be a Policy or a function, not {policy!r:.80}. For a run, use load_policy.")
-    episodes, seed = checks.count("episodes", episodes), checks.count("seed", seed, minimum=0)
     if isinstance(env, gym.Env) and (env_kwargs or num_envs != 1):
         raise ConfigError("env_kwargs and num_envs need an id or a function as env, not an existing environment.")
     spec = (lambda: _LeftOpen(env)) if isinstance(env, gym.Env) else env
@@ -59,8 +73,7 @@ def evaluate(
             settings["vectorize"] = policy._module.hparams["vectorize"]
         player = _Player(spec, eval_num_envs=checks.count("num_envs", num_envs), **settings)
     player.set_policy(policy)
-    with closing(player.test_envs) as envs:
-        return envs.play(episodes, seed_for(seed, Stream.TEST_ENVS)).summary()
+    return player.test_envs
 
 
 class _LeftOpen(gym.Wrapper):

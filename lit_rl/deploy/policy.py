@@ -188,8 +188,9 @@ def _rebuild(saved: dict[str, Any], **overrides: Any) -> RLModule:
     # Secrets are saved as placeholders. RLModule resolves those in its own settings, but a subclass needs real values.
     shared = signature(RLModule).parameters.keys() | overrides.keys()
     own = reveal({name: value for name, value in saved["hyper_parameters"].items() if name not in shared})
+    started = dict.fromkeys(saved["hyper_parameters"].keys() & {"init_from"})  # It may be gone by now.
     with globals_kept():  # Building networks draws random numbers, which the caller would not expect.
-        module: RLModule = algorithm(**saved["hyper_parameters"] | own | overrides)
+        module: RLModule = algorithm(**saved["hyper_parameters"] | own | started | overrides)
     module.on_load_checkpoint(saved)
     module.to(saved["state_dict"][next(module.named_parameters())[0]].dtype)
     module.load_state_dict(saved["state_dict"])

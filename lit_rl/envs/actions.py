@@ -37,6 +37,10 @@ class Actions(ABC):
     def to_env(self, actions: np.ndarray) -> Any:
         """A batch of a network's actions as a vector environment takes them."""
 
+    @abstractmethod
+    def from_env(self, actions: Any) -> np.ndarray:
+        """The inverse of `to_env`."""
+
     def to_single(self, actions: np.ndarray) -> Any:
         """A batch of one action as a single environment takes it."""
         return first_of_batch(self.to_env(actions))
@@ -79,6 +83,9 @@ class DiscreteActions(Actions):
     def to_env(self, actions: np.ndarray) -> np.ndarray:
         return self._values[actions]
 
+    def from_env(self, actions: np.ndarray) -> np.ndarray:
+        return actions.astype(np.int64) - int(self.space.start)
+
     def random(self, rng: np.random.Generator, count: int, legal: np.ndarray | None = None) -> np.ndarray:
         if legal is None:
             return rng.integers(self.size, size=count)
@@ -106,6 +113,10 @@ class BoxActions(Actions):
         centre, radius, low, high = map(xp.asarray, (self.centre, self.radius, self.low, self.high))
         clipped = xp.minimum(xp.maximum(centre + radius * actions, low), high)
         return xp.asarray(clipped, self.space.dtype).reshape(actions.shape[0], *self.space.shape)
+
+    def from_env(self, actions: np.ndarray) -> np.ndarray:
+        flat = actions.reshape(len(actions), -1).clip(self.low, self.high)
+        return ((flat - self.centre) / np.where(self.radius > 0, self.radius, 1.0)).astype(np.float32)
 
     def random(self, rng: np.random.Generator, count: int, legal: np.ndarray | None = None) -> np.ndarray:
         return rng.uniform(-1.0, 1.0, (count, self.continuous)).astype(self.dtype)

@@ -108,6 +108,14 @@ class RewardNormalizer(RunningMoments):
         """Each step is its rewards, its discounts, the indices of the episodes that ended, and those of the idle."""
         return self.running_sums([step[0] for step in steps], steps)[self.real(steps)]
 
+    def start_from(self, reward: np.ndarray, discount: np.ndarray, ends: np.ndarray) -> None:
+        """Take the statistics of one environment's recorded steps, unless some have been seen already."""
+        if not self.count:
+            ended, sums, self.sums = (np.zeros(0, int), np.zeros(1, int)), self.sums, np.zeros(1)
+            steps = zip(reward[:, None], discount[:, None], [ended[each] for each in ends.tolist()], strict=False)
+            self.update(self.values_of(list(steps)))
+            self.sums = sums
+
     def real(self, steps: list[tuple[np.ndarray, ...]]) -> np.ndarray:
         """Whether each environment's step was not idle, [steps, N]."""
         real = np.ones((len(steps), len(self.sums)), bool)

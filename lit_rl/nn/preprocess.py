@@ -1,5 +1,6 @@
 """Converting raw observations to the floats that networks take."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -24,6 +25,7 @@ class Preprocessor(nn.Module):
 
     Attributes:
         shapes: Each leaf's shape afterwards, without batch axes.
+        frozen: Whether the statistics stay as they are.
         needs_float64: Whether float64 observations must reach `forward` uncast.
     """
 
@@ -51,6 +53,7 @@ class Preprocessor(nn.Module):
             if isinstance(each, Numbers) and each.normalizer is not None
         ]
         self._shared: tuple[int, ...] = ()
+        self.frozen = False
 
     def share_statistics(self, *leaves: int) -> None:
         """Normalise these leaves by the values of them all, so that one's values can stand in for another's."""
@@ -58,9 +61,17 @@ class Preprocessor(nn.Module):
 
     def observe(self, frames: Arrays) -> None:
         """Update the running statistics with a batch of training frames."""
+        for index, normalizer in () if self.frozen else self._normalizers:
+            normalizer.observe(self._values(frames, index))
+
+    def start_from(self, batches: Sequence[Arrays]) -> None:
+        """Give the normalisers that have seen nothing the statistics of recorded frames."""
         for index, normalizer in self._normalizers:
-            shared = index in self._shared
-            normalizer.observe(np.concatenate([frames[each] for each in self._shared]) if shared else frames[index])
+            for frames in () if normalizer.count else batches:
+                normalizer.update(self._values(frames, index))
+
+    def _values(self, frames: Arrays, index: int) -> np.ndarray:
+        return np.concatenate([frames[each] for each in self._shared]) if index in self._shared else frames[index]
 
     def with_normalized(self, obs: Arrays) -> Arrays:
         """Add copies that are normalised by the present statistics, which `forward` then uses in place of later ones.

@@ -15,6 +15,7 @@ class Stream(IntEnum):
     TRAINING_ENVS = 1
     EVALUATION_ENVS = 2  # the periodic evaluation, which picks the best checkpoint
     TEST_ENVS = 3  # `lit-rl evaluate`
+    RECORDED_ENVS = 4  # A clone must not be tested on the episodes that it learned from.
 
 
 def seed_for(seed: int, stream: Stream, *keys: int) -> np.random.SeedSequence:

@@ -3,8 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from gymnasium import spaces
-from helpers import fit, in_turn, small
+from helpers import ROOT, fit, in_turn, small
 from probes import Ladder, actions_of
 from resuming import NEW_EPISODES, assert_identical, broken_and_whole
 
@@ -49,38 +48,11 @@ def ladders(num_envs):
     return envs
 
 
-class BitFlipping(gym.Env):
-    """Each action flips one bit. Every step costs 1 until all bits are those of the goal."""
-
-    def __init__(self, bits):
-        self.bits, self.action_space = bits, spaces.Discrete(bits)
-        self.observation_space = spaces.Dict(
-            {name: spaces.MultiBinary(bits) for name in ("achieved_goal", "desired_goal")}
-        )
-
-    def observe(self):
-        return {"achieved_goal": self.state.copy(), "desired_goal": self.goal}
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        (self.state, self.goal), self.t = self.np_random.integers(2, size=(2, self.bits), dtype=np.int8), 0
-        return self.observe(), {}
-
-    def step(self, action):
-        self.state[action] ^= 1
-        self.t, done = self.t + 1, bool(self.compute_terminated(self.state, self.goal, {}))
-        return self.observe(), done - 1.0, done, self.t == self.bits, {"is_success": done}
-
-    def compute_terminated(self, achieved, desired, info):
-        return (achieved == desired).all(-1)
-
-    def compute_reward(self, achieved, desired, info):
-        return self.compute_terminated(achieved, desired, info) - 1.0
-
-
-def test_dqn_flips_bits_at_its_defaults():
-    model = fit(DQN(BitFlipping, env_kwargs={"bits": 10}, her=True, total_steps=8_000, eval_episodes=0))
-    assert evaluate(model, BitFlipping, 50, env_kwargs={"bits": 10})["success_rate"] >= 0.9
+def test_dqn_flips_bits_at_its_defaults(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    env = "sparse_tasks:BitFlipping"
+    model = fit(DQN(env, env_kwargs={"bits": 10}, her=True, total_steps=8_000, eval_episodes=0))
+    assert evaluate(model, env, 50, env_kwargs={"bits": 10})["success_rate"] >= 0.9
 
 
 def test_a_constant_goal_is_normalised_like_the_achieved_ones():

@@ -48,8 +48,7 @@ def describe(module: RLModule, weights: Mapping[str, Tensor]) -> dict[str, Any]:
 def require_compatible(module: RLModule, saved: dict[str, Any], resuming: bool = False, initial: bool = False) -> None:
     """With `initial`, the weights start a new run. That may add or drop action masks, which no weight depends on."""
     own = saved[checkpoint.KEY]
-    require_same_space("observation", load_space(own["observation_space"]), module.observation_space)
-    require_same_space("action", load_space(own["action_space"]), module.action_space)
+    _require_same_spaces(module, own)
     if own["ignored_mask_method"] and module.make_env.asks_for_masks and module.layout.mask_size and not initial:
         log.warning("This run began without the environment's action_masks(), so it goes on without them.")
         module.make_env.ignores_mask_method, module.layout.mask_size = True, 0
@@ -63,6 +62,17 @@ def require_compatible(module: RLModule, saved: dict[str, Any], resuming: bool =
         after = _encoder_output(module, saved["state_dict"])
         if after is not None and (after.shape != before.shape or (after - before).norm() > 0.02 * before.norm()):
             log.warning("The encoder gives other features than when the checkpoint was saved. Has its code changed?")
+
+
+def require_clone_fits(module: RLModule, saved: dict[str, Any], shaping: Iterable[str]) -> None:
+    """A clone shares only its spaces and the `shaping` settings with the model that starts from it."""
+    _require_same_spaces(module, own := saved[checkpoint.KEY])
+    settings.require_same(type(module), {name: own["settings"][name] for name in shaping}, module.hparams, False)
+
+
+def _require_same_spaces(module: RLModule, own: dict[str, Any]) -> None:
+    require_same_space("observation", load_space(own["observation_space"]), module.observation_space)
+    require_same_space("action", load_space(own["action_space"]), module.action_space)
 
 
 def require_same_settings(module: RLModule, saved: dict[str, Any], resuming: bool = False) -> None:

@@ -23,6 +23,8 @@ def print_outcome(trainer: Any, module: Any) -> None:
         lines[0] += f" Best evaluation: {format_return(best)}, at {steps:,} steps. Last: {format_return(last)}."
     elif (mean := reporter.episodes.return_mean) is not None:
         lines[0] += f" Mean return of the latest training episodes: {format_return(mean)}."
+    elif scores := {name: value for name, value in reporter.latest.items() if name.startswith("eval/")}:
+        lines[0] += f" Held out: {', '.join(f'{name[5:]} {value:.4g}' for name, value in scores.items())}."
     savers = sorted(trainer.checkpoint_callbacks, key=lambda each: not hasattr(each, "save_interrupted"))
     names = ("best_model_path", "last_model_path")
     found = ((each, file) for each in savers for name in names if (file := getattr(each, name, None)))
@@ -44,4 +46,5 @@ def _command(file: Path, module: Any) -> str:
     if UNSAVED in str(module.hparams):  # The command line cannot build what the checkpoint could not store.
         return f"lit_rl.evaluate(lit_rl.load_policy({str(file)!r}), env)"
     in_run_folder = file.parts[-2:] == BEST.parts or (file.parts[-2:] == LAST.parts and module.reporter.best is None)
-    return f"lit-rl evaluate {shlex.quote(str(file.parents[1] if in_run_folder else file))}"
+    env = "" if module.can_play else " --env YOUR_ENV"
+    return f"lit-rl evaluate {shlex.quote(str(file.parents[1] if in_run_folder else file))}{env}"

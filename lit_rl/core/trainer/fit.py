@@ -52,7 +52,7 @@ class FitCallback(StageCallback):
     @property
     def between_updates(self) -> bool:
         """If so, the run can be saved as it is."""
-        return not self.stepping or self.module.envs.waiting
+        return not self.stepping or self.module.dataset.waiting
 
     # Starting
 

@@ -146,7 +146,7 @@ class Interrupts:
             while pending and not self.closed.wait(GRACE_SECONDS):
                 with suppress(AttributeError, OSError, ValueError):  # There is no watchdog, or it has just ended.
                     heartbeats.write(b".")
-                stuck = self.fit.between_updates if self.alone else self.module.envs.waiting
+                stuck = self.fit.between_updates if self.alone else self.module.dataset.waiting
                 if self._saving.locked() or not stuck:
                     continue
                 if self.overdue and number != signal.SIGINT:  # Ctrl-C must not end a notebook's kernel.

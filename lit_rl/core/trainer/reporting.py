@@ -109,7 +109,7 @@ class Reporter:
 
     def write_table(self, trainer: Trainer, name: str, episodes: list[Episode]) -> None:
         """What a sample of the episodes say in text, to loggers that take tables."""
-        sample = episodes[:: math.ceil(len(episodes) / TABLE_ROWS)]
+        sample = episodes[:: math.ceil(len(episodes) / TABLE_ROWS) or 1]
         columns = list({name: None for episode in sample for name, value in episode.items() if isinstance(value, str)})
         rows = [[str(episode[name]) if name in episode else None for name in columns] for episode in sample]
         for logger in trainer.loggers:

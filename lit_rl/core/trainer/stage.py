@@ -90,10 +90,11 @@ class StageCallback(Callback):
 
     def on_validation_batch_end(self, *args: Any, **kwargs: Any) -> None:
         trainer, module, _, batch = args[:4]
-        if isinstance(batch, Evaluation) and batch and not trainer.sanity_checking:
+        if isinstance(batch, Evaluation) and not trainer.sanity_checking:
             prefix = "test" if trainer.testing else "eval"
             module.reporter.write_table(trainer, f"{prefix}/episodes", batch)
-            self.report_evaluation(batch.metrics(prefix))
+            held_out = module.held_out_metrics() if module.held_out and not trainer.testing else {}
+            self.report_evaluation(batch.metrics(prefix) | {f"eval/{name}": value for name, value in held_out.items()})
 
     def report_evaluation(self, metrics: dict[str, float]) -> None:
         self._results = metrics

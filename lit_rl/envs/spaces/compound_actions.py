@@ -47,6 +47,16 @@ class CompoundActions(Actions):
         picks = [scores[:, end - size : end].argmax(1) for size, end in zip(self.choices, ends, strict=True)]
         return np.column_stack([*picks, rng.uniform(-1.0, 1.0, (count, self.continuous))]).astype(self.dtype)
 
+    def from_env(self, actions: Any) -> np.ndarray:
+        parts = [np.asarray(part_at(actions, path)) for path, _ in walk(self.space)]
+        columns = [
+            self.boxes[at].from_env(parts[at])
+            if at in self.boxes
+            else (parts[at].astype(np.int64) - getattr(self.leaves[at], "start", 0)).reshape(len(parts[at]), -1)
+            for at in self.columns
+        ]
+        return np.concatenate(columns, axis=1).astype(self.dtype)
+
     def to_single(self, actions: np.ndarray) -> Any:
         return nest(self.space, [first_of_batch(leaf) for leaf in self.decode(self.played(actions))])
 
@@ -107,6 +117,10 @@ class HybridActions(CompoundActions):
 
     def valid(self, actions: np.ndarray) -> bool:
         return all_finite(actions)
+
+    def from_env(self, actions: Any) -> np.ndarray:
+        played = super().from_env(actions)
+        return np.column_stack([np.eye(self.options, dtype=np.float32)[played[:, 0].astype(int)], played[:, 1:]])
 
     def played(self, actions: Any, xp: Any = np) -> Any:
         option = xp.asarray(actions[:, : self.options].argmax(1), np.float32)

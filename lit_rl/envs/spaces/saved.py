@@ -83,3 +83,6 @@ class SpacesOnly(gym.Env):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         return self.observation_space.sample(), self.info
+
+    def step(self, action: Any) -> Any:
+        raise ConfigError("This model has no environment to play. Give it one, as env, as eval_env or with --env.")
