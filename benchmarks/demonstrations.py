@@ -1,4 +1,4 @@
-"""Score learning from demonstrations and from sparse goals. Each score is the last policy's, over 100 fresh episodes."""
+"""Score learning from demonstrations and from sparse goals. Each score is the last policy's, on 100 episodes."""
 
 import argparse
 import logging
@@ -36,7 +36,8 @@ def score(policy: Any, env: Any) -> float:
 def bits(seeds: Seeds) -> Lines:
     settings = {"total_steps": 300_000, "gamma": 0.9, "hidden_sizes": [256], "exploration_persistence": 1}
     for her, used in ((True, seeds), (False, seeds[:1])):
-        yield f"her {her}: {[score(trained(DQN, BitFlipping, seed, her=her, **settings), BitFlipping) for seed in used]}"
+        models = (trained(DQN, BitFlipping, seed, her=her, **settings) for seed in used)
+        yield f"her {her}: {[score(model, BitFlipping) for model in models]}"
 
 
 def parking(seeds: Seeds) -> Lines:

@@ -67,3 +67,31 @@ class Arm(gym.Env):
         cos, sin = obs[:6].reshape(2, 3)[:, ::-1].cumsum(1)[:, ::-1] / 3
         turns = np.linalg.pinv(np.stack([-sin, cos])) @ obs[6:] / 0.1
         return (turns / max(1, np.abs(turns).max())).astype(np.float32)
+
+
+class GoalArm(Arm):
+    """The same arm with Gymnasium's goal interface. Each of its 50 steps costs 1 unless the tip is at the point."""
+
+    observation_space: Any = spaces.Dict(
+        observation=spaces.Box(-1, 1, (6,)), achieved_goal=spaces.Box(-1, 1, (2,)), desired_goal=spaces.Box(-1, 1, (2,))
+    )
+
+    def _observe(self) -> Any:
+        links = super()._observe()[:6]
+        return {
+            "observation": links,
+            "achieved_goal": links.reshape(2, 3).mean(1),
+            "desired_goal": np.float32(self.target),
+        }
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        self.angles, self.steps = self.angles + 0.1 * action, self.steps + 1
+        obs = self._observe()
+        reward = float(self.compute_reward(obs["achieved_goal"], obs["desired_goal"], {}))
+        return obs, reward, False, self.steps == 50, {"is_success": reward == 0}
+
+    def compute_reward(self, achieved: np.ndarray, desired: np.ndarray, info: Any) -> Any:
+        return (np.linalg.norm(achieved - desired, axis=-1) < 0.05) - 1.0
+
+
+gym.register("GoalArm-v0", f"{__name__}:GoalArm")

@@ -35,6 +35,8 @@ def build(library: str, algorithm: str, given: Settings, seed: int, device: str 
         algorithm = "MaskablePPO"
     if algorithm not in ("A2C", "PPO", "RecurrentPPO", "MaskablePPO"):
         settings.pop("n_steps", None)  # It is 1, as theirs is.
+    if settings.pop("her", False):
+        policy, settings["replay_buffer_class"] = "MultiInputPolicy", importlib.import_module(library).HerReplayBuffer
     if algorithm == "A2C":
         settings["use_rms_prop"] = settings.pop("optimizer") != "torch.optim.Adam"
     if "noise_scale" in settings:

@@ -81,7 +81,7 @@ def train(
     options: list[Any], seed: int, watch: Callable[[int], None] | None = None
 ) -> tuple[list[dict[str, str]], int, float, float]:
     """A run's rows of metrics, updates, seconds and peak megabytes."""
-    environ = os.environ | {"WANDB_MODE": "offline"}
+    environ = os.environ | {"WANDB_MODE": "offline", "PYTHONPATH": str(Path(__file__).parent)}
     with tempfile.TemporaryDirectory() as folder:
         command = [SCRIPTS / "train.py", *options, "--seed_everything", seed, "--run_dir", folder]
         _, seconds, megabytes = run(command, environ, watch)

@@ -75,9 +75,13 @@ SIMULATORS: dict[str, tuple[str, Settings]] = {
         | {"activation": "relu", "shared_trunk": True, "learning_rate": 2.5e-4},
     ),
 }
+SIMULATORS["sac_her"] = (
+    "SAC",
+    _SAC | {"env": "sparse_tasks:GoalArm-v0", "her": True, "batch_size": 64, "total_steps": 5_000},
+)
 WORKLOADS = MAIN | OTHERS | SPECIAL | SIMULATORS
 # How many times as fast as the faster peer lit_rl is to be, where that is more than once.
-TARGETS = dict.fromkeys((*SPECIAL, "ppo_pong"), 1.5) | {"ppo_256_envs": 2, "ppo_hopper_workers": 2}
+TARGETS = dict.fromkeys((*SPECIAL, "ppo_pong"), 1.5) | {"ppo_256_envs": 2, "ppo_hopper_workers": 2, "sac_her": 3}
 
 
 def needs_contrib(settings: Settings) -> bool:

@@ -11,7 +11,7 @@ import torch
 import yaml
 from helpers import ROOT, lit_rl
 
-from lit_rl import load_policy
+from lit_rl import BC, load_policy
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -74,6 +74,24 @@ def test_the_simulators_page(capsys, monkeypatch):
             == 0
         )
     assert float(re.search(r"success_rate (\S+)", capsys.readouterr().out)[1]) > 0.9
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_log_becomes_a_dataset(monkeypatch, tmp_path):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    rows = [
+        "episode,level,inflow,valve,reward,failed",
+        "a,50,1,0.25,2,",
+        "a,60,1,1,3,",
+        "a,99,1,,,1",
+        "b,5,2,0,1,",
+        "b,6,2,,,0",
+    ]
+    Path("log.csv").write_text("\r\n".join(rows), "utf-8-sig")
+    exec(examples("docs/demonstrations.md", "python")[0], {})
+    first, second = BC(demonstrations="plant/log-v0").demonstrations.read()
+    assert (first.action.tolist(), first.reward.tolist()) == ([[-0.5], [1]], [2, 3])
+    assert (first.frames[0][:, 0].tolist(), first.terminated, second.terminated) == ([50, 60, 99], True, False)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -12,7 +12,6 @@ from lit_rl.core.saving import checkpoint, private_config
 from lit_rl.functional.values import value_of
 from lit_rl.nn.actor_critic import ActorCritic
 from lit_rl.nn.distributions import Distribution
-from lit_rl.nn.networks import Network
 from lit_rl.nn.preprocess import Observation
 from lit_rl.utils.errors import ConfigError
 from lit_rl.utils.redaction import reveal
@@ -92,7 +91,7 @@ def part_of(weights: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
 
 
 @torch.no_grad()
-def copy_clone(weights: Mapping[str, Tensor], network: Network, head: str, rows: slice, scale: float = 1.0) -> None:
+def copy_clone(weights: Mapping[str, Tensor], network: Any, head: str, rows: slice, scale: float = 1.0) -> None:
     """Give a network the clone's trunk, and one of its heads as some rows of the output layer. The others become 0."""
     network.trunk.load_state_dict(part_of(weights, "net.actor.trunk."))
     for name, parameter in network.output.named_parameters():

@@ -19,9 +19,9 @@ from lit_rl.core.batch_input import from_loader, read_batch
 from lit_rl.core.evaluation import Evaluation, EvaluationDataset, Evaluator
 from lit_rl.core.inference import Inference, InferenceCache, evaluation_mode, to_device
 from lit_rl.core.peers import Peers
-from lit_rl.core.saving import checkpoint, compatibility
+from lit_rl.core.saving import initial_weights
 from lit_rl.core.self_play import OpponentPool
-from lit_rl.core.steps import Descend, Follow, UpdateStep
+from lit_rl.core.steps import Descend, UpdateStep
 from lit_rl.core.trainer import loop
 from lit_rl.core.trainer.base import TrainerModule
 from lit_rl.core.trainer.fit import FitCallback
@@ -50,13 +50,12 @@ from lit_rl.functional.schedules import LR_SCHEDULES
 from lit_rl.functional.weights import clip_gradients
 from lit_rl.nn.encoders import NAMED, make_encoder
 from lit_rl.nn.exploration import GaussianNoise
-from lit_rl.nn.networks import ACTIVATIONS, Network, Trunk, follow, mlp
+from lit_rl.nn.networks import ACTIVATIONS, Network, Trunk, mlp
 from lit_rl.nn.normalizers import CentredRewardNormalizer, RewardNormalizer
 from lit_rl.nn.preprocess import Observation, Preprocessor
 from lit_rl.utils import checks
-from lit_rl.utils.errors import ConfigError, blamed_on_settings
+from lit_rl.utils.errors import ConfigError
 from lit_rl.utils.memory import memory_limit
-from lit_rl.utils.redaction import reveal
 from lit_rl.utils.seeds import Stream, seed_for
 from lit_rl.utils.specs import ClassSpec, resolve
 
@@ -461,29 +460,13 @@ class RLModule(TrainerModule):
 
     def load_initial_weights(self, again: bool = False) -> None:
         """Load the weights of `init_from`, unless the run has begun or a checkpoint has been loaded."""
-        if self.init_from is not None and not self.env_steps and self.weights_from in (None, again and "init_from"):
-            saved = checkpoint.read(checkpoint.find_policy(reveal(self.init_from)))
-            if self.anchor is None:
-                weights = {name: value for name, value in saved["state_dict"].items() if not name.startswith("anchor.")}
-                compatibility.require_compatible(self, saved | {"state_dict": weights}, initial=True)
-                self.load_state_dict(weights)
-            else:
-                self._load_clone(saved, self.anchor)
+        if self.env_steps or self.weights_from not in (None, again and "init_from"):
+            return
+        if self.init_from is not None:
+            initial_weights.load(self, self.init_from)
             self.weights_from = "init_from"
-        elif self.anchor is not None and self.weights_from is None and not self.env_steps:
-            raise ConfigError("clone_coef needs a run of BC as init_from.")
-
-    def _load_clone(self, saved: dict[str, Any], anchor: cloning.Anchor) -> None:
-        if not cloning.is_clone(saved):
-            raise ConfigError("clone_coef needs a run of BC as init_from.")
-        compatibility.require_clone_fits(self, saved, cloning.SHAPING)
-        with blamed_on_settings("The clone does not fit this model's networks"), torch.no_grad():
-            self.preprocess.load_state_dict(cloning.part_of(saved["state_dict"], "preprocess."))
-            anchor.take(saved["state_dict"])
-            self.start_from_clone(saved["state_dict"])
-        for step in self.update_steps():
-            if isinstance(step, Follow):
-                follow(step.target, step.source, 1.0)
+        elif self.anchor is not None:
+            raise ConfigError(initial_weights.NO_CLONE)
 
     def twin(self) -> RLModule:
         """A copy that can only act."""

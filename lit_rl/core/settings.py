@@ -124,7 +124,7 @@ def require_offline(module: Any, unused: tuple[str, ...]) -> None:
     """Refuse the settings that would have no effect on a model that steps no environment."""
     if module.demonstrations is None:
         raise ConfigError("With no environment steps, a model needs demonstrations to learn from.")
-    defaults = built_in(type(module))
+    defaults = built_in(module.__class__)
     for name in (*unused, "num_envs", "stop_at_return", "self_play"):
         if module.hparams[name] != defaults[name]:
             raise ConfigError(f"{name} has no effect where no environment is stepped, so leave it at its default.")

@@ -21,7 +21,7 @@ from helpers import ALGORITHMS, REPLAY, Rows, fit, learned_value, saved, small
 from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback
 from probes import Constant, Counter, Ladder, NormedEncoder, actions_of
 
-from lit_rl import A2C, DDPG, DQN, PPO, REINFORCE, TD3
+from lit_rl import A2C, BC, DDPG, DQN, PPO, REINFORCE, TD3, record
 from lit_rl.core.peers.ddp import gather
 
 RANK = int(os.environ["RANK"])
@@ -56,6 +56,13 @@ def ranks_agree_and_resume(algorithm, normalize=True, batched=False, **settings)
     path = saved(train(make(), max_epochs=1))
     L.seed_everything(5)
     torch.testing.assert_close(train(make(), ckpt_path=path).state_dict(), whole.state_dict(), rtol=0, atol=0)
+
+
+def ranks_share_recorded_episodes():
+    record(lambda _: 1, Counter, 4, demos := f"demos{RANK}")
+    assert_equal_on_both(clone := train(BC(demonstrations=demos, total_steps=20, hidden_sizes=[4], compile=False)))
+    start = saved(clone, "clone.ckpt")
+    assert_equal_on_both(train(DQN(Counter, demonstrations=demos, init_from=start, total_steps=40, compile=False)))
 
 
 def each_rank_has_its_own_experience():
@@ -126,6 +133,7 @@ if __name__ == "__main__":
         ranks_agree_and_resume(algorithm, batched=True, compile=False, **{"batch_size": 8} if algorithm is DQN else {})
     assert_equal_on_both(train(small(DDPG, encoder=NormedEncoder, total_steps=40)))
     assert_equal_on_both(train(small(DQN, Ladder, her=True, normalize_observations="auto", total_steps=40)))
+    ranks_share_recorded_episodes()
     each_rank_has_its_own_experience()
     gradients_counters_and_metrics_are_global("auto", 32)
     gradients_counters_and_metrics_are_global(False, "bf16-mixed")
