@@ -5,8 +5,6 @@ Stop it at any time. The same command continues with the runs that are not finis
 
 import argparse
 import csv
-import multiprocessing
-import os
 import re
 import sys
 import time
@@ -21,8 +19,10 @@ import lightning as L
 import numpy as np
 import torch
 from defaults_rows import EPISODES, ROWS, Row, in_other_units
+from tqdm import tqdm
 
 import lit_rl
+from lit_rl.cli.experiments.jobs import Job, raise_errors, run_jobs, worker_count
 from lit_rl.core.settings import built_in
 
 Policy = Callable[[Any], Any]
@@ -102,6 +102,12 @@ def append(file: Path, line: list[str]) -> None:
         csv.writer(stream, lineterminator="\n").writerow(line)
 
 
+def keep(file: Path, result: Any) -> None:
+    raise_errors(result)
+    append(file, result)
+    tqdm.write("{0}, {1}, seed {2}: {4} in {5} s".format(*result), file=sys.stderr)
+
+
 def table(finished: dict[Run, Result], rows: list[Row], libraries: list[str]) -> str:
     """Each cell has the median score, the seeds that reach the floor, and the median seconds. A miss is in bold."""
     lines = [["Task", "Algorithm", "Steps", "Floor", *libraries], ["---"] * 2 + ["---:"] * (2 + len(libraries))]
@@ -126,7 +132,7 @@ def main() -> None:
     parser.add_argument("rows", nargs="?", default="", help="a pattern for TASK/ALGORITHM, such as Pendulum or /DQN")
     parser.add_argument("--libraries", nargs="+", choices=LIBRARIES, default=list(LIBRARIES))
     parser.add_argument("--seeds", type=int, nargs="+", help="(default: five, and fewer for slow and held-out tasks)")
-    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="runs at a time (default: one for each core)")
+    parser.add_argument("--workers", type=int, help="runs at a time (default: one for each core)")
     parser.add_argument("--results", type=Path, default=Path("runs/defaults.csv"), help="(default: %(default)s)")
     parser.add_argument("--table", action="store_true", help="only print the results so far")
     options = parser.parse_args()
@@ -146,10 +152,8 @@ def main() -> None:
     # Seed by seed, so that a suite that is cut short has something on every row.
     left = sorted((run for run in runs if run not in finished), key=lambda run: run.seed - run.row.seeds[0])
     if left and not options.table:
-        with multiprocessing.Pool(options.jobs) as pool:
-            for line in pool.imap_unordered(Run.finish, left):
-                append(options.results, line)
-                print("{0}, {1}, seed {2}: {4} in {5} s".format(*line), file=sys.stderr)
+        jobs = [Job(f"{run.row.name} {run.seed}", run.finish, partial(keep, options.results)) for run in left]
+        run_jobs(jobs, worker_count(options.workers), "Runs")
     print(table(read(options.results, runs), rows, options.libraries))
 
 

@@ -28,7 +28,7 @@ def test_a_finished_run_is_kept_and_shown(suite, monkeypatch, capsys):
 
     stale = [*line[:3], "other defaults", "500", "1"]
     Path("results.csv").write_text("\n".join(["header", ",".join(line), ",".join(stale)]))
-    monkeypatch.setattr(suite.multiprocessing, "Pool", None)  # Nothing is left to train.
+    monkeypatch.setattr(suite, "run_jobs", None)  # Nothing is left to train.
     monkeypatch.setattr(
         sys, "argv", "defaults.py --libraries lit_rl-other-units --seeds 1 --results results.csv".split()
     )

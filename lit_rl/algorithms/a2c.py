@@ -1,7 +1,7 @@
 """Advantage actor-critic (Mnih et al. 2016), with generalised advantage estimation (Schulman et al. 2016)."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -43,6 +43,11 @@ class A2C(OnPolicyModule):
     """
 
     entropy_weight: Tensor
+    search_space: ClassVar[dict[str, Any]] = {
+        "n_steps": [5, 16, 64],
+        "gae_lambda": [0.8, 0.9, 0.95, 1.0],
+        "ent_coef": [0.0, 0.003, 0.01, 0.03, 0.1],
+    }
 
     def __init__(
         self,

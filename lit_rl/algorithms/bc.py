@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -33,6 +33,8 @@ class BC(OnPolicyModule):
         recurrent: Put an LSTM after the hidden layers.
         lstm_size: Its width.
     """
+
+    search_space: ClassVar[dict[str, Any]] = {"gamma": None, "batch_size": [64, 256, 1_024]}
 
     def __init__(
         self,

@@ -43,6 +43,10 @@ class DDPG(ReplayModule):
     """
 
     action_kinds: ClassVar[tuple[type[Actions], ...]] = (BoundedBoxActions,)
+    search_space: ClassVar[dict[str, Any]] = {
+        "tau": {"low": 0.002, "high": 0.1, "log": True},
+        "noise_scale": {"low": 0.05, "high": 0.6, "log": True},
+    }
 
     def __init__(
         self,

@@ -1,7 +1,7 @@
 """Deep Q-learning (Mnih et al. 2015), with double Q-learning (van Hasselt et al. 2016) and dueling as options."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor
@@ -36,6 +36,7 @@ class DQN(EpsilonGreedyModule):
 
     action_kinds = (DiscreteActions,)
     default_n_steps = 5
+    search_space: ClassVar[dict[str, Any]] = {"train_freq": [1, 2, 4, 8]}
 
     def __init__(
         self,

@@ -1,6 +1,6 @@
 """Proximal policy optimisation with a clipped objective (Schulman et al. 2017)."""
 
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor
@@ -35,6 +35,12 @@ class PPO(A2C):
     """
 
     clip_now: Tensor
+    search_space: ClassVar[dict[str, Any]] = {
+        "n_steps": None,
+        "batch_size": [64, 128, 256],
+        "n_epochs": [4, 10, 20],
+        "clip_range": [0.1, 0.2, 0.3],
+    }
 
     def __init__(
         self,

@@ -1,6 +1,6 @@
 """REINFORCE (Williams 1992): the policy gradient from whole episodes."""
 
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -41,6 +41,8 @@ class REINFORCE(OnPolicyModule):
         tau: How far that copy moves at each of its updates. 1 is a hard copy.
         target_update_interval: Updates between those moves.
     """
+
+    search_space: ClassVar[dict[str, Any]] = {"episodes_per_update": [1, 4, 16], "ent_coef": [0.0, 0.003, 0.01, 0.03]}
 
     def __init__(
         self,

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -35,6 +35,7 @@ class SAC(ReplayModule):
     """
 
     action_kinds = (BoundedBoxActions,)
+    search_space: ClassVar[dict[str, Any]] = {"tau": {"low": 0.002, "high": 0.1, "log": True}}
 
     def __init__(
         self,

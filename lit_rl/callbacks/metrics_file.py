@@ -12,7 +12,7 @@ from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import rank_zero_only
 
 from lit_rl.utils.errors import ConfigError
-from lit_rl.utils.files import replacing, writing
+from lit_rl.utils.files import replacing, spreadsheet_text, writing
 
 METRICS = "metrics.csv"
 
@@ -31,11 +31,6 @@ def read_metrics(path: Path) -> list[dict[str, Any]]:
         f"{path} must be comma-separated UTF-8, with a header and a number under env_steps in each row. "
         "Save it so, or move it away."
     )
-
-
-def _as_text(name: str) -> str:
-    """A spreadsheet would take the name for a formula."""
-    return f"'{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name
 
 
 class MetricsFile(Logger):
@@ -62,7 +57,7 @@ class MetricsFile(Logger):
 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        metrics = {_as_text(name): value for name, value in metrics.items()}
+        metrics = {spreadsheet_text(name): value for name, value in metrics.items()}
         if "env_steps" not in metrics:
             self._pending |= metrics
             return

@@ -1,12 +1,13 @@
 """Reads a command line and its configs, from left to right."""
 
+import argparse
 import os
 import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from lit_rl.cli.configs import find_config, read_config
+from lit_rl.cli.configs import SEARCH_SPACE, find_config, read_config
 from lit_rl.cli.edits import FREE_FORM, Edit, setting_name
 from lit_rl.cli.options import check_names, find_algorithm, model_options
 from lit_rl.core.module import RLModule
@@ -16,6 +17,22 @@ from lit_rl.utils.yaml_text import EXPONENT, dump_yaml, load_option, load_yaml
 
 MAX_TYPED_VALUES = 500  # The limit for one setting. jsonargparse's time grows with the square of this number.
 _COUNTS = re.compile(r"model\.\w+|trainer\.(max_|min_|log_every)\w+|seed_everything")  # Here 5.0 may stand for 5.
+
+
+def number(text: str) -> float:
+    return int(text) if text.isdigit() else float(text)
+
+
+def expanded(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def parse_own(parser: argparse.ArgumentParser, args: list[str]) -> tuple[argparse.Namespace, list[str]]:
+    """A command's own options, and the rest, which are for `Options`."""
+    try:
+        return parser.parse_known_args(args)
+    except argparse.ArgumentError as error:
+        raise ConfigError(f"{error}.") from error
 
 
 class Text(str):
@@ -45,6 +62,7 @@ class Options:
     Attributes:
         algorithm: The class that `--model` or a config names.
         edits: Each other setting that was given, in order.
+        search_space: Changes to the settings that `lit-rl tune` searches.
         print_flags: The flags of `--print_config`, if that was given.
         help_args: An option such as `--trainer.logger.help`, which jsonargparse answers.
     """
@@ -52,6 +70,8 @@ class Options:
     def __init__(self, args: list[str]) -> None:
         self.algorithm: type[RLModule] | None = None
         self.edits: list[Edit] = []
+        self.search_space: dict[str, Any] = {}
+        self._searched_by_option: set[str] = set()
         self.print_flags: list[str] | None = None
         self.help_args: list[str] = []
         words = args[::-1]
@@ -76,6 +96,13 @@ class Options:
 
     def _add_option(self, option: str, word: str) -> None:
         key = re.sub(r"^model\.init_args\.", "model.", option[2:])
+        section, _, name = key.partition(".")
+        if section == SEARCH_SPACE:
+            space = {name: load_yaml(word, option)} if name else load_yaml(word, option)
+            self._add(SEARCH_SPACE, space)
+            return self._searched_by_option.update(space or ())
+        if section == "model" and name in self.search_space.keys() - self._searched_by_option:
+            del self.search_space[name]  # An option fixes a setting that a config would search.
         nested, free = key.count(".") > 1, FREE_FORM.match(key)
         if key in ("model", "trainer", "model.init_args", "model.class_path") or (free and nested):
             return self._add(key, load_option(word, option))
@@ -98,7 +125,11 @@ class Options:
         key = re.sub(r"^model\.init_args\.", "model.", key)
         if key in ("model", "trainer") and isinstance(value, str) and os.path.isfile(folder / value):
             value = read_config(folder / value)  # LightningCLI lets each section be a file of its own.
-        if key == "model.class_path" or (key == "model" and isinstance(value, str)):
+        if key == SEARCH_SPACE:
+            if not isinstance(value, dict | None):
+                raise ConfigError(f"{key} must hold settings by name, but is {value}.")
+            self.search_space |= {str(name).removeprefix("model."): each for name, each in (value or {}).items()}
+        elif key == "model.class_path" or (key == "model" and isinstance(value, str)):
             self._choose(find_algorithm(str(value)))
         elif key in ("model", "trainer", "model.init_args"):
             self._add_section(key, {} if value is None else value)

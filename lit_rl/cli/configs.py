@@ -10,7 +10,8 @@ from lit_rl.utils.files import read_text
 from lit_rl.utils.yaml_text import MAX_VALUES, anchor_holders, load_yaml
 
 MAX_MEGABYTES = 4
-SECTIONS = ("seed_everything", "model", "trainer")
+SEARCH_SPACE = "search_space"
+SECTIONS = ("seed_everything", "model", "trainer", SEARCH_SPACE)
 _PACKAGE = Path(__file__).parents[1]
 # The configs are inside the package in a wheel, and beside it in a checkout.
 BUNDLED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
@@ -36,7 +37,7 @@ def read_config(path: Path) -> dict[str, Any]:
     text = read_text(path, "a config", 256 if in_run_folder else MAX_MEGABYTES)
     if not isinstance(config := load_yaml(text, str(path), MAX_VALUES + len(text) * in_run_folder), dict):
         raise ConfigError(f"{path} must hold settings such as `model:` and `trainer:`, but does not.")
-    for key in config.keys() & {"run_dir", "resume", "config"}:
+    for key in config.keys() & {"run_dir", "resume", "config", "seeds", "workers"}:
         raise ConfigError(f"{path}: {key} cannot be set in a config. Give it on the command line, as --{key}.")
     holders = anchor_holders(text) - set(SECTIONS) if "&" in text else set()
     return {key: value for key, value in config.items() if key not in holders}

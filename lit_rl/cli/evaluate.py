@@ -9,6 +9,7 @@ from contextlib import closing, redirect_stdout
 from pathlib import Path
 from typing import Any
 
+from lit_rl.cli.arguments import number
 from lit_rl.core.module import RLModule
 from lit_rl.core.saving import checkpoint
 from lit_rl.core.update.learner import useful_threads
@@ -21,14 +22,15 @@ from lit_rl.utils.seeds import Stream, seed_for
 from lit_rl.utils.yaml_text import load_option
 
 
-def number(text: str) -> float:
-    return int(text) if text.isdigit() else float(text)
-
-
 def run_parser(command: Callable[..., None], args: list[str]) -> argparse.ArgumentParser:
     """A parser with the options that choose a run and its environment, which `load_run` reads."""
     parser = argparse.ArgumentParser(prog=f"lit-rl {command.__name__}", description=command.__doc__, allow_abbrev=False)
     parser.add_argument("run", help="a run folder, for its best checkpoint, or a checkpoint file")
+    return add_env_options(parser, args)
+
+
+def add_env_options(parser: argparse.ArgumentParser, args: list[str]) -> argparse.ArgumentParser:
+    """The options that `env_changes` reads."""
     parser.add_argument("--env", help="an environment id to play in place of the run's test environment")
     parser.add_argument("--env_kwargs.NAME", metavar="VALUE", help="set an argument of that environment")
     given = dict.fromkeys(word.partition("=")[0] for word in args if word.startswith("--env_kwargs."))
@@ -40,6 +42,12 @@ def run_parser(command: Callable[..., None], args: list[str]) -> argparse.Argume
 
 def load_run(options: argparse.Namespace) -> tuple[Path, RLModule]:
     """The checkpoint file, and its module with the environment to play."""
+    changes = env_changes(options)
+    return (path := checkpoint.find_policy(options.run)), load_module(path, **changes)
+
+
+def env_changes(options: argparse.Namespace) -> dict[str, Any]:
+    """The arguments for `load_module`."""
     overrides: dict[str, Any] = {} if options.env is None else {"env": options.env}
     if options.eval_max_steps is not None:
         overrides["eval_max_steps"] = checks.count("--eval_max_steps", options.eval_max_steps)
@@ -50,8 +58,7 @@ def load_run(options: argparse.Namespace) -> tuple[Path, RLModule]:
             for name in reversed(option.split(".")[1:]):
                 value = {name: value}
             env_kwargs = merged(env_kwargs, value)
-    path = checkpoint.find_policy(options.run)
-    return path, load_module(path, env_kwargs, **overrides)
+    return overrides | {"test_kwargs": env_kwargs}
 
 
 def evaluate(args: list[str]) -> None:

@@ -11,14 +11,16 @@ from traceback import format_exception
 from tqdm import tqdm
 
 from lit_rl.cli.evaluate import evaluate
+from lit_rl.cli.experiments.compare import compare
+from lit_rl.cli.experiments.plot import plot
+from lit_rl.cli.experiments.tune import tune
 from lit_rl.cli.export import export
 from lit_rl.cli.play import play
-from lit_rl.cli.plot import plot
 from lit_rl.cli.record import record
 from lit_rl.cli.train import train
 from lit_rl.utils.errors import ConfigError, LitRLError, log, scrub
 
-COMMANDS = {"train": train, "evaluate": evaluate, "play": play, "record": record, "plot": plot, "export": export}
+COMMANDS = {command.__name__: command for command in (train, tune, evaluate, compare, plot, play, record, export)}
 
 
 class _AboveProgressBar(logging.Handler):

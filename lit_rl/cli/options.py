@@ -28,6 +28,8 @@ OWN_OPTIONS = {
     "run_dir DIR": "Where the run goes. A new folder under runs/ by default.",
     "resume DIR": "Continue the run in this folder. Other options override its config.",
     "seed_everything N": "The seed. By default a random one, which config.yaml records.",
+    "seeds N [N ...]": "Train each seed in a folder of its own, inside --run_dir. Run again, it finishes what is left.",
+    "workers N": "How many of those seeds train at a time. One for each core by default.",
     "print_config": "Print the full config, and stop. `--print_config=comments` describes the algorithm's settings.",
     "trainer.* VALUE": "Any argument of Lightning's Trainer, such as accelerator, precision, max_time or callbacks.",
     "trainer.strategy hogwild": "Train one shared model in `--trainer.devices` worker processes.",
@@ -44,6 +46,7 @@ examples:
   lit-rl train --config dqn/cartpole
   lit-rl train --config ddpg/pendulum --model.gamma 0.98 --trainer.precision bf16-mixed
   lit-rl train --model DQN --model.env my_module:MyEnv-v0 --model.total_steps 1e5
+  lit-rl train --config ppo/cartpole --seeds 1 2 3 --run_dir runs/ppo
   lit-rl train --resume runs/my-run --model.total_steps 2e5
   lit-rl train --model DQN --help
 """

@@ -71,7 +71,7 @@ class TrainCLI(LightningCLI):
         if flags is not None:
             flags = [checks.one_of("--print_config", flag, PRINT_FLAGS) for flag in flags]
             skip_null = bool({"skip_null", "skip_unset"} & set(flags))
-            text = dump_yaml(self._as_plain(skip_unset=skip_null, skip_default="skip_default" in flags))
+            text = dump_yaml(self.as_plain(skip_unset=skip_null, skip_default="skip_default" in flags))
             print(with_comments(text, algorithm) if "comments" in flags else text, end="")
             sys.exit(0)
         if isinstance(self.config.seed_everything, bool):  # For `true`, Lightning would pick 0 every time.
@@ -79,7 +79,7 @@ class TrainCLI(LightningCLI):
 
     def resolved(self) -> dict[str, Any]:
         """The full config as plain values, without secrets."""
-        config = self._as_plain(skip_unset=False)
+        config = self.as_plain(skip_unset=False)
         for spec in filter(is_wandb, as_list(config["trainer"]["logger"])):
             # Unset arguments are left out, so that the file still loads after W&B has dropped one.
             spec["init_args"] = {name: value for name, value in spec["init_args"].items() if value is not None}
@@ -89,7 +89,7 @@ class TrainCLI(LightningCLI):
             settings["env_kwargs"] = (settings["env_kwargs"] or {}) | saved
         return config
 
-    def _as_plain(self, **dump_options: bool) -> dict[str, Any]:
+    def as_plain(self, **dump_options: bool) -> dict[str, Any]:
         config = load_yaml(text := self.parser.dump(self.config, **dump_options), "The config", MAX_VALUES + len(text))
         if isinstance(limit := self.config.trainer.max_time, dict):  # jsonargparse writes text that Timer refuses.
             config["trainer"]["max_time"] = limit

@@ -6,7 +6,8 @@ from typing import Any
 
 import gymnasium as gym
 
-from lit_rl.cli.evaluate import load_run, number, run_parser
+from lit_rl.cli.arguments import number
+from lit_rl.cli.evaluate import load_run, run_parser
 from lit_rl.cli.human_player import play_against
 from lit_rl.cli.wordle_helper import suggest
 from lit_rl.core.trainer.reporting import format_return

@@ -2,7 +2,8 @@
 
 from functools import partial
 
-from lit_rl.cli.evaluate import load_run, number, run_parser
+from lit_rl.cli.arguments import number
+from lit_rl.cli.evaluate import load_run, run_parser
 from lit_rl.deploy.evaluation import evaluator_for
 from lit_rl.deploy.policy import Policy
 from lit_rl.deploy.recording import write_episodes

@@ -13,10 +13,16 @@ from lit_rl.core.saving import checkpoint
 from lit_rl.utils.errors import ConfigError
 from lit_rl.utils.packing import unpack
 
-AT_A_LIMIT = (
-    "The run is already at one of the Trainer's limits. Lift it, with --trainer.max_steps -1, "
-    "--trainer.max_epochs -1 or --trainer.max_time null."
-)
+LEARNING = ("model.", "trainer.precision", "trainer.strategy", "trainer.devices", "trainer.num_nodes")
+LENGTH = ("model.total_steps", "model.stop_at_return")
+
+
+class AtALimit(ConfigError):
+    def __init__(self) -> None:
+        super().__init__(
+            "The run is already at one of the Trainer's limits. Lift it, with --trainer.max_steps -1, "
+            "--trainer.max_epochs -1 or --trainer.max_time null."
+        )
 
 
 class Resumed:
@@ -27,13 +33,15 @@ class Resumed:
         self.checkpoint, self.config = file, config
         # The config of an earlier release leaves these to defaults, or to a `true`, that have since changed.
         migrated, given = saved[checkpoint.KEY].get("migrated_settings", {}), config["model"]["init_args"]
-        self.migrated = {name: value for name, value in migrated.items() if given.get(name) in (None, True)}
-        given.update(self.migrated)
+        migrated = {name: value for name, value in migrated.items() if given.get(name) in (None, True)}
+        given.update(migrated)
+        self.migrated_options = [f"--model.{name}={value}" for name, value in migrated.items()]
         self.env_steps: int = saved[checkpoint.KEY]["env_steps"]
         self._callbacks, self._reporter = copy.deepcopy((saved["callbacks"], unpack(training["parts"]["reporter"])))
         evaluated = training["parts"]["clock"]["evaluated_at"][0] >= self.env_steps
         self._nothing_pending = evaluated and not saved.get(UPDATE_DUE)
         self.wandb: dict[str, Any] = self._callbacks.get("WandbRun", {})
+        self.settings_are_fixed = False  # If true, only the length of the run may change.
         self._global_step = saved["global_step"]
         self._epochs = saved["loops"]["fit_loop"]["epoch_progress"]["current"]["processed"]
 
@@ -41,11 +49,17 @@ class Resumed:
         """Whether a fit would train. A finished run refuses changed settings, and one at a Trainer limit is refused."""
         if config["seed_everything"] != self.config.get("seed_everything"):
             raise ConfigError("A resumed run goes on with its own random state. Drop --seed_everything.")
+        changed = changes(self.config, config)
+        if self.settings_are_fixed:
+            for name in (name for name in changed if name.startswith(LEARNING) and name not in LENGTH):
+                folder = self.checkpoint.parents[1]
+                raise ConfigError(f"{folder} was trained with another {name}. Give new settings a new folder.")
+            changed = {}
         if not self._finished(model):
             if self._at_a_limit(trainer):
-                raise ConfigError(AT_A_LIMIT)
+                raise AtALimit
             return True
-        if changed := changes(self.config, config):
+        if changed:
             raise ConfigError(
                 f"This run has already finished, so a new {' and '.join(changed)} would have no effect. To go on, "
                 f"raise stop_at_return, or total_steps, which must exceed the {self.env_steps:,} already taken."

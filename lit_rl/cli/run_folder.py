@@ -3,6 +3,7 @@
 import re
 import secrets
 import shlex
+import zlib
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 
 from lit_rl.callbacks.metrics_file import METRICS
 from lit_rl.callbacks.summary import SUMMARY
+from lit_rl.cli.arguments import Options
 from lit_rl.cli.configs import read_config
 from lit_rl.cli.resuming import Resumed
 from lit_rl.core.module import RLModule
@@ -17,6 +19,7 @@ from lit_rl.core.saving import checkpoint
 from lit_rl.core.saving.checkpoint import BEST, CONFIG, LAST
 from lit_rl.utils.errors import ConfigError
 from lit_rl.utils.files import LOCK, writing
+from lit_rl.utils.redaction import hide
 
 RESULTS = (METRICS, SUMMARY, BEST)
 
@@ -34,11 +37,19 @@ class Folder:
 
 def new_name(model: RLModule) -> Path:
     """A name for a run that was given none. The folder is not created."""
-    algorithm, task = (
-        type(model).__name__,
-        re.sub(r"\W+", "-", str(model.hparams["env"] or "offline").rpartition(":")[2]),
-    )
-    return Path("runs", f"{algorithm}-{task}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}".lower())
+    return _name("runs", type(model), model.hparams["env"], f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}")
+
+
+def name_for_settings(parent: str, options: Options) -> Path:
+    """A name that the same options always give, so that a command can be run again."""
+    env = next((value for key, value in reversed(options.edits) if key == "model.env"), None)
+    settings = str([options.algorithm, hide(dict(options.edits)), options.search_space])
+    return _name(parent, options.algorithm or RLModule, env, f"{zlib.crc32(settings.encode()):08x}")
+
+
+def _name(parent: str, algorithm: type, env: Any, ending: str) -> Path:
+    task = re.sub(r"\W+", "-", str(env or "offline").rpartition(":")[2])
+    return Path(parent, f"{algorithm.__name__}-{task}-{ending}".lower())
 
 
 def require_free(folder: Folder) -> None:

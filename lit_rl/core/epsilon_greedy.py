@@ -1,6 +1,6 @@
 """The settings of epsilon-greedy exploration, which several algorithms share."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -23,6 +23,8 @@ class EpsilonGreedyModule(ReplayModule):
         cut_returns: End an n-step return ahead of a random action, as Watkins's Q(lambda) does. Values are then those
             of the policy, and do not count the cost of exploring.
     """
+
+    search_space: ClassVar[dict[str, Any]] = {"exploration_fraction": {"low": 0.05, "high": 0.5}}
 
     def __init__(
         self,

@@ -120,6 +120,12 @@ class RLModule(TrainerModule):
     # If true, `act` also takes the memory of each environment, [N, memory_size], and also returns the new one.
     has_memory: ClassVar[bool] = False
     memory_size, held_out = 0, 0.0
+    # What `lit-rl tune` searches. A subclass adds to this, and takes a setting out with None.
+    search_space: ClassVar[dict[str, Any]] = {
+        "learning_rate": {"low": 1e-4, "high": 1e-2, "log": True},
+        "gamma": [0.9, 0.95, 0.98, 0.99, 0.995, 0.999],
+        "hidden_sizes": [[64, 64], [128, 128], [256, 256]],
+    }
 
     def __init__(
         self,

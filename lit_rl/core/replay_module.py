@@ -1,7 +1,7 @@
 """The base of algorithms that learn from a replay buffer."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from torch import Tensor
@@ -52,6 +52,11 @@ class ReplayModule(RLModule):
 
     dataset: ReplayDataset
     default_n_steps = 1
+    search_space: ClassVar[dict[str, Any]] = {
+        "batch_size": [64, 128, 256],
+        "n_steps": [1, 3, 5, 10],
+        "exploration_persistence": [1, 4, 16, 64],
+    }
 
     def __init__(
         self,

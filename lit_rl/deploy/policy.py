@@ -157,13 +157,16 @@ def load_policy(path: str | PathLike[str], **overrides: Any) -> Policy:
     return Policy(module)
 
 
-def load_module(path: Path, test_kwargs: dict[str, Any] | None = None, **overrides: Any) -> RLModule:
+def load_module(
+    path: Path, test_kwargs: dict[str, Any] | None = None, role: str = "test", **overrides: Any
+) -> RLModule:
     """The module that wrote a checkpoint file, on the CPU. Its only environment is that of `trainer.test`.
 
-    `test_kwargs` are merged into that environment's arguments. The training environment is never built.
+    `test_kwargs` are merged into that environment's arguments. The training environment is never built. With the
+    `role` "evaluation", the module is tested where it was evaluated.
     """
     saved = _read(path)
-    test_env = env_settings(saved["hyper_parameters"], "test")
+    test_env = env_settings(saved["hyper_parameters"], role)
     if test_kwargs:
         test_env["env_kwargs"] = merged(test_env["env_kwargs"], test_kwargs)
     other_env = "env" in overrides or test_env["env"] != saved["hyper_parameters"]["env"]

@@ -92,3 +92,8 @@ def read_text(path: Path, what: str, megabytes: int) -> str:
         raise ConfigError(f"Cannot read {what} from {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def spreadsheet_text(text: str) -> str:
+    """Text for a CSV file, marked if a spreadsheet would take it for a formula."""
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text

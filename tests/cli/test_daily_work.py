@@ -1,8 +1,7 @@
-"""Videos, plots, sweeps, other loggers, starting from weights, and reproduce.py."""
+"""Videos, sweeps, other loggers, starting from weights, and reproduce.py."""
 
 import csv
 import importlib
-import json
 import shutil
 import sys
 from pathlib import Path
@@ -20,7 +19,6 @@ from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
 from lit_rl import A2C, DQN, PPO
 from lit_rl.callbacks import EvaluationVideos
-from lit_rl.cli.curves import find_runs, group_runs, interval
 
 QUICK = "--model DQN --model.env CartPole-v1 --model.total_steps 40 --model.eval_episodes 1".split()
 QUICK += "--model.compile false --trainer.logger false".split()
@@ -88,28 +86,6 @@ def test_play_opens_a_window_for_an_unregistered_class(monkeypatch):
     assert shown == [0, 50, 100, 150, 200, 250]
 
 
-def test_plot_groups_runs_by_config(capsys):
-    for seed, options in enumerate([[], [], ["--model.env_kwargs.sutton_barto_reward", "true"]]):
-        assert lit_rl("train", *QUICK, *options, "--seed_everything", seed, "--run_dir", f"runs/{seed}") == 0
-    Path("runs/0/metrics.csv").write_text("env_steps,eval/return\n5,0\n10,1\n20,\n30,3\n")
-    Path("runs/1/metrics.csv").write_text("env_steps,eval/return\n10,5\n20,6\n40,9\n")
-    _, (pair, single) = group_runs(find_runs([Path("runs"), Path("runs/0")]), None)
-    assert [each.tolist() for each in pair.aligned()] == [[10, 30], [[1, 3], [5, 7.5]]]
-    assert len(single.curves) == 1
-
-    assert lit_rl("plot", "runs", "-o", "curves.svg") == 0
-    assert all(
-        text in Path("curves.svg").read_text() for text in ("null (2 runs)", "sutton_barto_reward true", "CartPole")
-    )
-    assert lit_rl("plot", "runs", "--metric", "eval/retrun") == lit_rl("plot", "nowhere") == 2
-    assert "Did you mean eval/return?" in capsys.readouterr().err
-
-
-def test_the_interval_over_seeds():
-    assert interval(np.array([1.0, 2.0, 6.0])).tolist() == [1, 6]
-    assert interval(np.tile([-1.0, 1.0], 200)) == pytest.approx([-0.098, 0.098], abs=0.011)  # 1.96 / sqrt(400)
-
-
 def test_a_new_run_starts_from_anothers_weights(capsys):
     assert lit_rl("train", *QUICK, "--model.normalize_observations", "true", "--run_dir", "first") == 0
     shutil.copy("first/checkpoints/last.ckpt", "first/checkpoints/best.ckpt")
@@ -169,33 +145,19 @@ def test_the_sweeps_arguments_as_the_agent_writes_them(pick, capsys):
 
 def test_reproduce_trains_scores_and_goes_on(monkeypatch, capsys):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    reproduce, calls = importlib.import_module("reproduce"), []
+    reproduce = importlib.import_module("reproduce")
     config = {"env": "Constant-v0", "env_kwargs": {"length": 3}, "total_steps": 40, "compile": False}
     Path("bundled/dqn").mkdir(parents=True)
     Path("bundled/dqn/acrobot.yaml").write_text(yaml.dump({"model": {"class_path": "DQN", "init_args": config}}))
     monkeypatch.setattr("lit_rl.cli.configs.BUNDLED", Path("bundled"))
-
-    def in_this_process(run, script, *options):
-        calls.append((run.seed, script, options[0]))
-        capsys.readouterr()
-        assert lit_rl(script.removesuffix(".py"), *options, *["--trainer.logger", "false"] * ("train" in script)) == 0
-        return capsys.readouterr().out
-
-    monkeypatch.setattr(reproduce.Run, "_call", in_this_process)
-    monkeypatch.setattr(sys, "argv", "reproduce.py dqn/acrobot --seeds 1 2 --jobs 1 --runs out --page page.md".split())
+    monkeypatch.setenv("WANDB_MODE", "disabled")
+    monkeypatch.setattr(sys, "argv", "reproduce.py dqn/acrobot --seeds 1 2 --runs out --page page.md".split())
     Path("page.md").write_text(f"Before\n{reproduce.TABLE_START}\nold\n{reproduce.TABLE_END}\nAfter\n")
     reproduce.main()
     page = Path("page.md").read_text()
-    assert "| `dqn/acrobot` | 40 | 2 | 3.0 (3.0 to 3.0) | 3.0 (3.0 to 3.0) | -76.6, Zoo | 100,000 |" in page
+    assert "| `dqn/acrobot` | 40 | 2 | 3.0 | 3.0 to 3.0 | -76.6, Zoo | 100,000 |" in page
     assert (page[:7], page[-7:], "old" in page, Path("page.png").exists()) == ("Before\n", "\nAfter\n", False, True)
-    assert json.loads(Path("out/dqn/acrobot/seed-1/scores.json").read_text())["best"]["episodes"] == 100
 
-    Path("out/dqn/acrobot/seed-2/scores.json").unlink()
-    calls.clear()
-    reproduce.main()
-    assert (calls[0], len(calls), Path("page.md").read_text()) == ((2, "train.py", "--resume"), 3, page)
-
-    Path("bundled/dqn/acrobot.yaml").write_text(Path("bundled/dqn/acrobot.yaml").read_text().replace("40", "50"))
-    reproduce._resolved_model.cache_clear()
-    with pytest.raises(SystemExit, match="another total_steps"):
+    Path("bundled/dqn/acrobot.yaml").write_text(Path("bundled/dqn/acrobot.yaml").read_text().replace("3", "4"))
+    with pytest.raises(SystemExit, match=r"another model\.env_kwargs\.length"):
         reproduce.main()

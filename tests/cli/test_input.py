@@ -12,7 +12,8 @@ from probes import Constant, NormedEncoder
 
 from lit_rl.cli.arguments import Options
 from lit_rl.cli.configs import read_config
-from lit_rl.cli.curves import find_runs, group_runs
+from lit_rl.cli.experiments.curves import read_curves
+from lit_rl.cli.experiments.groups import find_runs
 from lit_rl.cli.parser import TrainCLI
 from lit_rl.utils.errors import ConfigError
 from lit_rl.utils.yaml_text import dump_yaml, load_yaml
@@ -259,8 +260,8 @@ def test_bad_runs_are_named_and_left_out_of_a_plot(caplog):
         Path(f"runs/{index}").mkdir(parents=True)
         for name, data in (good | change).items():
             Path(f"runs/{index}", name).write_bytes(data)
-    _, (group,) = group_runs(find_runs([Path("runs")]), None)
-    assert [run.name for run in group.curves] == ["0", "1"]
+    _, (curves,) = read_curves(find_runs([Path("runs")]))
+    assert [run.name for run in curves.points] == ["0", "1"]
     assert {line.split()[0] for line in caplog.messages} == {f"runs/{index + 2}" for index in range(len(damage))}
     with pytest.raises(ConfigError, match="must hold numbers"):
-        group_runs([Path("runs/5")], None)
+        read_curves([Path("runs/5")])

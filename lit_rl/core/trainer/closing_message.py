@@ -1,5 +1,6 @@
 """What a fit says as it ends."""
 
+import logging
 import shlex
 import sys
 from contextlib import suppress
@@ -12,11 +13,14 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from lit_rl.core.saving.checkpoint import BEST, LAST
 from lit_rl.core.trainer.best_and_last import BestAndLast
 from lit_rl.core.trainer.reporting import format_return
+from lit_rl.utils.errors import log
 from lit_rl.utils.specs import UNSAVED
 
 
 def print_outcome(trainer: Any, module: Any) -> None:
-    """The best and last scores, the checkpoint, and how to evaluate it."""
+    """The best and last scores, the checkpoint, and how to evaluate it. A quietened `lit_rl` logger turns it off."""
+    if log.level > logging.INFO:
+        return
     reporter, lines = module.reporter, [f"Trained for {module.env_steps:,} steps."]
     if reporter.best is not None:
         (best, steps, _), last = reporter.best, reporter.latest["eval/return"]

@@ -1,0 +1,1 @@
+"""Commands over many runs: training seeds side by side, tuning, comparing and plotting."""

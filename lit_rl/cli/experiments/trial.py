@@ -1,0 +1,75 @@
+"""The parts of a study that build a model, and so run as jobs."""
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from lightning.pytorch import Trainer
+
+from lit_rl.callbacks.summary import SUMMARY
+from lit_rl.cli.arguments import Options
+from lit_rl.cli.experiments import search_space
+from lit_rl.cli.experiments.jobs import JobProgress, ask
+from lit_rl.cli.experiments.search_space import Space
+from lit_rl.cli.parser import TrainCLI
+from lit_rl.cli.run_folder import Folder
+from lit_rl.cli.single_run import train_run
+from lit_rl.core.trainer import loop
+from lit_rl.utils.errors import ConfigError
+from lit_rl.utils.redaction import hide
+
+
+class Problem(NamedTuple):
+    """What a study searches.
+
+    Attributes:
+        start: The values of the searched settings in the first trial.
+        settings: All of the model's settings, without doubtful ones, since the storage may be on another machine.
+        evaluations: How many a whole trial has.
+        seed: That of every trial, so that all are evaluated on the same episodes.
+    """
+
+    space: Space
+    start: dict[str, Any]
+    settings: dict[str, Any]
+    evaluations: int
+    seed: int
+
+
+def describe(args: list[str]) -> Problem:
+    cli = TrainCLI(Options(args))
+    model, config = cli.model, cli.resolved()
+    if not model.eval_episodes:
+        raise ConfigError("Trials are scored by their evaluations, so they need an environment and eval_episodes.")
+    if "ddp" in str(config["trainer"]["strategy"]) or str(config["trainer"]["devices"]) != "1":
+        raise ConfigError(
+            "Each trial trains on one device. Drop --trainer.devices, and run more trials with --workers."
+        )
+    settings = hide(config["model"]["init_args"]) | {"class_path": config["model"]["class_path"]}
+    evaluations = model.total_steps // model.eval_interval
+    return Problem(*search_space.resolve(cli, args), settings, evaluations, config["seed_everything"])
+
+
+def given_config(args: list[str]) -> dict[str, Any]:
+    """The config that the options make, without the seed and without what they leave at its default."""
+    (cli := TrainCLI(options := Options(args))).config.seed_everything = True
+    config = cli.as_plain(skip_unset=False, skip_default=True)
+    given, every = {key.split(".")[1] for key, _ in options.edits if key.startswith("model.")}, cli.resolved()
+    model = {name: value for name, value in every["model"]["init_args"].items() if name in given}
+    return config | {"model": {"class_path": every["model"]["class_path"], "init_args": model}}
+
+
+def run_trial(args: list[str], folder: Path) -> float | None:
+    """Train, and return the last evaluation's score."""
+    path = folder.absolute()
+    train_run(Options([*args, "--trainer.enable_checkpointing=false"]), Folder(path, folder), bar=Pruning())
+    return json.loads((path / SUMMARY).read_text())["last_eval_return"]
+
+
+class Pruning(JobProgress):
+    """Reports each evaluation to the study, and stops the fit if the study gives up on it."""
+
+    def on_validation_end(self, trainer: Trainer, module: Any) -> None:
+        if loop.just_evaluated(module) and not module.finished:
+            step = module.env_steps // module.eval_interval
+            trainer.should_stop |= bool(ask(step, module.reporter.latest["eval/return"]))
