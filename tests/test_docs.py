@@ -76,6 +76,24 @@ def test_the_simulators_page(capsys, monkeypatch):
     assert float(re.search(r"success_rate (\S+)", capsys.readouterr().out)[1]) > 0.9
 
 
+def test_the_experiments_page(capsys, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "disabled")
+    Path("tank.py").write_text(examples("docs/experiments.md", "python")[0])
+    commands = examples("docs/experiments.md", "bash")[0]
+    shorter = {
+        "4000": "8 --model.compile false --model.eval_max_steps 2",
+        " 3 4 5": "",
+        "30": "2",
+        "seeds 3": "seeds 1",
+    }
+    for long, short in shorter.items():
+        commands = commands.replace(long, short)
+    for _, *words in map(shlex.split, commands.splitlines()):
+        assert lit_rl(*words) == 0
+    assert re.search(r"\| tuned \|.*\| tank:Tank \| 2 \| -\d", capsys.readouterr().out)
+    assert Path("tank.png").exists()
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_a_log_becomes_a_dataset(monkeypatch, tmp_path):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))

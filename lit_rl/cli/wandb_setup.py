@@ -1,5 +1,6 @@
 """Sets W&B up so that it writes into the run folder, never prompts, and uploads only what is asked for."""
 
+import logging
 import os
 import secrets
 import shlex
@@ -42,6 +43,7 @@ def configure(logger: Namespace, run_dir: Path) -> None:
     os.environ.setdefault("WANDB_SILENT", "true")
     os.environ.setdefault("WANDB_CONSOLE", "off")  # Otherwise it records every redraw of the progress bar.
     os.environ.setdefault("WANDB_SAVE_CODE", "false")
+    logging.getLogger("opentelemetry").setLevel(logging.ERROR)  # W&B shuts it down twice, and it warns of that.
 
     args.mode = "offline" if args.offline else args.mode or wandb.setup().settings.mode  # which obeys WANDB_MODE
     if args.mode in ("online", "shared") and not wandb.login(prompt=False, verify=False):

@@ -42,7 +42,7 @@ def test_a_study_prunes_survives_divergence_and_writes_the_best_as_a_config(caps
     assert f"these settings: {best:.4g} (" in text
     assert "that were given: 1 (1 to 1)" in text
     assert "seed_everything" not in yaml.safe_load(text)
-    assert [run.name for run in Path("study/finalists/start").iterdir()] == ["seed-1"]  # The trials had seed 0.
+    assert [run.name for run in Path("study/finalists/start").iterdir()] == ["seed-1001"]
     assert lit_rl("train", "--config", "study/best.yaml", "--run_dir", "run") == 0
     assert summary("run")["last_eval_return"] == pytest.approx(best)
 

@@ -15,6 +15,7 @@ from lit_rl.utils.errors import NotFiniteError
 
 EPISODES = 100
 START = "start"
+FIRST_SEED = 1_001  # Those that people usually type stay fresh for their own runs of the best.
 
 
 class Finalist(NamedTuple):
@@ -46,14 +47,15 @@ def run_finalists(study: Study, count: int, seeds: int, workers: int) -> list[Fi
     for trial in complete:
         if len(finalists) <= count and (changes := study.changes(trial)) not in [each.changes for each in finalists]:
             finalists.append(Finalist(f"trial-{trial.number}", changes, trial.value, []))
+    fresh = [seed for seed in range(FIRST_SEED, FIRST_SEED + seeds + 1) if seed != study.seed][:seeds]
     runs = {
         (at, seed): Run(
             [*study.args, *as_options(each.changes), "--trainer.enable_checkpointing=true"],
-            (study.seed + seed) % 2**32,
+            seed,
             study.folder / "finalists" / each.name,
         )
         for at, each in enumerate(finalists)
-        for seed in range(1, seeds + 1)
+        for seed in fresh
     }
     failed = []
     try:

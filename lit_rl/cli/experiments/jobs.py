@@ -23,7 +23,6 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from tqdm import tqdm
 
-from lit_rl.core.trainer.progress import redraw_seconds
 from lit_rl.core.trainer.reporting import format_return
 from lit_rl.strategies.launcher import choose_start_method
 from lit_rl.utils import checks
@@ -110,10 +109,12 @@ def run_jobs(jobs: Iterable[Job], workers: int, title: str | None = None, total:
 
 
 def _new_bar(title: str | None, total: int | None) -> Any:
-    form = FORMAT if total else "{desc} [{elapsed}]{postfix}"
-    pace: Any = {"miniters": 0, "mininterval": redraw_seconds(), "maxinterval": 3_600, "smoothing": 0}
+    """A log file gets no bar, since each line about a job would draw it again."""
+    form, shown = FORMAT if total else "{desc} [{elapsed}]{postfix}", title is not None and sys.stderr.isatty()
     tqdm.monitor_interval = 0  # Its thread could hold a lock as a job is forked.
-    return tqdm(desc=title, total=total, bar_format=form, dynamic_ncols=True, disable=title is None, **pace)
+    return tqdm(
+        desc=title, total=total, bar_format=form, dynamic_ncols=True, disable=not shown, miniters=0, smoothing=0
+    )
 
 
 def _start(index: int, job: Job, threads: int) -> _Running:

@@ -28,7 +28,7 @@ def play_checkpoints(files: Sequence[Path], episodes: int, seed: int, workers: i
     """A `Played` for each file, or else the error that it met. `changes` are arguments of `load_module`."""
     work = partial(_play, episodes=episodes, seed=seed, **changes)
     jobs = [Job(file.absolute().parents[1].name, partial(work, file), on_end=lambda _: None) for file in files]
-    return run_jobs(jobs, workers, "Evaluating" if sys.stderr.isatty() else None)
+    return run_jobs(jobs, workers, "Evaluating")
 
 
 def _play(file: Path, episodes: int, seed: int, **changes: Any) -> Played:

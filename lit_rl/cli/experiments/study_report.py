@@ -48,13 +48,13 @@ def draw_search(study: Study, shares: dict[str, float], path: Path) -> None:
     names = list(shares or study.problem.space)
     down = 1 + math.ceil(len(names) / ACROSS)
     with saved_figure(path, 11, 2.7 * down) as figure:
-        history, numbers = figure.add_subplot(down, 1, 1), np.array([trial.number for trial in trials])
+        history, numbers = figure.add_subplot(down, ACROSS, (1, ACROSS)), np.array([trial.number for trial in trials])
         _scatter(history, numbers, shown, kinds)
         whole = np.where([trial.state == study.states.COMPLETE for trial in trials], scores, math.nan)
         history.step(numbers, np.fmax.accumulate(whole), where="post", label="best so far", zorder=0)
         history.set(xlabel="trial", ylabel="last eval/return")
         history.locator_params(axis="x", integer=True)
-        history.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize="small")
+        figure.legend(loc="outside upper center", ncols=len(LOOKS) + 1, fontsize="small")
         for at, name in enumerate(names, ACROSS + 1):
             axes, part = figure.add_subplot(down, ACROSS, at, sharey=history), study.problem.space[name]
             values = [study.changes(trial).get(name, study.problem.start[name]) for trial in trials]

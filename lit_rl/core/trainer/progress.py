@@ -13,10 +13,6 @@ from lit_rl.core.trainer.reporting import ON_PROGRESS_BAR, format_return
 FORMAT = "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{elapsed}<{remaining}, {rate_noinv_fmt}]{postfix}"
 
 
-def redraw_seconds() -> float:
-    return 0.2 if sys.stderr.isatty() else 30  # A log file keeps every redraw.
-
-
 def replace_default_bar(trainer: Any) -> None:
     """Lightning's own bar would count batches towards no known total."""
     default = RichProgressBar if _RICH_AVAILABLE else TQDMProgressBar
@@ -55,7 +51,7 @@ class EnvStepProgressBar(ProgressBar):
             dynamic_ncols=True,
             smoothing=0.05,
             miniters=1,
-            mininterval=redraw_seconds(),
+            mininterval=0.2 if sys.stderr.isatty() else 30,  # A log file keeps every redraw.
             disable=not self._enabled,
         )
 
