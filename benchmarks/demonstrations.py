@@ -34,7 +34,8 @@ def score(policy: Any, env: Any) -> float:
 
 
 def bits(seeds: Seeds) -> Lines:
-    settings = {"total_steps": 300_000, "gamma": 0.9, "hidden_sizes": [256], "exploration_persistence": 1}
+    settings = {"total_steps": 200_000, "num_envs": 8, "gamma": 0.9, "hidden_sizes": [256, 256]}
+    settings |= {"exploration_final_eps": 0.2, "exploration_persistence": 1}
     for her, used in ((True, seeds), (False, seeds[:1])):
         models = (trained(DQN, BitFlipping, seed, her=her, **settings) for seed in used)
         yield f"her {her}: {[score(model, BitFlipping) for model in models]}"

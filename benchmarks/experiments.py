@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from defaults_rows import ROWS
+from defaults_rows import EVERYDAY, LEVELS, ROWS
 
 from lit_rl.cli.experiments.jobs import worker_count
 from lit_rl.core.saving.checkpoint import LAST
@@ -53,7 +53,7 @@ def zoo() -> Iterator[str]:
     """The Zoo's `--n-jobs` uses threads, so it gets its faster form: a process for each core, on one storage."""
 
     def theirs() -> None:
-        command = [sys.executable, HERE / "experiments_zoo.py", str(TRIALS), str(TRIAL_STEPS)]
+        command = [sys.executable, str(HERE / "experiments_zoo.py"), str(TRIALS), str(TRIAL_STEPS)]
         processes = [subprocess.Popen(command, env=ENVIRON, stdout=sys.stderr) for _ in range(worker_count(None))]
         if {process.wait() for process in processes} != {0}:
             sys.exit("The Zoo failed.")
@@ -67,13 +67,8 @@ def rescue() -> Iterator[str]:
     poor = [word for name, value in POOR.items() for word in (f"--model.{name}={value}", f"--search_space.{name}=true")]
     for row in (row for row in ROWS if row.name in TASKS):
         env, study = ["--model.env", row.task], Path(row.task)
-        if "-v" not in row.task:
-            env = [
-                "--model.env",
-                f"everyday:{row.task}",
-                "--model.env_kwargs.levels",
-                str(row.make_env().action_space.n),
-            ]  # type: ignore[attr-defined]
+        if row.task in EVERYDAY:
+            env = [f"--model.env=everyday:{row.task}", f"--model.env_kwargs.levels={LEVELS}"]
         model = "--model", row.algorithm, *env, "--model.total_steps", TASKS[row.name]
         print(lit_rl("tune", *model, *poor, "--seed_everything", 1, "--study_dir", study), file=sys.stderr)
         lit_rl("train", "--config", study / "best.yaml", "--seeds", 11, 12, 13, "--run_dir", study / "best")

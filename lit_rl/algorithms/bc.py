@@ -55,7 +55,8 @@ class BC(OnPolicyModule):
         self.demonstrations = None if demonstrations is None else self.refer_to(demonstrations)
         require_offline(self, ("gamma", "normalize_rewards", "clip_rewards", "clone_coef"))
         self.reward_normalizer, self.batch_size = None, checks.count("batch_size", batch_size)
-        self.held_out = checks.fraction("held_out", 0.1 * (not self.can_play) if held_out is None else held_out)
+        held_out = self.derive("held_out", 0.1 * (not self.can_play)) if held_out is None else held_out
+        self.held_out = checks.fraction("held_out", held_out)
 
         lstm_size = checks.count("lstm_size", lstm_size) if recurrent else 0
         self.net = ActorCritic(self.trunk, self.actions, lstm_size, -0.5, critic=False, plain=True)

@@ -127,8 +127,11 @@ class DDPG(ReplayModule):
         return self.td_loss(batch, played_value(self.critic, batch.obs, batch.action), next_value)
 
     def actor_loss(self, batch: Transitions) -> Loss:
-        loss = -self.values(batch.obs).mean()
-        return loss if self.anchor is None else loss + self.anchor.on_actions(batch.obs, self.act(batch.obs))
+        return self.anchored(-self.values(batch.obs).mean(), batch.obs)
+
+    def anchored(self, loss: Tensor, obs: Observation) -> Tensor:
+        """Add the penalty for leaving a clone, if the run started from one."""
+        return loss if self.anchor is None else loss + self.anchor.on_actions(obs, self.act(obs))
 
     def start_from_clone(self, weights: Mapping[str, Tensor]) -> None:
         if self.actions.choices:

@@ -17,6 +17,11 @@ from lit_rl.nn.networks import Twins
 from lit_rl.nn.preprocess import Observation
 from lit_rl.utils import checks
 
+ONLY_ONLINE = tuple(
+    "her prioritized_replay train_freq gradient_steps learning_starts buffer_size demonstration_share "
+    "exploration_persistence noise noise_scale noise_final_scale noise_decay_fraction ou_theta ou_dt".split()
+)
+
 
 class TD3(DDPG):
     """DDPG with two critics, targets from the lower one at a noisy action, and an actor that steps half as often.
@@ -51,7 +56,7 @@ class TD3(DDPG):
         self.target_noise_clip = checks.non_negative("target_noise_clip", target_noise_clip)
         self.offline, self.alpha = offline, checks.non_negative("alpha", alpha)
         if offline:
-            require_offline(self, ("her", "prioritized_replay", "train_freq", "gradient_steps", "learning_starts"))
+            require_offline(self, ONLY_ONLINE)
 
     def make_dataset(self) -> Any:
         return OfflineDataset(self, self.demonstration_sampler()) if self.offline else super().make_dataset()
@@ -73,4 +78,7 @@ class TD3(DDPG):
             return super().actor_loss(batch)
         value, normalizer = self.values(batch.obs), self.reward_normalizer
         uncentred = value.detach() + (normalizer.offset / normalizer.std if normalizer and normalizer.std else 0.0)
-        return mse_loss(self.act(batch.obs), batch.action) - self.alpha * value.mean() / (uncentred.abs().mean() + 1e-6)
+        # Inverted gradients would weigh the errors on the two sides unequally, and so pull actions towards 0.
+        imitated = self.act(batch.obs) if self.bound is torch.tanh else self.actor(batch.obs)
+        loss = mse_loss(imitated, batch.action) - self.alpha * value.mean() / (uncentred.abs().mean() + 1e-6)
+        return self.anchored(loss, batch.obs)

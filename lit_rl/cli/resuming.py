@@ -13,8 +13,9 @@ from lit_rl.core.saving import checkpoint
 from lit_rl.utils.errors import ConfigError
 from lit_rl.utils.packing import unpack
 
-LEARNING = ("model.", "trainer.precision", "trainer.strategy", "trainer.devices", "trainer.num_nodes")
-LENGTH = ("model.total_steps", "model.stop_at_return")
+
+class AlreadyFinished(ConfigError):
+    """A finished run was given new settings."""
 
 
 class AtALimit(ConfigError):
@@ -41,7 +42,6 @@ class Resumed:
         evaluated = training["parts"]["clock"]["evaluated_at"][0] >= self.env_steps
         self._nothing_pending = evaluated and not saved.get(UPDATE_DUE)
         self.wandb: dict[str, Any] = self._callbacks.get("WandbRun", {})
-        self.settings_are_fixed = False  # If true, only the length of the run may change.
         self._global_step = saved["global_step"]
         self._epochs = saved["loops"]["fit_loop"]["epoch_progress"]["current"]["processed"]
 
@@ -49,18 +49,12 @@ class Resumed:
         """Whether a fit would train. A finished run refuses changed settings, and one at a Trainer limit is refused."""
         if config["seed_everything"] != self.config.get("seed_everything"):
             raise ConfigError("A resumed run goes on with its own random state. Drop --seed_everything.")
-        changed = changes(self.config, config)
-        if self.settings_are_fixed:
-            for name in (name for name in changed if name.startswith(LEARNING) and name not in LENGTH):
-                folder = self.checkpoint.parents[1]
-                raise ConfigError(f"{folder} was trained with another {name}. Give new settings a new folder.")
-            changed = {}
         if not self._finished(model):
             if self._at_a_limit(trainer):
                 raise AtALimit
             return True
-        if changed:
-            raise ConfigError(
+        if changed := changes(self.config, config):
+            raise AlreadyFinished(
                 f"This run has already finished, so a new {' and '.join(changed)} would have no effect. To go on, "
                 f"raise stop_at_return, or total_steps, which must exceed the {self.env_steps:,} already taken."
             )

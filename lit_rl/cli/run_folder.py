@@ -4,6 +4,7 @@ import re
 import secrets
 import shlex
 import zlib
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -13,13 +14,14 @@ from lit_rl.callbacks.metrics_file import METRICS
 from lit_rl.callbacks.summary import SUMMARY
 from lit_rl.cli.arguments import Options
 from lit_rl.cli.configs import read_config
+from lit_rl.cli.edits import setting_name
 from lit_rl.cli.resuming import Resumed
 from lit_rl.core.module import RLModule
 from lit_rl.core.saving import checkpoint
 from lit_rl.core.saving.checkpoint import BEST, CONFIG, LAST
 from lit_rl.utils.errors import ConfigError
 from lit_rl.utils.files import LOCK, writing
-from lit_rl.utils.redaction import hide
+from lit_rl.utils.redaction import hide_secrets
 
 RESULTS = (METRICS, SUMMARY, BEST)
 
@@ -40,10 +42,15 @@ def new_name(model: RLModule) -> Path:
     return _name("runs", type(model), model.hparams["env"], f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}")
 
 
-def name_for_settings(parent: str, options: Options) -> Path:
+def name_for_settings(parent: str, options: Options, left_out: Collection[str] = ()) -> Path:
     """A name that the same options always give, so that a command can be run again."""
     env = next((value for key, value in reversed(options.edits) if key == "model.env"), None)
-    settings = str([options.algorithm, hide(dict(options.edits)), options.search_space])
+    edits = [
+        hide_secrets({key: value})
+        for key, value in sorted(options.edits, key=lambda edit: setting_name(edit[0]))
+        if key not in left_out
+    ]
+    settings = str([options.algorithm, edits, sorted(options.search_space.items())])
     return _name(parent, options.algorithm or RLModule, env, f"{zlib.crc32(settings.encode()):08x}")
 
 

@@ -4,6 +4,7 @@ import logging
 import shlex
 import signal
 import sys
+from collections.abc import Callable
 from contextlib import chdir
 from pathlib import Path
 from typing import Any
@@ -33,9 +34,18 @@ from lit_rl.utils.yaml_text import dump_yaml
 
 
 def train_run(
-    options: Options, folder: Folder | None, resumed: Resumed | None = None, bar: ProgressBar | None = None
+    options: Options,
+    folder: Folder | None,
+    resumed: Resumed | None = None,
+    bar: ProgressBar | None = None,
+    check: Callable[[dict[str, Any]], None] = lambda _: None,
 ) -> None:
-    """Train in a folder, or else in a new one. `bar` replaces the usual progress bar, whatever the options say."""
+    """Train in a folder, or else in a new one.
+
+    Args:
+        bar: Replaces the usual progress bar, whatever the options say.
+        check: Gets the full config before anything is written, and may refuse it.
+    """
     working_folder = Path.cwd()  # An environment may change it.
     cli = TrainCLI(options)
     model = cli.model
@@ -43,7 +53,7 @@ def train_run(
         folder = Folder(working_folder / (name := run_folder.new_name(model)), name)
     try:
         with chdir(working_folder):
-            config = cli.resolved()
+            check(config := cli.resolved())
             model.trainer = trainer = _make_trainer(cli, config, folder.path, resumed, bar)  # checks its settings
         if trainer.fast_dev_run:  # type: ignore[attr-defined]
             return trainer.fit(model)

@@ -258,7 +258,9 @@ class RLModule(TrainerModule):
         self._paused: Any = None  # what the last fit left for the next
         coef = checks.optional(checks.non_negative, "clone_coef", given["clone_coef"])
         self.anchor = None if coef is None else cloning.Anchor(self, coef)
-        self.preprocess.frozen = self.anchor is not None  # The clone would see other inputs than it was trained on.
+        if self.anchor is not None:
+            settings.require_defaults(self, ("log_std_init",), "on a policy that starts as a clone")
+            self.preprocess.hold_what_has_varied()  # so that the state dict has the same keys before it is loaded
 
     # What an algorithm fills in
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import mse_loss
 
 from lit_rl.core.module import RLModule
+from lit_rl.core.settings import require_defaults
 from lit_rl.data.batches import Transitions
 from lit_rl.data.hindsight import STRATEGIES, HindsightSampler
 from lit_rl.data.readers import NStepReader
@@ -97,6 +98,10 @@ class ReplayModule(RLModule):
         self.demonstrations = None if demonstrations is None else self.refer_to(demonstrations)
         if her:
             self._set_up_hindsight()
+        else:
+            require_defaults(self, ("n_sampled_goal", "goal_selection_strategy"), "without her")
+        if demonstrations is None:
+            require_defaults(self, ("demonstration_share",), "without demonstrations")
         self.priority_alpha = checks.fraction("priority_alpha", priority_alpha)
         self.priority_beta = checks.fraction("priority_beta", priority_beta)
 
@@ -216,7 +221,7 @@ class ReplayModule(RLModule):
         if REWARD not in self.make_env.goal_methods:
             raise ConfigError(
                 f"her needs a method {REWARD}(achieved_goal, desired_goal, info), on the environment or, if a "
-                "wrapper changes the rewards, on that."
+                "wrapper changes the rewards or the goals, on that."
             )
         buffer.large_frames = False  # A terminal frame must be kept, since another goal may not end there.
         return HindsightSampler(reader, self)

@@ -124,10 +124,14 @@ def require_offline(module: Any, unused: tuple[str, ...]) -> None:
     """Refuse the settings that would have no effect on a model that steps no environment."""
     if module.demonstrations is None:
         raise ConfigError("With no environment steps, a model needs demonstrations to learn from.")
-    defaults = built_in(module.__class__)
-    for name in (*unused, "num_envs", "stop_at_return", "self_play"):
-        if module.hparams[name] != defaults[name]:
-            raise ConfigError(f"{name} has no effect where no environment is stepped, so leave it at its default.")
+    require_defaults(module, (*unused, "num_envs", "stop_at_return", "self_play"), "where no environment is stepped")
+
+
+def require_defaults(module: Any, names: tuple[str, ...], where: str) -> None:
+    """Refuse those of the settings that the model has, if they were given although they would have no effect."""
+    for name, default in built_in(module.__class__).items():
+        if name in names and module.hparams.get(name, default) != default:
+            raise ConfigError(f"{name} has no effect {where}, so leave it at its default.")
 
 
 def is_being_built(module: object) -> bool:

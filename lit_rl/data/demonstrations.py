@@ -20,6 +20,9 @@ from lit_rl.utils.errors import ConfigError, blamed_on_settings, import_extra
 from lit_rl.utils.redaction import reveal
 
 Source = str | os.PathLike[str]
+# A Gaussian policy's actions are often recorded before they are clipped. One that is further outside its Box than this
+# many widths is in other units.
+SLACK = 3
 
 
 class RecordedEpisode(NamedTuple):
@@ -53,7 +56,7 @@ def stand_in_env(source: Source | None) -> Callable[[], SpacesOnly]:
         raise ConfigError("Give an env to learn from, or demonstrations.")
     dataset = open_dataset(source)
     with blamed_on_settings(f"The dataset {source} is damaged in episode 0"):
-        masks = _masks(dataset[0])
+        masks = _masks(dataset[0].infos)  # as with an environment, whose masks are those in `info`
     found = {name: save_space(getattr(dataset, name)) for name in ("observation_space", "action_space")}
     return partial(SpacesOnly, found | {"mask_size": 0 if masks is None else masks.shape[1]})
 
@@ -99,7 +102,7 @@ class Demonstrations:
         if layout.sees_action:
             frames += tuple(map(np.concatenate, zip(layout.no_action(1), actions.as_input(action), strict=True)))
         if layout.mask_size:
-            frames += (self._legal(_masks(episode), actions.played(action), steps),)
+            frames += (self._legal(_masks(episode.infos, episode.observations), actions.played(action), steps),)
         return RecordedEpisode(frames, action, reward, terminated)
 
     def _legal(self, masks: np.ndarray | None, played: np.ndarray, steps: int) -> np.ndarray:
@@ -122,8 +125,8 @@ class Demonstrations:
             )
 
 
-def _masks(episode: Any) -> np.ndarray | None:
-    holders = (each for each in (episode.infos, episode.observations) if isinstance(each, dict) and MASK in each)
+def _masks(*places: Any) -> np.ndarray | None:
+    holders = (each for each in places if isinstance(each, dict) and MASK in each)
     masks = next(holders, {}).get(MASK)
     return None if masks is None else np.array(masks, bool).reshape(len(masks), -1)
 
@@ -147,11 +150,15 @@ def _leaves(role: str, batch: Any, space: spaces.Space, count: int, checked: int
         if len(given) != count or given[0].size != np.prod(leaf.shape):
             raise ConfigError(f"it needs {count} of {name}, each of shape {leaf.shape}, but has {list(given.shape)}.")
         _require_finite(name, given := given.reshape(count, *leaf.shape))
-        if not isinstance(leaf, spaces.Box):
+        if isinstance(leaf, spaces.Box):
+            slack = SLACK * (leaf.high.astype(float) - leaf.low) if role == "action" else np.inf
+            outside = (given < leaf.low - slack) | (given > leaf.high + slack)
+        else:
             options = np.reshape(CompoundActions(leaf).choices, leaf.shape)
             index = (given - getattr(leaf, "start", 0))[:checked]
-            if len(wrong := np.nonzero((index < 0) | (index >= options) | (index % 1 != 0))[0]):
-                raise ConfigError(f"{name} is {given[wrong[0]]} at step {wrong[0]}, which is not in {leaf}.")
+            outside = (index < 0) | (index >= options) | (index % 1 != 0)
+        if len(wrong := np.nonzero(outside)[0]):
+            raise ConfigError(f"{name} is {given[wrong[0]]} at step {wrong[0]}, which is not in {leaf}.")
         leaves.append(given.astype(leaf.dtype))
     return tuple(leaves)
 

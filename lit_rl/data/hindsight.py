@@ -78,13 +78,21 @@ class HindsightSampler(Sampler):
         slots = positions[:count] + (buffer.cursor - buffer.size)
         later = buffer.next_obs(slots + self._offsets(positions[:count], rng) * buffer.num_envs)
         next_obs = [leaf.numpy()[:count] for leaf in batch.next_obs]
-        goal, reached, wanted = buffer.stack.newest(
-            (later[self.achieved].numpy(), next_obs[self.achieved], next_obs[self.desired])
+        goal, reached, wanted, wanted_before = buffer.stack.newest(
+            (
+                later[self.achieved].numpy(),
+                next_obs[self.achieved],
+                next_obs[self.desired],
+                batch.obs[self.desired].numpy()[:count],
+            )
         )
+        # Where the goal changes within a step, nothing says which one was paid for, so only the new goal counts.
+        steady = (wanted == wanted_before).reshape(count, -1).all(1)
         # Each method is asked once, about the new goals and then about the real ones.
         pairs = np.concatenate([reached, reached]), np.concatenate([goal, wanted])
         new, real = self._ask(REWARD, *pairs)
-        reward, discount = (buffer.reward.take(slots) - real + new).astype(np.float32), batch.discount.numpy()[:count]
+        reward = (steady * (buffer.reward.take(slots) - real) + new).astype(np.float32)
+        discount = batch.discount.numpy()[:count]
         if TERMINATED in self.algorithm.make_env.goal_methods:
             new, real = self._ask(TERMINATED, *pairs).astype(bool)
             discount[:] = self.algorithm.gamma * ~(new | ((discount == 0) & ~real))
@@ -103,14 +111,20 @@ class HindsightSampler(Sampler):
 
     def _ask(self, method: str, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
         """A method's results, [2, B]. Replay keeps no `info`, so each transition gets an empty one."""
-        with blamed_on_settings(f"For her, {method} must take batches of goals, and need nothing from info"):
-            (result,) = self.algorithm.envs.call(method, achieved, desired, np.full(len(achieved), {}), indices=[0])
-        result = np.asarray(result)
-        if result.size != len(achieved) and (method == REWARD or result.any()):  # A plain False means never.
+        result = self._call(method, achieved, desired, np.full(len(achieved), {}))
+        if result.size != len(achieved) and (method == REWARD or result.any() or self._can_terminate(achieved[0])):
             raise ConfigError(
                 f"For her, {method} must give a value for each of a batch of goals, but gave {result!r:.80}."
             )
         return np.resize(result, len(achieved)).reshape(2, -1)
+
+    def _can_terminate(self, goal: np.ndarray) -> bool:
+        """One False for a whole batch means never, unless a goal that is met gets another answer."""
+        return bool(self._call(TERMINATED, goal, goal, {}).any())
+
+    def _call(self, method: str, *arguments: Any) -> np.ndarray:
+        with blamed_on_settings(f"For her, {method} must take batches of goals, and need nothing from info"):
+            return np.asarray(self.algorithm.envs.call(method, *arguments, indices=[0])[0])
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)

@@ -118,8 +118,10 @@ class _Player(RLModule):
         for index, policy in enumerate(self.policies[: len(memory)]):
             for each in () if memory[index, 0] else self.to_reset[index]:
                 each.reset()
-            observation = nest(self.observation_space, [first_of_batch(leaf[index : index + 1]) for leaf in leaves])
-            action = policy(observation, **{self.mask_parameter: obs[-1][index]} if self.mask_parameter else {})
+            observation = nest(
+                self.observation_space, [first_of_batch(leaf[index : index + 1].copy()) for leaf in leaves]
+            )
+            action = policy(observation, **{self.mask_parameter: obs[-1][index].copy()} if self.mask_parameter else {})
             try:
                 actions.append(self.action_layout.conform(action))
             except ConfigError:

@@ -1,5 +1,6 @@
 """Recording episodes as a Minari dataset."""
 
+import os
 import re
 import tempfile
 from collections.abc import Callable, Sequence
@@ -47,12 +48,13 @@ def write_episodes(evaluator: Evaluator, episodes: int, output: str | PathLike[s
         raise ConfigError(f"{output} exists already. Record into a new folder.")
     if evaluator.factory.agents > 1:
         raise ConfigError("An environment of several agents cannot be recorded.")
+    _require_plain_keys(gym.spaces.Tuple([evaluator.module.observation_space, evaluator.module.action_space]))
     with writing(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
         scratch = tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}-")
     with scratch, closing(evaluator):
         with writing(folder):
-            recorder = _Recorder(evaluator, Path(scratch.name, folder.name))
+            recorder = _Recorder(evaluator, Path(scratch.name, folder.name), folder)
         evaluator.on_step = recorder.add
         played = evaluator.play(episodes, seed_for(seed, Stream.RECORDED_ENVS))
         with writing(folder):
@@ -61,18 +63,36 @@ def write_episodes(evaluator: Evaluator, episodes: int, output: str | PathLike[s
     return played.summary()
 
 
+def _require_plain_keys(space: gym.Space) -> None:
+    parts = getattr(space, "spaces", ())
+    for key in parts if isinstance(parts, dict) else ():
+        if not isinstance(key, str) or "/" in key:
+            raise ConfigError(f"Minari cannot store the Dict key {key!r}. Rename it to text without a slash.")
+    for part in parts.values() if isinstance(parts, dict) else parts:
+        _require_plain_keys(part)
+
+
+def _dataset_id(folder: Path, minaris_root: Path) -> str:
+    """Minari lists a dataset in its own folder only if its id is its path there."""
+    parts = folder.relative_to(minaris_root).parts if folder.is_relative_to(minaris_root) else [folder.name]
+    name = "/".join(re.sub(r"[^-\w]", "_", part) for part in parts)
+    return name if re.search(r"-v\d+$", name) else f"{name}-v0"
+
+
 class _Recorder:
     """Writes the episodes of an evaluator's one environment as they end."""
 
-    def __init__(self, evaluator: Evaluator, folder: Path) -> None:
+    def __init__(self, evaluator: Evaluator, folder: Path, destination: Path) -> None:
         minari, module = import_extra("minari", "demos"), evaluator.module
         self.evaluator, self.steps, self.episode = evaluator, list[Step](), minari.data_collector.EpisodeBuffer
         self.layout, self.action_space = module.layout, module.action_space
         folder.mkdir()
         new = minari.dataset.minari_storage.MinariStorage.new
         self.storage = new(folder / "data", module.observation_space, module.action_space, jpeg_encoding=False)
-        name = re.sub(r"[^-\w]", "_", folder.name)
-        self.storage.update_metadata({"dataset_id": f"{name}-v0", "minari_version": minari.__version__})
+        root = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser().absolute()
+        self.storage.update_metadata(
+            {"dataset_id": _dataset_id(destination, root), "minari_version": minari.__version__}
+        )
 
     def add(self, step: Step) -> None:
         assert self.evaluator.collector is not None

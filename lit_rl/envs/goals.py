@@ -1,8 +1,11 @@
 """Gymnasium's interface for goals: a Dict observation that holds them, and methods that score them."""
 
+import copy
+from contextlib import suppress
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from lit_rl.envs.persistent_state import layers
 from lit_rl.envs.spaces.observations import ObservationLayout
@@ -25,11 +28,22 @@ def goal_leaves(layout: ObservationLayout) -> tuple[int, int]:
 
 
 def goal_methods(env: Any) -> set[str]:
-    """Those that the environment offers. A `compute_reward` inside a reward wrapper gives other rewards than `step`."""
+    """Those that the environment offers. A `compute_reward` does not count inside a wrapper that would mislead it."""
     found = {TERMINATED} if any(hasattr(layer, TERMINATED) for layer in layers(env)) else set()
     for layer in layers(env):
         if hasattr(layer, REWARD):
             return found | {REWARD}
-        if isinstance(layer, gym.RewardWrapper | gym.vector.VectorRewardWrapper):
+        if isinstance(layer, gym.RewardWrapper | gym.vector.VectorRewardWrapper) or _changes_goals(layer):
             break
     return found
+
+
+def _changes_goals(layer: Any) -> bool:
+    if not isinstance(layer, gym.ObservationWrapper) or not isinstance(layer.env.observation_space, gym.spaces.Dict):
+        return False
+    (space := copy.deepcopy(layer.env.observation_space)).seed(0)
+    with suppress(Exception):  # The wrapper may need a real observation, or the environment may have no goals.
+        inner = space.sample()
+        outer = layer.observation(copy.deepcopy(inner))
+        return not all(np.allclose(np.ravel(inner[name]), np.ravel(outer[name])) for name in GOALS)
+    return False

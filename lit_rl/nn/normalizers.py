@@ -29,8 +29,18 @@ class ObservationNormalizer(RunningMoments, Movable):
         super().__init__(shape, period)
         self.register_buffer("shift", torch.zeros(shape))
         self.register_buffer("scale", torch.ones(shape))
+        self.holds = False  # A failed lookup of `held` would be slow.
+
+    def hold_what_has_varied(self) -> None:
+        """Keep the statistics of those elements for good. The others start afresh, or they would stay 0."""
+        varied = np.asarray((self.var > 0) & bool(self.count))
+        self.held = nn.Buffer(torch.from_numpy(varied).to(self.shift.device))
+        self.holds, self.count = True, min(self.count, 1)
 
     def set_moments(self, moments: Moments) -> None:
+        if self.holds:
+            mask = self.held.cpu().numpy()
+            moments = moments[0], np.where(mask, self.mean, moments[1]), np.where(mask, self.var, moments[2])
         super().set_moments(moments)
         self.shift.copy_(torch.from_numpy(np.asarray(self.mean)))
         self.scale.copy_(torch.from_numpy(np.asarray(self.inverse_std())))

@@ -25,7 +25,6 @@ class Preprocessor(nn.Module):
 
     Attributes:
         shapes: Each leaf's shape afterwards, without batch axes.
-        frozen: Whether the statistics stay as they are.
         needs_float64: Whether float64 observations must reach `forward` uncast.
     """
 
@@ -53,15 +52,18 @@ class Preprocessor(nn.Module):
             if isinstance(each, Numbers) and each.normalizer is not None
         ]
         self._shared: tuple[int, ...] = ()
-        self.frozen = False
 
     def share_statistics(self, *leaves: int) -> None:
         """Normalise these leaves by the values of them all, so that one's values can stand in for another's."""
         self._shared = leaves
 
+    def hold_what_has_varied(self) -> None:
+        for _, normalizer in self._normalizers:
+            normalizer.hold_what_has_varied()
+
     def observe(self, frames: Arrays) -> None:
         """Update the running statistics with a batch of training frames."""
-        for index, normalizer in () if self.frozen else self._normalizers:
+        for index, normalizer in self._normalizers:
             normalizer.observe(self._values(frames, index))
 
     def start_from(self, batches: Sequence[Arrays]) -> None:

@@ -215,6 +215,8 @@ def test_a_dataset_that_does_not_fit_is_refused():
         (partial(BC, demonstrations="nowhere"), "neither the folder"),
         (partial(BC, demonstrations=source, held_out=1), "held out"),
         (partial(BC, demonstrations=source, gamma=0.9), "gamma has no effect"),
+        (partial(DQN, Constant, n_sampled_goal=2), "no effect without her"),
+        (partial(DQN, Constant, demonstration_share=0.1), "no effect without demonstrations"),
         (partial(BC, Constant), "needs demonstrations"),
         (TD3, "env to learn from"),
     ]:
@@ -246,6 +248,55 @@ def test_training_starts_as_the_clone_and_ends_better(algorithm):
     assert rows.column("eval/return")[-1] > 0.25 * start
     Path(clone).unlink()
     assert load_policy(saved(model))([0.0]) == Policy(model)([0.0])
+
+
+class Dial(Constant):
+    """Shows a random number, and a second one that is constant unless it `turns`."""
+
+    def __init__(self, turns=False):
+        super().__init__(UNIT)
+        self.observation_space, self.turns = spaces.Box(-9, 9, (2,)), turns
+
+    def observe(self):
+        return np.float32(self.np_random.uniform(-1, 1, 2) * [1, self.turns])
+
+
+def test_a_run_from_a_clone_sees_what_was_constant_in_the_recordings():
+    def controller(obs):
+        obs += 5  # This must not reach the recording.
+        return np.float32([0])
+
+    record(controller, Dial, 20, "demos")
+    clone = fit(BC(Dial, demonstrations="demos", **QUICK | {"total_steps": 1}))
+    make = partial(SAC, partial(Dial, True), init_from=saved(clone, "clone.ckpt"), total_steps=60, compile=False)
+    broken, whole = broken_and_whole(partial(make, batch_size=4), [31])
+    assert_identical(broken, whole)
+    before, after = (each.preprocess.converters[0].normalizer for each in (clone, whole))
+    assert (abs(before.shift[0]) < 0.5, before.scale[1], after.scale[0]) == (True, 0, before.scale[0])
+    assert after.scale[1] == pytest.approx(3**0.5, rel=0.3)
+    fit(SAC(Dial, init_from=saved(whole), hidden_sizes=[16], total_steps=2, batch_size=2, compile=False))
+
+
+def test_offline_td3_imitates_the_mean_of_noisy_actions():
+    """Through inverted gradients it would settle at 0.3."""
+    actions = iter(np.float32([[1], [1], [1], [1], [-1]] * 8))
+    record(lambda _: next(actions), partial(Constant, UNIT), 40, "demos")
+    assert Policy(fit(TD3(demonstrations="demos", alpha=0, **QUICK)))([0.0]) == pytest.approx([0.6], abs=0.1)
+    with pytest.raises(ConfigError, match="noise_scale has no effect"):
+        TD3(demonstrations="demos", noise_scale=0.1)
+
+
+@pytest.mark.usefixtures("_own_datasets")
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_what_minari_can_list_and_store_and_what_is_in_other_units():
+    record(lambda _: np.float32([0]), partial(Constant, UNIT), 1, "root/mine/demo-v1")
+    assert list(minari.list_local_datasets()) == ["mine/demo-v1"]
+    with h5py.File("root/mine/demo-v1/data/main_data.hdf5", "a") as file:
+        file["episode_0/actions"][0] = 50
+    with pytest.raises(ConfigError, match=r"action is \[50.\] at step 0"):
+        fit(BC(demonstrations="mine/demo-v1", held_out=0))
+    with pytest.raises(ConfigError, match="key 'arm/left'"):
+        record(randomly(env := partial(Constant, spaces.Dict({"arm/left": UNIT}))), env, 1, "demos")
 
 
 def test_what_cannot_start_from_a_clone_is_refused():

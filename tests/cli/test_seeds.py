@@ -38,9 +38,10 @@ def test_the_same_command_finishes_what_is_left_and_other_settings_are_refused(c
     assert lit_rl("train", *args) == 0
     assert [summary(run)["env_steps"] for run in folder.iterdir()] == [30] * 3
     assert (folder / "seed-3" / LAST).stat().st_mtime_ns == finished
-    assert lit_rl("train", *args, "--run_dir", folder, "--model.total_steps", 40, "--model.gamma", 0.5) == 2
-    assert "another model.gamma" in capsys.readouterr().err
-    assert lit_rl("train", *args, "--run_dir", folder, "--model.total_steps", 40) == 0
+    for seed in (1, 4):
+        assert lit_rl("train", *args, "--run_dir", folder, "--model.gamma", 0.5, "--seeds", seed) == 2
+        assert "another model.gamma" in capsys.readouterr().err
+    assert lit_rl("train", *args, "--model.total_steps", 40) == 0
     assert summary(folder / "seed-3")["env_steps"] == 40
 
 

@@ -10,6 +10,7 @@ import yaml
 from helpers import ALGORITHMS, TASKS, lit_rl, script, summary
 from quick_tasks import options, wait_for_trouble
 
+from lit_rl.cli.experiments.groups import find_runs
 from lit_rl.cli.experiments.search_space import Choices, Range
 from lit_rl.cli.experiments.trial import describe
 
@@ -29,6 +30,7 @@ def space_of(*args):
 def test_a_study_prunes_survives_divergence_and_writes_the_best_as_a_config(capsys):
     args = *options(reward=1.0, nan_above=8), *REWARDS, "--model.test_env_kwargs.data", "test", "--seed_everything", 0
     args += "--study_dir", "study", "--trials", 14, "--workers", 1, "--finalists", 1, "--finalist_seeds", 1
+    args += "--model.env_kwargs.api_key=sk-abcdef1234567890xyz", "--model.env_kwargs.query=select * from 'a'"
     assert lit_rl("tune", *args) == 0
     assert "What mattered: env_kwargs.reward" in capsys.readouterr().out
     first, *others = trials()
@@ -46,10 +48,15 @@ def test_a_study_prunes_survives_divergence_and_writes_the_best_as_a_config(caps
     assert lit_rl("train", "--config", "study/best.yaml", "--run_dir", "run") == 0
     assert summary("run")["last_eval_return"] == pytest.approx(best)
 
+    journal = Path("study/journal.log")
+    assert ("sk-abc" in text + journal.read_text(), "select *" in journal.read_text()) == (False, False)
+    journal.write_text(journal.read_text() + '{"op_code": 5, "wor')
     assert lit_rl("tune", *args) == 0
     assert (len(trials()), Path("study/best.yaml").read_text(), Path("study/search.png").exists()) == (14, text, True)
-    assert lit_rl("tune", *args, "--model.total_steps", 20) == 2
-    assert "began with another total_steps" in capsys.readouterr().err
+    for change in ("--model.env_kwargs.query=select * from 'b'", "--trainer.precision=64-true", "--seed_everything=1"):
+        assert lit_rl("tune", *args, change) == 2
+        assert "this study" in capsys.readouterr().err.lower()
+    assert (find_runs([Path()]), len(find_runs([Path("study")]))) == ([Path("run")], 2)
 
 
 def test_a_killed_study_goes_on_and_repeats_the_trials_that_it_lost():
@@ -118,6 +125,7 @@ def test_given_settings_stay_fixed_unless_the_search_space_names_them():
         (["--search_space.gamma", "{low: 0, high: 1, log: true}"], "above 0"),
         (["--search_space.eval_max_steps", "[1, 2]"], "cannot be searched"),
         (["--model.eval_episodes", 0], "eval_episodes"),
+        (["--search_space.env_kwargs.db", "['db://bob:hunter2secret@/a']"], "private values"),
         (["--time", "soon"], "such as 90s"),
         (["--run_dir", "a"], "--study_dir"),
         (NOTHING, "nothing to search"),

@@ -77,6 +77,27 @@ class OneAtATime(Ladder):
         return float((achieved == desired).all())
 
 
+class TerminatesOneAtATime(Ladder):
+    def compute_terminated(self, achieved, desired, info):
+        return bool((achieved == desired).all())
+
+
+def halved(env):
+    return gym.wrappers.TransformObservation(env, lambda obs: {key: obs[key] / 2 for key in obs}, None)
+
+
+class MovingGoal(Ladder):
+    """It shows, as its next goal, the one that it has just achieved."""
+
+    def observe(self):
+        return dict.fromkeys(("achieved_goal", "desired_goal"), super().observe()["achieved_goal"])
+
+
+def test_a_goal_that_was_never_paid_for_is_not_subtracted():
+    model = small(DQN, MovingGoal, her=True, batch_size=50, learning_starts=30)
+    assert set(next(iter(model.dataset)).reward[:40].tolist()) == {0, 1}
+
+
 class NeedsInfo(Ladder):
     def compute_reward(self, achieved, desired, info):
         return info["distance"]
@@ -91,6 +112,8 @@ class NeedsInfo(Ladder):
         (Ladder, {"normalize_rewards": True}, "normalize_rewards"),
         (Ladder, {"wrappers": [lambda env: gym.wrappers.ClipReward(env, 0, 1)]}, "wrapper changes the rewards"),
         (OneAtATime, {}, "a value for each"),
+        (TerminatesOneAtATime, {}, "compute_terminated must give a value for each"),
+        (Ladder, {"wrappers": [halved]}, "or the goals"),
         (NeedsInfo, {}, "nothing from info"),
     ],
 )

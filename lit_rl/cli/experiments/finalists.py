@@ -1,6 +1,7 @@
 """Trains the best few trials again on fresh seeds, so that luck does not win."""
 
 import math
+import os
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from lit_rl.cli.experiments.seeds import FailedRuns, Run, finish_runs
 from lit_rl.cli.experiments.study import Study
 from lit_rl.core.saving.checkpoint import LAST
 from lit_rl.core.trainer.reporting import format_return
-from lit_rl.utils.errors import NotFiniteError
+from lit_rl.utils.errors import ConfigError, log
 
 EPISODES = 100
 START = "start"
@@ -64,9 +65,12 @@ def run_finalists(study: Study, count: int, seeds: int, workers: int) -> list[Fi
         failed = error.folders
     trained = [key for key, run in runs.items() if run.folder not in failed]
     files = [runs[key].folder / LAST for key in trained]
+    os.environ.update(study.problem.secrets)  # Checkpoints leave those to be read from there.
     played = dict(zip(trained, play_checkpoints(files, EPISODES, study.seed, workers, role="evaluation"), strict=True))
     for key in runs:
-        if isinstance(result := played.get(key), Exception) and not isinstance(result, NotFiniteError):
+        if isinstance(result := played.get(key), ConfigError):
             raise result
+        if isinstance(result, Exception):
+            log.error("%s could not be scored. %s", runs[key].folder, result)
         finalists[key[0]].scores.append(float(np.mean(result.returns)) if isinstance(result, Played) else -math.inf)
     return sorted(finalists, key=lambda each: -each.mean)

@@ -11,12 +11,13 @@ from typing import Any
 from lit_rl.callbacks.metrics_file import METRICS
 from lit_rl.cli.configs import read_config
 from lit_rl.core.saving.checkpoint import CONFIG
-from lit_rl.utils.errors import ConfigError, log
+from lit_rl.utils.errors import ConfigError, LitRLError, log
 from lit_rl.utils.redaction import hide
 
 TRAINER_SETTINGS = ("precision", "strategy", "devices", "num_nodes")  # These change what is learned.
 IGNORED_SETTINGS = {"log_interval", "eval_interval", "eval_episodes", "eval_num_envs", "compile", "subprocesses"}
 IGNORED_SETTINGS |= {"test_episodes", "test_env_kwargs"}
+STUDY_MARK, TRIALS = ".study", "trials"  # in the folder of a study
 LONGEST_VALUE = 40  # characters in a label
 
 
@@ -64,12 +65,19 @@ def find_runs(paths: Iterable[Path]) -> list[Path]:
     runs: dict[Path, Path] = {}
     for path in paths:
         found = sorted(file.parent for file in path.rglob(CONFIG) if (file.parent / METRICS).is_file())
+        found = [run for run in found if not _is_part_of_a_study(run, path)]
         if not found and not (path / CONFIG).is_file() and not path.is_file():  # `runs/*` may hold stray files
             raise ConfigError(f"{path} is not a run folder, and holds none.")
         runs |= {run.resolve(): run for run in found}
     if not runs:
         raise ConfigError("None of those is a run folder with metrics.")
     return list(runs.values())
+
+
+def _is_part_of_a_study(run: Path, given: Path) -> bool:
+    """A study's trials count only if their own folder is given, and its finalists also if the study's is."""
+    studies = [folder for folder in run.parents if folder.is_relative_to(given) and (folder / STUDY_MARK).is_file()]
+    return any(study != given or run.parent == study / TRIALS for study in studies)
 
 
 def group_runs(runs: Sequence[Path]) -> list[Group]:
@@ -88,9 +96,9 @@ def left_out_if_bad(run: Path, count: int) -> Iterator[None]:
     """Skip a run that cannot be read, with a warning, unless it is the only one."""
     try:
         yield
-    except (ConfigError, OSError) as error:
+    except (LitRLError, OSError) as error:
         if count == 1:
-            raise ConfigError(str(error)) from error
+            raise (ConfigError(str(error)) if isinstance(error, OSError) else error) from None
         log.warning("%s is left out. %s", run, error)
 
 

@@ -29,7 +29,7 @@ from lit_rl.utils import checks
 from lit_rl.utils.errors import LitRLError, WorkerError, log
 
 MAX_WORKERS = 1_024
-FORMAT = "{desc} {percentage:3.0f}%|{bar:20}| [{elapsed}<{remaining}]{postfix}"
+FORMAT = "{desc} {percentage:3.0f}%|{bar:8}| [{elapsed}<{remaining}]{postfix}"
 STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
 _pipe: Any = None  # In a job's process, this leads to the process that started it.
 
@@ -103,7 +103,10 @@ def run_jobs(jobs: Iterable[Job], workers: int, title: str | None = None, total:
                     each.pipe.close()
                     running.remove(each)
                     each.job.on_end(results[each.index])
-            states = [f"{len(results)} done", *(f"{each.job.name}{each.status}" for each in running)]
+            states = [
+                f"{len(results)}/{total}" if total else f"{len(results)} done",
+                *(f"{each.job.name}{each.status}" for each in running),
+            ]
             bar.set_postfix_str(", ".join(states), refresh=False)
             bar.update(len(results) + sum(each.progress for each in running) - bar.n)
 

@@ -10,6 +10,7 @@ from lit_rl.cli.options import check_names
 from lit_rl.cli.parser import TrainCLI
 from lit_rl.utils import checks
 from lit_rl.utils.errors import ConfigError
+from lit_rl.utils.redaction import hide
 from lit_rl.utils.specs import to_plain
 
 MOST_CHOICES = 100
@@ -97,7 +98,7 @@ def resolve(cli: TrainCLI, args: list[str]) -> tuple[Space, dict[str, Any]]:
             continue  # The user's other settings rule this one out, as `her` does `n_steps`.
         if isinstance(part, Choices) and not asked_for and value not in part.values:
             part = Choices([*part.values, value])
-        space[name], start[name] = part, value
+        space[name], start[name] = part, hide({name: value})[name]
     if not space:
         names = ", ".join(declared)
         raise ConfigError(f"There is nothing to search: {names} are all given. Free one with --search_space.NAME true.")
@@ -119,6 +120,8 @@ def _parse(name: str, entry: Any, value: Any) -> Choices | Range:
         raise ConfigError(f"{name} cannot be searched, because the trials' scores would not compare.")
     if isinstance(entry, list) and entry:
         checks.count(f"The number of choices of {label}", len(entry), maximum=MOST_CHOICES)
+        if any(hide({name: each}) != {name: each} for each in entry):  # They would be stored, printed and drawn.
+            raise ConfigError(f"{label} may hold private values. Put each in a variable, as in ${{LIT_RL_FIRST}}.")
         return Choices(entry)
     if not isinstance(entry, dict) or not {"low", "high"} <= entry.keys() <= {"low", "high", "log"}:
         raise ConfigError(f"{label} must be a list of choices, or {{low: 0.1, high: 1, log: true}}, but is {entry}.")

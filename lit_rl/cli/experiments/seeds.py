@@ -14,17 +14,22 @@ from typing import Any, NamedTuple
 from lit_rl.callbacks.summary import SUMMARY
 from lit_rl.cli import run_folder
 from lit_rl.cli.arguments import Options
+from lit_rl.cli.configs import read_config
+from lit_rl.cli.experiments.groups import TRAINER_SETTINGS
 from lit_rl.cli.experiments.jobs import Job, JobProgress, run_jobs, worker_count
-from lit_rl.cli.resuming import AtALimit
+from lit_rl.cli.resuming import AlreadyFinished, AtALimit
 from lit_rl.cli.run_folder import Folder
+from lit_rl.cli.run_record import changes
 from lit_rl.cli.single_run import train_run
-from lit_rl.core.saving.checkpoint import LAST
+from lit_rl.core.saving.checkpoint import CONFIG, LAST
 from lit_rl.core.trainer.reporting import format_return
 from lit_rl.graph.processor import limit_threads
 from lit_rl.utils import checks
 from lit_rl.utils.errors import ConfigError, WorkerError, log
 
 MAX_SEEDS = 10_000
+LEARNING = ("model.", *(f"trainer.{name}" for name in TRAINER_SETTINGS))
+LENGTH = ("model.total_steps", "model.stop_at_return")
 
 
 class Run(NamedTuple):
@@ -43,13 +48,27 @@ class Run(NamedTuple):
         os.environ.setdefault("WANDB_RUN_GROUP", self.group.resolve().name)
         os.environ.pop("WANDB_RUN_ID", None)  # All seeds would share it.
         folder, resumed = Folder(self.folder.absolute(), self.folder), None
-        if (folder.path / LAST).is_file() and (resumed := run_folder.find_run(self.folder)[1]):
-            resumed.settings_are_fixed = True  # Otherwise the seeds would no longer be repeats of one experiment.
+        if (folder.path / LAST).is_file():
+            resumed = run_folder.find_run(self.folder)[1]
         args = [*(resumed.migrated_options if resumed else []), *self.args, f"--seed_everything={self.seed}"]
         sys.argv = [*command, *args, f"--{'resume' if resumed else 'run_dir'}={folder}"]  # for ddp's other ranks
-        with suppress(AtALimit):
-            train_run(Options(args), folder, resumed, JobProgress())
-        return json.loads((folder.path / SUMMARY).read_text()) if (folder.path / SUMMARY).is_file() else {}
+        with suppress(AtALimit, AlreadyFinished):
+            train_run(Options(args), folder, resumed, JobProgress(), self._check)
+        return _summary(folder.path)
+
+    def _check(self, config: dict[str, Any]) -> None:
+        """All seeds of a folder are repeats of one experiment, so only their length may change."""
+        ended = [run for run in (self.folder, *self.group.glob("seed-*")) if (run / LAST).is_file() or _summary(run)]
+        for name in changes(read_config(ended[0] / CONFIG), config) if ended else ():
+            if name.startswith(LEARNING) and name not in LENGTH:
+                raise ConfigError(f"{ended[0]} was trained with another {name}. Give new settings a new folder.")
+        steps = _summary(self.folder).get("env_steps", 0)
+        if not (self.folder / LAST).is_file() and steps >= config["model"]["init_args"]["total_steps"]:
+            raise AlreadyFinished("It has no checkpoints.")
+
+
+def _summary(run: Path) -> dict[str, Any]:
+    return json.loads((run / SUMMARY).read_text()) if (run / SUMMARY).is_file() else {}
 
 
 def read_options(args: Sequence[str]) -> Options:
@@ -70,13 +89,13 @@ def train_seeds(args: list[str], seeds: list[float], folder: Path | None, worker
     checks.count("The number of --seeds", len(seeds), maximum=MAX_SEEDS)
     whole = dict.fromkeys(checks.count("Each of --seeds", seed, 0, 2**32 - 1) for seed in seeds)
     options = read_options(args)
-    folder = folder or run_folder.name_for_settings("runs", options)
+    folder = folder or run_folder.name_for_settings("runs", options, left_out=LENGTH)
     if (folder / LAST).exists():
         raise ConfigError(f"{folder} already holds a single run. Give the seeds another --run_dir.")
     runs = [Run(args, seed, folder) for seed in whole]
     log.info("Run folders: %s", folder / "seed-*")
     try:
-        finish_runs(runs, workers_for(options, workers), f"{len(runs)} seeds", sys.argv[:-replaced])
+        finish_runs(runs, workers_for(options, workers), "Seeds", sys.argv[:-replaced])
     except KeyboardInterrupt, SystemExit:
         log.info("To go on, run the same command again.")
         raise
@@ -100,7 +119,7 @@ def finish_runs(runs: Sequence[Run], workers: int, title: str, command: Sequence
 
     import_module("wandb")  # Each run would otherwise import it for itself.
     one_group = len({run.group for run in runs}) == 1
-    names = [run.folder.name if one_group else f"{run.group.name}/{run.folder.name}" for run in runs]
+    names = [run.folder.name if one_group else f"{run.group.name}/{run.seed}" for run in runs]
     command = command or [str(Path(sys.executable).with_name("lit-rl")), "train"]
     jobs = [
         Job(name, partial(run.finish, command), partial(on_end, run)) for name, run in zip(names, runs, strict=True)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import socket
 import time
 from collections.abc import Callable, Iterator
@@ -14,7 +15,7 @@ from typing import Any
 import numpy as np
 import psutil
 
-from lit_rl.cli.experiments.groups import brief
+from lit_rl.cli.experiments.groups import STUDY_MARK, TRIALS, brief
 from lit_rl.cli.experiments.jobs import Job, run_jobs
 from lit_rl.cli.experiments.search_space import as_options
 from lit_rl.cli.experiments.trial import Problem, run_trial
@@ -27,7 +28,7 @@ WHOLE_TRIALS = 5  # Nothing is pruned until so many have run to their end.
 
 
 class Study:
-    """A trial that fails or diverges is stored as pruned with no score, which the sampler ranks below all others.
+    """A trial that fails or diverges is stored with a score of minus infinity, so that the sampler avoids it.
 
     Optuna's own state for a failure, which the sampler ignores, is kept for trials that were interrupted.
     """
@@ -40,6 +41,7 @@ class Study:
         self._owner = [socket.gethostname(), (process := psutil.Process()).pid, process.create_time()]
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
+            (folder / STUDY_MARK).touch()
         with blamed_on_settings("Cannot open the study's storage"):
             self.study = optuna.create_study(
                 storage=storage or _journal(optuna, folder / JOURNAL),
@@ -60,7 +62,9 @@ class Study:
         if "problem" not in self.study.user_attrs or not any(map(self._counts, self.study.trials)):
             self.study.set_user_attr("seed", self.problem.seed)
             self.study.set_user_attr("problem", now)
-        before = self.study.user_attrs["problem"]
+        before, seed = self.study.user_attrs["problem"], self.study.user_attrs["seed"]
+        if self.problem.seed_is_given and seed != self.problem.seed:
+            raise ConfigError(f"All trials of this study have the seed {seed}. Drop seed_everything to go on with it.")
         for name in before | space:  # A later version may have more settings.
             if before.get(name) != now.get(name):
                 raise ConfigError(f"This study began with another {name}. Give new settings a new --study_dir.")
@@ -75,14 +79,18 @@ class Study:
 
         def rank(trial: Any) -> tuple[float, ...]:
             curve = [score for _, score in sorted(trial.intermediate_values.items())] or [-math.inf]
-            if trial.state == self.states.COMPLETE:
-                return 2, trial.value, float(np.mean(curve))
-            return (0,) if "failure" in trial.user_attrs else (1, trial.last_step, curve[-1])
+            if trial.state == self.states.PRUNED:
+                return 1, trial.last_step, curve[-1]
+            return (0,) if "failure" in trial.user_attrs else (2, trial.value, float(np.mean(curve)))
 
         return sorted(self.study.get_trials(False, [self.states.COMPLETE, self.states.PRUNED]), key=rank, reverse=True)
 
     def complete(self) -> list[Any]:
-        return [trial for trial in self.finished() if trial.state == self.states.COMPLETE]
+        return [trial for trial in self.finished() if trial.state == self.states.COMPLETE and trial.value > -math.inf]
+
+    def is_busy(self) -> bool:
+        """Whether another command on this machine is still running trials."""
+        return any(map(self._counts, self.study.get_trials(False, [self.states.RUNNING])))
 
     def changes(self, trial: Any) -> dict[str, Any]:
         """The settings that a trial lays over the user's. The first trial has none."""
@@ -137,7 +145,7 @@ class Study:
         while may_start():
             trial = self._ask()
             args = [*self.args, *as_options(self.changes(trial)), f"--seed_everything={self.seed}"]
-            folder = self.folder / "trials" / str(trial.number)
+            folder = self.folder / TRIALS / str(trial.number)
             work = partial(run_trial, args, folder)
             yield Job(f"trial {trial.number}", work, partial(self._tell, trial), partial(self._should_prune, trial))
 
@@ -163,25 +171,25 @@ class Study:
         return pruned
 
     def _tell(self, trial: Any, result: Any) -> None:
-        first, state = trial.user_attrs.get("first"), self.states.PRUNED
-        if isinstance(result, SaveError) or (first and isinstance(result, Exception) and not _diverged(result)):
+        if isinstance(result, SaveError) or (trial.user_attrs.get("first") and _crashed(result)):
             raise result  # No setting is to blame.
         if isinstance(result, Exception) or result is None or not math.isfinite(result):
             reason = str(result).splitlines()[-1] if isinstance(result, Exception) else "It has no finite score."
             trial.set_user_attr("failure", reason)
-            trial.report(math.nan, self.problem.evaluations + 1)
+            self.study.tell(trial, -math.inf)
             outcome = f"failed. {reason}"
         elif trial.user_attrs.get("pruned"):
+            self.study.tell(trial, state=self.states.PRUNED)
             outcome = f"pruned at {format_return(result)}."
         else:
-            state, outcome = self.states.COMPLETE, f"{format_return(result)}."
-        self.study.tell(trial, result if state == self.states.COMPLETE else None, state)
+            self.study.tell(trial, result)
+            outcome = f"{format_return(result)}."
         changes = ", ".join(f"{name} {brief(value)}" for name, value in self.changes(trial).items())
         log.info("Trial %d: %s %s", trial.number, outcome, changes or "These are the starting settings.")
 
 
-def _diverged(error: Exception) -> bool:
-    return isinstance(error, NotFiniteError)
+def _crashed(result: Any) -> bool:
+    return isinstance(result, Exception) and not isinstance(result, NotFiniteError)
 
 
 def _suggest(trial: Any, name: str, distribution: Any) -> None:
@@ -194,6 +202,12 @@ def _suggest(trial: Any, name: str, distribution: Any) -> None:
 
 def _journal(optuna: Any, path: Path) -> Any:
     """Unlike SQLite, a journal can be shared over a network file system."""
-    journal = optuna.storages.journal
-    lock = journal.JournalFileOpenLock(str(path.absolute()), grace_period=5)  # A killed process may leave it behind.
-    return optuna.storages.JournalStorage(journal.JournalFileBackend(str(path.absolute()), lock))
+    journal, file = optuna.storages.journal, str(path.absolute())
+    path.touch()
+    lock = journal.JournalFileOpenLock(file, grace_period=5)  # A killed process may leave it behind.
+    lock.acquire()
+    try:
+        os.truncate(path, path.read_bytes().rfind(b"\n") + 1)  # A crash or a full disk may leave half a line.
+    finally:
+        lock.release()
+    return optuna.storages.JournalStorage(journal.JournalFileBackend(file, lock))

@@ -1,6 +1,7 @@
 """The parts of a study that build a model, and so run as jobs."""
 
 import json
+import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +17,8 @@ from lit_rl.cli.run_folder import Folder
 from lit_rl.cli.single_run import train_run
 from lit_rl.core.trainer import loop
 from lit_rl.utils.errors import ConfigError
-from lit_rl.utils.redaction import hide
+from lit_rl.utils.redaction import hide, withhold
+from lit_rl.utils.secrecy import Secrecy
 
 
 class Problem(NamedTuple):
@@ -24,9 +26,10 @@ class Problem(NamedTuple):
 
     Attributes:
         start: The values of the searched settings in the first trial.
-        settings: All of the model's settings, without doubtful ones, since the storage may be on another machine.
+        settings: Those that decide a score. The storage may be on another machine, so doubtful ones are checksums.
         evaluations: How many a whole trial has.
         seed: That of every trial, so that all are evaluated on the same episodes.
+        secrets: The values that checkpoints leave out, by the names of their environment variables.
     """
 
     space: Space
@@ -34,6 +37,8 @@ class Problem(NamedTuple):
     settings: dict[str, Any]
     evaluations: int
     seed: int
+    seed_is_given: bool
+    secrets: dict[str, str]
 
 
 def describe(args: list[str]) -> Problem:
@@ -41,13 +46,29 @@ def describe(args: list[str]) -> Problem:
     model, config = cli.model, cli.resolved()
     if not model.eval_episodes:
         raise ConfigError("Trials are scored by their evaluations, so they need an environment and eval_episodes.")
-    if "ddp" in str(config["trainer"]["strategy"]) or str(config["trainer"]["devices"]) != "1":
+    trainer, devices = config["trainer"], config["trainer"]["devices"]
+    if "ddp" in str(trainer["strategy"]) or not (
+        str(devices) == "1" or (isinstance(devices, list) and len(devices) == 1)
+    ):
         raise ConfigError(
             "Each trial trains on one device. Drop --trainer.devices, and run more trials with --workers."
         )
-    settings = hide(config["model"]["init_args"]) | {"class_path": config["model"]["class_path"]}
-    evaluations = model.total_steps // model.eval_interval
-    return Problem(*search_space.resolve(cli, args), settings, evaluations, config["seed_everything"])
+    if trainer["fast_dev_run"]:
+        raise ConfigError("fast_dev_run gives no score. Try the options with lit-rl train.")
+    settings = config["model"]["init_args"] | {"class_path": config["model"]["class_path"]}
+    settings |= {f"trainer.{name}": trainer[name] for name in ("precision", "max_steps", "max_epochs", "max_time")}
+    public = {
+        name: each if each == settings[name] else zlib.crc32(str(settings[name]).encode())
+        for name, each in hide(settings).items()
+    }
+    return Problem(
+        *search_space.resolve(cli, args),
+        settings=public,
+        evaluations=model.total_steps // model.eval_interval,
+        seed=config["seed_everything"],
+        seed_is_given=str(dict(cli.options.edits).get("seed_everything")).isdecimal(),
+        secrets=withhold(cli.free_form, Secrecy.SECRET)[1],
+    )
 
 
 def given_config(args: list[str]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from lit_rl.cli import run_folder
 from lit_rl.cli.arguments import expanded, number, parse_own
 from lit_rl.cli.experiments import tables
 from lit_rl.cli.experiments.finalists import EPISODES, START, Finalist, run_finalists
-from lit_rl.cli.experiments.groups import brief
+from lit_rl.cli.experiments.groups import STUDY_MARK, brief
 from lit_rl.cli.experiments.jobs import Job, run_jobs
 from lit_rl.cli.experiments.search_space import as_options
 from lit_rl.cli.experiments.seeds import read_options, workers_for
@@ -58,7 +58,7 @@ def tune(args: list[str]) -> None:
     )
     import_extra("optuna", "tune")
     (problem,) = run_jobs([Job("the model", partial(describe, args))], 1)
-    if (folder / BEST_CONFIG).is_file() and not (folder / "trials").is_dir() and not (folder / FIGURE).is_file():
+    if (folder / BEST_CONFIG).is_file() and not (folder / STUDY_MARK).is_file():
         raise ConfigError(f"{folder} already holds a {BEST_CONFIG}, which a study would replace. Use another folder.")
 
     names_a_logger = any(key.startswith("trainer.logger") for key, _ in options.edits)
@@ -66,6 +66,8 @@ def tune(args: list[str]) -> None:
     log.info("Study folder: %s\nSearching %s.", folder, ", ".join(problem.space))
     try:
         study.search(trials, workers, deadline, runs_after=(finalists + 1) * seeds * bool(finalists))
+        if study.is_busy():
+            return log.info("Another command is still running this study's trials, and will report on it.")
         with FileLock(folder / LOCK):  # Of the processes that share a study's folder, one at a time may report.
             _report(study, args, finalists, seeds, workers)
     except KeyboardInterrupt, SystemExit:
@@ -135,7 +137,7 @@ def _write_best(study: Study, args: list[str], finalists: list[Finalist], file: 
     trials, seeds = len(study.finished()), len(best.scores)
     lines = [
         f"None of {trials} trials beat the starting settings." if best is start else f"The best of {trials} trials.",
-        f"Mean return on {seeds} fresh seeds, with its range, from {EPISODES} episodes of each last checkpoint:",
+        f"The mean and the range on fresh seeds ({seeds} each), from {EPISODES} episodes of the last checkpoints:",
         f"  these settings: {best.summary}",
         f"  the defaults, with the settings that were given: {start.summary}",
     ]
