@@ -74,7 +74,8 @@ class DQN(EpsilonGreedyModule):
         return only_legal(self.q(obs), self.legal(obs))
 
     def act(self, obs: Observation) -> Tensor:
-        return self.values(obs).argmax(-1)
+        values = self.values(obs)
+        return (values if self.anchor is None else self.anchor.favour(obs, values)).argmax(-1)
 
     def update_steps(self) -> list[UpdateStep]:
         steps: list[UpdateStep] = [Descend("q", self.q, self.q_loss)]

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from torch.nn.functional import smooth_l1_loss
 
 from lit_rl.core.saving import checkpoint, private_config
-from lit_rl.functional.values import value_of
 from lit_rl.nn.actor_critic import ActorCritic
 from lit_rl.nn.distributions import Distribution
 from lit_rl.nn.preprocess import Observation
@@ -77,9 +76,15 @@ class Anchor(nn.Module):
 
     def on_values(self, obs: Observation, values: Tensor) -> Tensor:
         """The large-margin loss of DQfD (Hester et al. 2018). It weighs less, since other actions are seldom tried."""
-        choice = self.policy(obs).mode
-        others = torch.arange(values.shape[-1], device=values.device) != choice[..., None]
-        return 0.1 * self.weight * ((values + MARGIN * others).amax(-1) - value_of(values, choice)).mean()
+        chosen = self._chosen(obs, values)
+        return 0.1 * self.weight * ((values + MARGIN * ~chosen).amax(-1) - values.where(chosen, 0.0).sum(-1)).mean()
+
+    def favour(self, obs: Observation, values: Tensor) -> Tensor:
+        """Values with a bonus on the clone's action, so that their noise alone does not change the policy."""
+        return values + 0.1 * self.weight.sqrt() * self._chosen(obs, values)
+
+    def _chosen(self, obs: Observation, values: Tensor) -> Tensor:
+        return torch.arange(values.shape[-1], device=values.device) == self.policy(obs).mode[..., None]
 
     def on_log_probs(self, obs: Observation, action: Tensor, log_prob: Tensor) -> Tensor:
         """For each step, an estimate of the KL divergence that is robust to actions that the clone would never play."""

@@ -323,6 +323,7 @@ def test_the_commands_record_clone_export_and_improve(monkeypatch, capsys):
         "export cloned --output cloned.pt2",
         f"train --model DQN --model.env CartPole-v1 --model.demonstrations demos {short} --run_dir more"
         " --model.init_from cloned",
+        "export more --output more.pt2",
     ]:
         assert lit_rl(*command.split()) == 0, command
     assert "Held out: log_likelihood" in capsys.readouterr().err
