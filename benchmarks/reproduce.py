@@ -19,7 +19,6 @@ from lit_rl.cli.experiments.seeds import Run, finish_runs
 from lit_rl.utils.errors import LitRLError
 from lit_rl.utils.files import replacing
 
-RESULTS_PAGE = Path(__file__).parents[1] / "docs/results.md"
 EPISODES = 100
 TABLE_START, TABLE_END = "<!-- reproduce.py writes from here -->", "<!-- to here -->"
 
@@ -82,9 +81,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", help="(default: 1 2 3, and 1 2 for MuJoCo)")
     parser.add_argument("--workers", type=int, help="runs at a time (default: one for each core)")
     parser.add_argument("--runs", type=Path, default=Path("runs/reproduce"), help="(default: %(default)s)")
-    parser.add_argument(
-        "--page", type=Path, help="(default: docs/results.md for all configs, else results.md in --runs)"
-    )
+    parser.add_argument("--page", type=Path, help="(default: results.md in --runs)")
     options = parser.parse_args()
     if unknown := set(options.configs) - set(bundled_names()):
         parser.error(f"no such config: {', '.join(unknown)}. There are {', '.join(bundled_names())}")
@@ -92,7 +89,7 @@ def main() -> None:
     for config in options.configs or PUBLISHED:
         seeds = options.seeds or range(1, 1 + (PUBLISHED[config].seeds if config in PUBLISHED else 3))
         runs[config] = [Run(["--config", config], seed, options.runs / config) for seed in dict.fromkeys(seeds)]
-    page = options.page or (options.runs / "results.md" if options.configs else RESULTS_PAGE)
+    page = options.page or options.runs / "results.md"
     _, marked, rest = (page.read_text("utf-8") if page.exists() else "").partition(TABLE_START)
     if marked and TABLE_END not in rest:
         sys.exit(f"{page} marks where the table starts, but not where it ends. Add the line {TABLE_END}")

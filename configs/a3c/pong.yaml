@@ -1,4 +1,4 @@
-# Needs the `envs` extra. Measured on one seed: reaches its goal after 1.47M steps.
+# Needs the `envs` extra. docs/results.md has the scores.
 model:
   class_path: lit_rl.A3C
   init_args:

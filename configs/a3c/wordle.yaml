@@ -1,4 +1,4 @@
-# Measured on the 2,315 classic answers, on one seed: 99.87% wins and 3.573 guesses.
+# docs/results.md has the scores.
 model:
   class_path: lit_rl.A3C
   init_args:

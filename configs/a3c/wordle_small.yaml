@@ -1,4 +1,4 @@
-# Measured: wins all 100 words, in 2.53 guesses, on each of 5 seeds.
+# docs/results.md has the scores.
 model:
   class_path: lit_rl.A3C
   init_args:

@@ -1,4 +1,4 @@
-# Needs the `envs` extra. Measured over 100 fresh episodes: mean return 11,788 to 11,971, on 2 seeds.
+# Needs the `envs` extra. docs/results.md has the scores.
 model:
   class_path: lit_rl.DDPG
   init_args:

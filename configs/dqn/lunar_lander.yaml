@@ -1,4 +1,4 @@
-# Needs the `envs` extra. docs/results.md has the scores.
+# Needs the `envs` extra. docs/defaults.md has the scores.
 model:
   class_path: lit_rl.DQN
   init_args:

@@ -1,4 +1,4 @@
-# docs/results.md has the scores.
+# docs/defaults.md has the scores.
 model:
   class_path: lit_rl.REINFORCE
   init_args:

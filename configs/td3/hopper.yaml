@@ -1,4 +1,4 @@
-# Needs the `envs` extra. Measured over 100 fresh episodes: mean return 3,179 to 3,314, on 2 seeds.
+# Needs the `envs` extra. docs/results.md has the scores.
 model:
   class_path: lit_rl.TD3
   init_args:

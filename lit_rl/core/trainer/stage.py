@@ -24,6 +24,7 @@ _NEEDLESS_WARNINGS = (
     "Using ModelCheckpoint with manual optimization",
     "You're resuming from a checkpoint that ended before the epoch ended",  # The module restores its own dataset.
     "The 'train_dataloader' does not have many workers",
+    r"Found \d+ module\(s\) in eval mode",  # A frozen clone or backbone is meant to be.
     "Total length of `list` across ranks is zero",  # with evaluation off
     r"`isinstance\(treespec, LeafSpec\)` is deprecated",  # torch's, about Lightning's own code
 )
