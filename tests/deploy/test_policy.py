@@ -97,7 +97,7 @@ def test_nested_observations_and_masks_in_every_form(space):
     actions = list(map(Policy(model), observations, masks))
     assert model(observations, masks).tolist() == actions
     assert model(next(iter(DataLoader(observations, 3))), torch.tensor(masks)).tolist() == actions
-    loader = DataLoader(list(zip(observations, masks, strict=True)), 2)
+    loader = DataLoader(list(zip(observations, masks, strict=True)), batch_size=2)
     assert torch.cat(quiet_trainer().predict(model, loader)).tolist() == actions
     with pytest.raises(ConfigError, match="trained with action masks"):
         model(observations)
@@ -112,7 +112,7 @@ def test_predict_on_a_fitted_model_and_from_a_checkpoint(precision):
     observations = np.array(samples(model.observation_space, 3))
     actions = list(map(load_policy(path), observations))
     for data in (observations, observations.tolist(), TensorDataset(torch.tensor(observations))):
-        loader = DataLoader(data, 3)  # A batch of three lists of three numbers is collated into its transpose.
+        loader = DataLoader(data, batch_size=3)  # Three lists of three numbers are collated into their transpose.
         assert_rows(model.trainer.predict(model, loader)[0], actions, model.action_space)
     (batch,) = quiet_trainer(precision=precision).predict(small(SAC, **settings), loader, ckpt_path=path)
     assert_rows(batch, actions, model.action_space)

@@ -17,7 +17,6 @@ from lit_rl.core.update.optimizers import replace_gradients
 from lit_rl.data.episode_stats import means
 from lit_rl.graph.graph import TRACING
 from lit_rl.nn.moments import RunningMoments
-from lit_rl.nn.normalizers import ObservationNormalizer
 from lit_rl.utils.seeds import seed_globals
 
 if TYPE_CHECKING:
@@ -79,8 +78,7 @@ class DdpPeers(Peers):
 
     def skip_step(self) -> None:
         for normalizer in self._normalizers if self.module.envs.collector is not None else ():
-            if not (self.module.preprocess.frozen and isinstance(normalizer, ObservationNormalizer)):
-                normalizer.observe()
+            normalizer.observe()
 
     def end_step_early(self) -> None:
         pass
