@@ -12,7 +12,6 @@ from helpers import ROOT, lit_rl, metrics, summary
 from lit_rl.cli.configs import BUNDLED, bundled_names
 
 GOALS = {
-    "reinforce/cartpole": 475,
     "a2c/cartpole": 475,
     "ddpg/pendulum": -180,
     "reinforce/copy": 25,

@@ -203,7 +203,7 @@ HABITS = [
 ]
 
 
-@each_algorithm
+@pytest.mark.parametrize("algorithm", FAMILIES)
 def test_how_data_is_handed_over_makes_no_difference(algorithm):
     states = []
     for habit in HABITS:

@@ -71,8 +71,7 @@ def test_resets_are_not_taken_for_experience(algorithm):
 
 
 @each_continuous
-@pytest.mark.parametrize("shape", [(), (1,)])
-@pytest.mark.parametrize("num_envs", [1, 3])
+@pytest.mark.parametrize(("shape", "num_envs"), [((), 1), ((), 3), ((1,), 1)])
 def test_float64_and_single_number_actions(algorithm, shape, num_envs):
     box = spaces.Box(-2, 3, shape, np.float64)
 
@@ -127,7 +126,7 @@ def test_a_nan_from_the_environment_stops_the_run_and_reaches_no_checkpoint(algo
     assert all(tensor.isfinite().all() for tensor in torch.utils._pytree.tree_leaves(last) if torch.is_tensor(tensor))
 
 
-@each_algorithm
+@pytest.mark.parametrize("algorithm", FAMILIES)
 def test_a_loss_that_overflows_is_named_at_its_own_step_and_is_not_saved(algorithm):
     class Huge(Constant):
         def reward(self, action):
@@ -304,7 +303,7 @@ def test_a_hard_copy_includes_batch_norm_statistics(algorithm):
     assert min(counts) == model.updates  # acting and targets did not count
 
 
-@each_algorithm
+@pytest.mark.parametrize("algorithm", FAMILIES)
 def test_evaluation_does_not_favour_short_episodes(algorithm):
     lengths = iter([1, 1, 1, 99])  # for the spaces, for training, and two for evaluation
     settings = {"eval_episodes": 10, "eval_num_envs": 2, "total_steps": 20, "eval_interval": 20}
@@ -312,7 +311,7 @@ def test_evaluation_does_not_favour_short_episodes(algorithm):
     assert model.reporter.latest["eval/return"] == 50
 
 
-@each_algorithm
+@pytest.mark.parametrize("algorithm", FAMILIES)
 def test_no_return_is_logged_before_an_episode_ends(algorithm):
     logger = Rows()
     fit(

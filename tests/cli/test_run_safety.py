@@ -56,9 +56,9 @@ def watch_saves(monkeypatch, before=lambda saved: None):
 
 
 def test_kills_and_signals_change_neither_the_weights_nor_the_rows():
-    options = f"{TRACED} --model.total_steps 6000 --model.log_interval 20"
+    options = f"{TRACED} --model.total_steps 4000 --model.log_interval 20"
     command = [*shlex.split(options), "--run_dir", "run"]
-    for stop, rows in [(signal.SIGKILL, 50), (signal.SIGTERM, 110), (signal.SIGINT, 170)]:
+    for stop, rows in [(signal.SIGKILL, 30), (signal.SIGTERM, 65), (signal.SIGINT, 100)]:
         process = script("train.py", *command)
         wait_until(lambda rows=rows: Path("run/metrics.csv").exists() and len(metrics("run")) > rows, process)
         process.send_signal(stop)

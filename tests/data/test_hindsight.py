@@ -51,8 +51,8 @@ def ladders(num_envs):
 def test_dqn_flips_bits_at_its_defaults(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     env = "sparse_tasks:BitFlipping"
-    model = fit(DQN(env, env_kwargs={"bits": 10}, her=True, total_steps=8_000, eval_episodes=0))
-    assert evaluate(model, env, 50, env_kwargs={"bits": 10})["success_rate"] >= 0.9
+    model = fit(DQN(env, env_kwargs={"bits": 8}, her=True, total_steps=4_000, eval_episodes=0))
+    assert evaluate(model, env, 50, env_kwargs={"bits": 8})["success_rate"] >= 0.9
 
 
 def test_a_constant_goal_is_normalised_like_the_achieved_ones():

@@ -51,8 +51,8 @@ def slurm(node):
 
 
 def test_a_run_from_lightnings_launcher_repeats_on_two_nodes_across_a_sigterm(capsys):
-    finish(script("train.py", *RUN, "--trainer.devices", 2, "--model.total_steps", 2_000))  # with a random seed
-    assert (summary("run")["env_steps"], summary("run")["updates"]) == (2_000, 100)
+    finish(script("train.py", *RUN, "--trainer.devices", 2, "--model.total_steps", 1_000))  # with a random seed
+    assert (summary("run")["env_steps"], summary("run")["updates"]) == (1_000, 50)
     assert len(list(Path("run/wandb").glob("offline-run-*"))) == 1
     assert not Path("runs").exists()
 
@@ -62,7 +62,7 @@ def test_a_run_from_lightnings_launcher_repeats_on_two_nodes_across_a_sigterm(ca
         time.sleep(0.01)
     second.send_signal(signal.SIGTERM)
     finish(first, 143), finish(second)
-    assert 0 < summary("again")["env_steps"] < 2_000
+    assert 0 < summary("again")["env_steps"] < 1_000
 
     assert lit_rl("train", "--resume", "again", "--trainer.strategy", "auto", "--trainer.num_nodes", 1) == 2
     assert "number of ddp ranks, 2, not 1" in capsys.readouterr().err
