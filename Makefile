@@ -9,9 +9,8 @@ INSTALL := $(BIN)/pip install --quiet $(PIP_ARGS) --constraint constraints.txt -
 train: .venv/has-core
 	$(BIN)/python scripts/train.py --config $(CONFIG) $(ARGS)
 
-# Many tests wait for other processes, so even two cores have room for three workers.
 test: .venv/has-test
-	$(BIN)/python -m pytest --numprocesses 3 --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 lint: .venv/has-test
 	$(BIN)/ruff check .

@@ -2,6 +2,7 @@ import gc
 import logging
 import os
 import signal
+import sys
 from functools import cache
 
 import lightning as L
@@ -15,6 +16,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background
 if hasattr(signal, "SIGHUP"):  # and nohup this one.
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
 gc.set_threshold(10_000, 10, 20)  # Each full collection searches the libraries' million objects.
+torch.cuda.device_count = cache(torch.cuda.device_count)  # With no GPU, each call searches for its driver.
 registry.entry_points = cache(registry.entry_points)  # Each Trainer would read the metadata of every installed package.
 
 
@@ -28,6 +30,8 @@ def _fresh_start(tmp_path, monkeypatch, request):
     before = dict(os.environ)
     L.seed_everything(0, verbose=False)
     yield
+    if os.environ.get("WANDB_MODE") != "offline" and "wandb" in sys.modules:
+        sys.modules["wandb"].teardown()  # It would keep that mode for later tests.
     gc.unfreeze()  # what a command in this process froze
     os.environ.clear()
     os.environ.update(before)

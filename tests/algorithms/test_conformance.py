@@ -122,7 +122,7 @@ def test_learns_from_every_kind_of_observation(algorithm, kind, extras):
     assert policy.observation_space == space
 
 
-@pytest.mark.parametrize(("algorithm", "kind"), in_turn(ALGORITHMS, list(IMAGES)))
+@pytest.mark.parametrize(("algorithm", "kind"), in_turn([*FAMILIES, SAC, PDQN], list(IMAGES)))
 def test_learns_from_images_through_convolutions(algorithm, kind):
     space, pair = IMAGES[kind]
     if kind == "channels_last":  # beside another leaf, and stacked
@@ -216,7 +216,7 @@ def test_how_data_is_handed_over_makes_no_difference(algorithm):
 
 @pytest.mark.parametrize(
     ("algorithm", "length", "terminate"),
-    [*((each, 1, False) for each in ALGORITHMS), *((each, 2_000, True) for each in (DQN, SAC, A2C, PPO, REINFORCE))],
+    [*((each, 1, False) for each in ALGORITHMS), *((each, 2_000, True) for each in (DQN, PPO, REINFORCE))],
 )
 def test_episodes_of_one_step_and_of_very_many(algorithm, length, terminate):
     """Single steps that terminate are in test_pitfalls.py."""

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -28,8 +27,6 @@ def _own_client():
 
 
 def train(*options):
-    if "--resume" in options:  # W&B names an offline folder after the run's id and the second in which it starts.
-        time.sleep(1 - time.time() % 1)
     assert lit_rl("train", *options) == 0
     wandb.teardown()
 

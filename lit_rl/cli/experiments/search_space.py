@@ -90,7 +90,7 @@ def resolve(cli: TrainCLI, args: list[str]) -> tuple[Space, dict[str, Any]]:
         value = _value_of(model, name)
         part, asked_for = _parse(name, to_plain(entry), value), name in options.search_space
         try:
-            for each in part.to_check if asked_for else (part.to_check[0], part.to_check[-1]):
+            for each in part.to_check if asked_for else [each for each in part.to_check if each != value][-1:]:
                 TrainCLI(Options([*args, *as_options({name: each})]))
         except ConfigError as error:
             if asked_for:
