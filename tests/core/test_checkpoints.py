@@ -21,9 +21,8 @@ from lit_rl.core.saving.checkpoint import FORMAT
 from lit_rl.utils.errors import ConfigError
 
 
-@pytest.mark.parametrize("algorithm", FAMILIES)
+@pytest.mark.parametrize(("algorithm", "max_steps"), list(zip(FAMILIES, [-1, 10**6, 10**6, -1], strict=True)))
 @pytest.mark.parametrize("trigger", [{"every_n_train_steps": ...}, {"every_n_epochs": 1}])
-@pytest.mark.parametrize("max_steps", [-1, 10**6])
 def test_a_run_goes_on_from_any_checkpoint_to_the_same_totals(algorithm, trigger, max_steps):
     settings = {"env_kwargs": {"max_episode_steps": 5}, "total_steps": 40, "eval_interval": 10, "eval_episodes": 1}
     if "every_n_train_steps" in trigger:

@@ -8,7 +8,7 @@ import lightning as L
 import numpy as np
 import pytest
 import torch
-from helpers import ALGORITHMS, REPLAY, TASKS, fit, lit_rl, saved
+from helpers import REPLAY, TASKS, fit, lit_rl, saved
 from probes import Constant, Gated, NormedEncoder, Target, actions_of
 from resuming import assert_identical, broken_and_whole
 from stored_checkpoints import FIXTURES
@@ -200,7 +200,7 @@ def test_the_best_continuous_action_is_found_in_any_units(algorithm):
     assert Policy(model)([0.0]) == pytest.approx([7], abs=0.5)
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", [DQN, TD3, SAC, PDQN, PPO, REINFORCE])
 def test_a_resume_is_exact(algorithm):
     settings = {"num_envs": 2, "env_kwargs": {"max_episode_steps": 9}, "total_steps": 140}
     assert_identical(*broken_and_whole(lambda: default(algorithm, **settings), [8, 102]))
