@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from lit_rl.envs.actions import Actions
 from lit_rl.nn.distributions import Distribution, PolicyHead
+from lit_rl.nn.initialization import make_orthogonal
 from lit_rl.nn.networks import Trunk
 from lit_rl.nn.preprocess import Observation
 
@@ -75,7 +76,7 @@ class ActorCritic(nn.Module):
         towers = list(filter(None, (self.actor, self.critic)))
         for layer in (layer for tower in towers for layer in tower.trunk.hidden.modules()):
             if isinstance(layer, nn.Linear) and not plain:
-                nn.init.orthogonal_(layer.weight, 2**0.5)
+                make_orthogonal(layer.weight, 2**0.5)
                 if layer.bias is not None:
                     nn.init.zeros_(layer.bias)
         self.policy = PolicyHead(self.actor.size, actions, log_std_init, self.actor.action_scores)

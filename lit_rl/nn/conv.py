@@ -8,6 +8,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from lit_rl.nn.initialization import make_orthogonal
 from lit_rl.utils.errors import ConfigError
 
 
@@ -44,7 +45,7 @@ class ConvEncoder(nn.Module):
         self.shape, self.layers = (depth, height, width), nn.Sequential()
         for (inputs, outputs), kernel, stride in zip(pairwise([depth, *channels]), kernels, strides, strict=True):
             layer = nn.Conv2d(inputs, outputs, kernel, stride, padding=(kernel - 1) // 2 if padded else 0)
-            nn.init.orthogonal_(layer.weight, 2**0.5)
+            make_orthogonal(layer.weight, 2**0.5)
             self.layers.extend([layer, nn.ReLU()])
 
     @staticmethod

@@ -3,6 +3,7 @@ import pytest
 import torch
 from gymnasium import spaces
 
+from lit_rl import PPO
 from lit_rl.envs.actions import DiscreteActions
 from lit_rl.envs.spaces.compound_actions import CompoundActions
 from lit_rl.envs.spaces.observations import ObservationLayout
@@ -135,3 +136,12 @@ def test_the_conv_encoder_finds_the_channels(shape, channels):
     encoder = ConvEncoder(spaces.Box(0, 1, shape), channels=[5], kernels=[3], strides=[2])
     assert encoder.layers[0].in_channels == channels
     assert encoder(torch.rand(2, *shape)).shape == (2, 5 * 5 * (4 if 7 in shape else 5))
+
+
+def test_the_first_weights_do_not_depend_on_the_number_of_threads():
+    def built_with(threads):
+        torch.set_num_threads(threads)
+        torch.manual_seed(0)
+        return PPO("CartPole-v1", hidden_sizes=[256, 256]).state_dict()
+
+    torch.testing.assert_close(built_with(2), built_with(1), rtol=0, atol=0)

@@ -77,6 +77,11 @@ def read_options(args: Sequence[str]) -> Options:
         return Options(list(args))
 
 
+def preload() -> None:
+    """Import what each run would otherwise import for itself. Reading a config needs W&B, even where it is off."""
+    import_module("wandb")
+
+
 def workers_for(options: Options, given: Any) -> int:
     devices = str(dict(options.edits).get("trainer.devices"))
     return worker_count(given, max(1, int(devices)) if devices.isdecimal() else 1)
@@ -117,7 +122,7 @@ def finish_runs(runs: Sequence[Run], workers: int, title: str, command: Sequence
             ending = "" if score is None else f", last evaluation {format_return(score)}"
             log.info("%s: %s steps%s", run.folder, f"{result['env_steps']:,}", ending)
 
-    import_module("wandb")  # Each run would otherwise import it for itself.
+    preload()
     one_group = len({run.group for run in runs}) == 1
     names = [run.folder.name if one_group else f"{run.group.name}/{run.seed}" for run in runs]
     command = command or [str(Path(sys.executable).with_name("lit-rl")), "train"]

@@ -17,7 +17,7 @@ from lit_rl.cli.experiments.finalists import EPISODES, START, Finalist, run_fina
 from lit_rl.cli.experiments.groups import STUDY_MARK, brief
 from lit_rl.cli.experiments.jobs import Job, run_jobs
 from lit_rl.cli.experiments.search_space import as_options
-from lit_rl.cli.experiments.seeds import read_options, workers_for
+from lit_rl.cli.experiments.seeds import preload, read_options, workers_for
 from lit_rl.cli.experiments.study import Study
 from lit_rl.cli.experiments.study_report import draw_search, importances
 from lit_rl.cli.experiments.trial import describe, given_config
@@ -57,6 +57,7 @@ def tune(args: list[str]) -> None:
         own.study_dir or run_folder.name_for_settings("runs/studies", options),
     )
     import_extra("optuna", "tune")
+    preload()
     (problem,) = run_jobs([Job("the model", partial(describe, args))], 1)
     if (folder / BEST_CONFIG).is_file() and not (folder / STUDY_MARK).is_file():
         raise ConfigError(f"{folder} already holds a {BEST_CONFIG}, which a study would replace. Use another folder.")
