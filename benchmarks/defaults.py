@@ -56,6 +56,7 @@ LIBRARIES: dict[str, Callable[[Row, MakeEnv, int], Policy]] = {
     "sb3-normalized": partial(train_sb3, normalize=True),
 }
 NOT_IN_SB3 = ("REINFORCE", "A3C", "DiscreteDDPG")
+BREAK_VEC_NORMALIZE = ("FrozenLake-v1/DQN", "Taxi-v4/DQN")  # With replay, it fails on Discrete observations.
 
 
 class Result(NamedTuple):
@@ -144,6 +145,7 @@ def main() -> None:
         for row in rows
         for seed in options.seeds or row.seeds
         if library.startswith("lit_rl") or row.algorithm not in NOT_IN_SB3
+        if library != "sb3-normalized" or row.name not in BREAK_VEC_NORMALIZE
     ]
     if not options.results.exists():
         options.results.parent.mkdir(parents=True, exist_ok=True)
