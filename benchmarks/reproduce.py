@@ -4,11 +4,13 @@ Stop it at any time. The same command continues where it stopped.
 """
 
 import argparse
+import json
 import os
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from lit_rl.callbacks.summary import SUMMARY
 from lit_rl.cli.configs import bundled_names
 from lit_rl.cli.experiments.compare import score_groups
 from lit_rl.cli.experiments.curves import read_curves
@@ -55,9 +57,10 @@ def table(runs: dict[str, list[Run]], workers: int) -> str:
     for config, seeds in runs.items():
         groups, known = group_runs([run.folder for run in seeds]), PUBLISHED.get(config)
         scores = score_groups(groups, "last", EPISODES, 0, workers)[0].returns.mean(1)
+        steps = max(json.loads((run.folder / SUMMARY).read_text())["env_steps"] for run in seeds)
         published = f"{show(known.score)}, {known.source} | {known.steps:,}" if known else " | "
         lines.append(
-            f"| `{config}` | {groups[0].settings['total_steps']:,} | {len(scores)} | {show(scores.mean())} "
+            f"| `{config}` | {steps:,} | {len(scores)} | {show(scores.mean())} "
             f"| {show(scores.min())} to {show(scores.max())} | {published} |"
         )
     return "\n".join(lines)
