@@ -4,13 +4,12 @@ Stop it at any time. The same command continues where it stopped.
 """
 
 import argparse
-import json
 import os
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from lit_rl.callbacks.summary import SUMMARY
+from lit_rl.callbacks.summary import read_summary
 from lit_rl.cli.configs import bundled_names
 from lit_rl.cli.experiments.compare import score_groups
 from lit_rl.cli.experiments.curves import read_curves
@@ -57,7 +56,7 @@ def table(runs: dict[str, list[Run]], workers: int) -> str:
     for config, seeds in runs.items():
         groups, known = group_runs([run.folder for run in seeds]), PUBLISHED.get(config)
         scores = score_groups(groups, "last", EPISODES, 0, workers)[0].returns.mean(1)
-        steps = max(json.loads((run.folder / SUMMARY).read_text())["env_steps"] for run in seeds)
+        steps = max(read_summary(run.folder)["env_steps"] for run in seeds)
         published = f"{show(known.score)}, {known.source} | {known.steps:,}" if known else " | "
         lines.append(
             f"| `{config}` | {steps:,} | {len(scores)} | {show(scores.mean())} "

@@ -28,6 +28,11 @@ def summarize(module: RLModule) -> dict[str, Any]:
     }
 
 
+def read_summary(run: Path) -> dict[str, Any]:
+    """A run folder's totals, which are empty until it has ended once."""
+    return json.loads((run / SUMMARY).read_text()) if (run / SUMMARY).is_file() else {}
+
+
 class RunSummary(Callback):
     """Writes a run's totals when it ends, however it ends."""
 

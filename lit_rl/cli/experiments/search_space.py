@@ -89,8 +89,10 @@ def resolve(cli: TrainCLI, args: list[str]) -> tuple[Space, dict[str, Any]]:
             continue
         value = _value_of(model, name)
         part, asked_for = _parse(name, to_plain(entry), value), name in options.search_space
+        # Building a model is slow, and one new value shows whether a declared setting applies.
+        to_check = part.to_check if asked_for else [each for each in part.to_check if each != value][-1:]
         try:
-            for each in part.to_check if asked_for else [each for each in part.to_check if each != value][-1:]:
+            for each in to_check:
                 TrainCLI(Options([*args, *as_options({name: each})]))
         except ConfigError as error:
             if asked_for:

@@ -1,6 +1,5 @@
 """`lit-rl train --seeds`: one config on several seeds, side by side."""
 
-import json
 import os
 import shlex
 import sys
@@ -11,7 +10,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lit_rl.callbacks.summary import SUMMARY
+from lit_rl.callbacks.summary import read_summary
 from lit_rl.cli import run_folder
 from lit_rl.cli.arguments import Options
 from lit_rl.cli.configs import read_config
@@ -54,21 +53,19 @@ class Run(NamedTuple):
         sys.argv = [*command, *args, f"--{'resume' if resumed else 'run_dir'}={folder}"]  # for ddp's other ranks
         with suppress(AtALimit, AlreadyFinished):
             train_run(Options(args), folder, resumed, JobProgress(), self._check)
-        return _summary(folder.path)
+        return read_summary(folder.path)
 
     def _check(self, config: dict[str, Any]) -> None:
         """All seeds of a folder are repeats of one experiment, so only their length may change."""
-        ended = [run for run in (self.folder, *self.group.glob("seed-*")) if (run / LAST).is_file() or _summary(run)]
+        ended = [
+            run for run in (self.folder, *self.group.glob("seed-*")) if (run / LAST).is_file() or read_summary(run)
+        ]
         for name in changes(read_config(ended[0] / CONFIG), config) if ended else ():
             if name.startswith(LEARNING) and name not in LENGTH:
                 raise ConfigError(f"{ended[0]} was trained with another {name}. Give new settings a new folder.")
-        steps = _summary(self.folder).get("env_steps", 0)
+        steps = read_summary(self.folder).get("env_steps", 0)
         if not (self.folder / LAST).is_file() and steps >= config["model"]["init_args"]["total_steps"]:
             raise AlreadyFinished("It has no checkpoints.")
-
-
-def _summary(run: Path) -> dict[str, Any]:
-    return json.loads((run / SUMMARY).read_text()) if (run / SUMMARY).is_file() else {}
 
 
 def read_options(args: Sequence[str]) -> Options:

@@ -1,13 +1,12 @@
 """The parts of a study that build a model, and so run as jobs."""
 
-import json
 import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from lightning.pytorch import Trainer
 
-from lit_rl.callbacks.summary import SUMMARY
+from lit_rl.callbacks.summary import read_summary
 from lit_rl.cli.arguments import Options
 from lit_rl.cli.experiments import search_space
 from lit_rl.cli.experiments.jobs import JobProgress, ask
@@ -84,7 +83,7 @@ def run_trial(args: list[str], folder: Path) -> float | None:
     """Train, and return the last evaluation's score."""
     path = folder.absolute()
     train_run(Options([*args, "--trainer.enable_checkpointing=false"]), Folder(path, folder), bar=Pruning())
-    return json.loads((path / SUMMARY).read_text())["last_eval_return"]
+    return read_summary(path)["last_eval_return"]
 
 
 class Pruning(JobProgress):
