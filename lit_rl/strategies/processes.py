@@ -118,7 +118,7 @@ class MainWorker(Worker):
         for rank, process in self._processes.items():
             process.join(max(deadline - time.monotonic(), 0))
             process.kill()
-            process.join(GRACE_SECONDS)
+            process.join()  # A time limit would leave a zombie on a busy machine.
             self._connections[rank].close()
 
     def check(self) -> None:

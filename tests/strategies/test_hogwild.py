@@ -275,6 +275,21 @@ def test_every_worker_resumes_from_the_checkpoint_called_last():
     assert min(reports()) >= 80
 
 
+def test_the_final_weights_are_saved_even_if_worker_0_has_not_stepped_since_its_last_save():
+    def leave_the_rest_to_worker_1(trainer, module):
+        if trainer.global_rank == 1:
+            while not Path("saved/last.ckpt").exists():
+                time.sleep(0.01)
+        elif trainer.current_epoch == 1:
+            trainer.strategy.worker.wait_for_others()
+
+    idle = LambdaCallback(on_train_epoch_start=leave_the_rest_to_worker_1)
+    model = small(A3C, total_steps=200, eval_interval=50)
+    fit(model, **TWO, callbacks=[idle, ModelCheckpoint("saved", save_last=True)], enable_checkpointing=True)
+    last = A3C.load_from_checkpoint("saved/last.ckpt")
+    torch.testing.assert_close(dict(last.named_parameters()), dict(model.named_parameters()))
+
+
 def test_the_last_evaluation_is_of_the_final_weights_even_if_the_run_ends_during_another():
     class Slow(Target):
         def set_evaluation(self, copy, copies):

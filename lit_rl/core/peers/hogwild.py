@@ -6,7 +6,7 @@ from typing import Any
 from lightning.pytorch import Callback
 
 from lit_rl.core.peers.single import Peers
-from lit_rl.core.trainer.loop import callbacks_of
+from lit_rl.core.trainer.loop import callbacks_of, forget_last_save
 
 
 class HogwildPeers(Peers):
@@ -42,7 +42,7 @@ class HogwildPeers(Peers):
     def end_epoch(self, evaluate: Callable[[], None], last: bool) -> None:
         module, clock = self.module, self.clock
         if self.rank == 0 and not last:
-            evaluate()
+            self._evaluate(evaluate)
             clock.env_steps = self._all_steps()  # The others have not waited, and may have ended the run.
             if not module.finished:
                 clock.evaluated_at = clock.counts
@@ -51,6 +51,11 @@ class HogwildPeers(Peers):
                 return
         if self.rank == 0:
             self.strategy.shared.finish(stop_all=True)  # so that the last evaluation is of the final weights
+        self._evaluate(evaluate)
+
+    def _evaluate(self, evaluate: Callable[[], None]) -> None:
+        if self.rank == 0 and self.clock.counts != self.clock.evaluated_at:
+            forget_last_save(self.module.trainer)  # The others change the weights, but not this worker's `global_step`.
         evaluate()
 
     def _all_steps(self) -> int:

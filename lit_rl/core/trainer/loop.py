@@ -46,6 +46,13 @@ def save_interrupted(trainer: Trainer) -> None:
         log.warning("The run is saved. To go on, give Trainer.fit ckpt_path=%r.", first.last_model_path)
 
 
+def forget_last_save(trainer: Trainer) -> None:
+    """Let each ModelCheckpoint save at this epoch's end, even if it has saved at this `global_step` already."""
+    for saver in callbacks_of(trainer, ModelCheckpoint):
+        if saver.every_n_epochs:
+            saver._last_global_step_saved = -1
+
+
 def finish(trainer: Trainer) -> None:
     """End the fit even if `min_epochs` or `min_steps` is not met: no experience is left to meet them with."""
     trainer.should_stop = True
