@@ -15,3 +15,7 @@ model:
     noise_scale: 0.2
     exploration_final_eps: 0.05
     cut_returns: false
+    gamma: 0.99
+    train_freq: 1
+    n_steps: 1
+    barrier_coef: 0.03

@@ -37,8 +37,8 @@ class ReplayModule(RLModule):
         learning_starts: Environment steps of warm-up. A tenth of `total_steps` by default, up to 5,000.
         train_freq: Steps of each environment between rounds of updates.
         gradient_steps: Updates in each round. `num_envs` by default, and -1 means one for each new transition.
-        n_steps: How many rewards a target sums before it bootstraps. By default 5 in DQN, 3 in TD3, and else 1, as
-            it always is with `her`.
+        n_steps: How many rewards a target sums before it bootstraps. By default 5 in DQN and DiscreteDDPG, 3 in
+            TD3, and else 1, as it always is with `her`.
         exploration_persistence: The time scale, in steps, on which random actions are held and noise is correlated.
             With 1, every step explores independently.
         prioritized_replay: Draw transitions with large TD errors more often.
